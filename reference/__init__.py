@@ -1,0 +1,46 @@
+"""The operators as plain numpy equations. They define the numerics that backends are checked against.
+
+Every operator `op` has `op_grad(grads, x, ...)`, where `grads` maps output names to upstream gradients.
+"""
+
+from lodcheck.reference.activations import (
+    Activation,
+    identity,
+    identity_grad,
+    relu,
+    relu_grad,
+    sigmoid,
+    sigmoid_grad,
+    tanh,
+    tanh_grad,
+)
+from lodcheck.reference.gru_op import gru, gru_grad, pack_gru_weight, unpack_gru_weight
+from lodcheck.reference.lod_tensor import LoDTensor
+from lodcheck.reference.lstm_op import lstm, lstm_grad
+from lodcheck.reference.pool_op import sequence_pool, sequence_pool_grad
+from lodcheck.reference.recurrence import last_state
+
+# As a backend, the reference takes every dtype that the suite knows.
+dtypes = ("float32", "float64", "float16", "bfloat16")
+
+__all__ = [
+    "Activation",
+    "LoDTensor",
+    "gru",
+    "gru_grad",
+    "identity",
+    "identity_grad",
+    "last_state",
+    "lstm",
+    "lstm_grad",
+    "pack_gru_weight",
+    "relu",
+    "relu_grad",
+    "sequence_pool",
+    "sequence_pool_grad",
+    "sigmoid",
+    "sigmoid_grad",
+    "tanh",
+    "tanh_grad",
+    "unpack_gru_weight",
+]

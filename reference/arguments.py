@@ -1,0 +1,111 @@
+"""Argument checks common to all operators. Each error names the argument and what was expected."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lodcheck.reference.lod_tensor import Array, LoDTensor, has_own_dtype, rows_of
+
+FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+Shape = tuple[int, ...]
+
+
+class Precision:
+    """The dtype of one call: that of its first input. 16-bit types are computed in float32."""
+
+    def __init__(self, name: str, first_input: Any) -> None:
+        self._source = name
+        self.dtype: np.dtype[Any] = np.dtype(np.float64)
+        if has_own_dtype(first_input):
+            self.dtype = np.asarray(rows_of(first_input)).dtype
+            if self.dtype.kind != "f" and self.dtype.name not in FLOAT_DTYPES:
+                expected = ", ".join(FLOAT_DTYPES)
+                raise TypeError(f"{name} has dtype {self.dtype}; expected one of {expected}")
+        self.working: np.dtype[Any] = np.dtype(np.float32) if self.dtype.itemsize == 2 else self.dtype
+
+    def read(self, name: str, value: Any) -> Array:
+        """An input's values in the working dtype. May be the caller's own array: never write to it."""
+        array = numbers(name, value)
+        if not has_own_dtype(value):
+            array = array.astype(self.dtype)
+        elif array.dtype != self.dtype:
+            raise TypeError(f"{name} has dtype {array.dtype}; expected {self.dtype}, as {self._source} has")
+        return array.astype(self.working, copy=False)
+
+    def read_optional(self, name: str, value: Any) -> Array | None:
+        return None if value is None else self.read(name, value)
+
+    def read_grads(self, grads: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+        """The upstream gradient of every output in `shapes`; zeros for those that `grads` leaves out."""
+        check_grad_names(grads, shapes)
+        arrays = {}
+        for output, shape in shapes.items():
+            name, given = f"grads[{output!r}]", grads.get(output)
+            arrays[output] = np.zeros(shape, self.working) if given is None else self.read(name, given)
+            check_shape(name, arrays[output], shape, f"the shape of {output}")
+        return arrays
+
+    def round(self, result: Array) -> Array:
+        """A result in the caller's dtype."""
+        return np.asarray(result).astype(self.dtype, copy=False)
+
+
+def numbers(name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(rows_of(value))
+    except ValueError:
+        raise ValueError(f"{name} has rows of different sizes; expected a rectangular array") from None
+    if array.dtype.kind in "OUSc":
+        found = "None" if value is None else f"of dtype {array.dtype}"
+        raise TypeError(f"{name} is {found}; expected an array of real numbers")
+    return array
+
+
+def check_ragged(name: str, value: Any) -> None:
+    if not isinstance(value, LoDTensor):
+        raise TypeError(
+            f"{name} is of type {type(value).__name__}; expected a LoDTensor "
+            "(see LoDTensor.from_sequences and LoDTensor.from_lengths)"
+        )
+
+
+def check_shape(name: str, array: Any, expected: Shape, why: str) -> None:
+    if tuple(array.shape) != expected:
+        raise ValueError(f"{name} has shape {tuple(array.shape)}; expected {expected}: {why}")
+
+
+def check_bias(name: str, array: Any, size: int, why: str) -> None:
+    if tuple(array.shape) not in ((1, size), (size,)):
+        raise ValueError(f"{name} has shape {tuple(array.shape)}; expected (1, {size}) or ({size},): {why}")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} is {value!r}; expected True or False")
+
+
+def check_grad_names(grads: Any, outputs: Iterable[str]) -> None:
+    names = list(outputs)
+    if not isinstance(grads, Mapping):
+        raise TypeError(
+            f"grads is of type {type(grads).__name__}; expected a dict from output names "
+            f"({', '.join(names)}) to arrays"
+        )
+    for name in grads:
+        if name not in names:
+            raise ValueError(f"grads names {name!r}; expected only outputs: {', '.join(names)}")
+
+
+def read_number(name: str, value: Any) -> float:
+    if isinstance(value, str | bytes) or np.ndim(value) != 0 or not hasattr(value, "__float__"):
+        raise TypeError(f"{name} is {value!r}; expected a real number")
+    return float(value)
+
+
+def read_choice(name: str, value: Any, choices: Iterable[str]) -> str:
+    """One of `choices`, given in any letter case."""
+    if isinstance(value, str) and value.lower() in choices:
+        return value.lower()
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name} is {value!r}; expected one of {', '.join(choices)}")
