@@ -1,0 +1,105 @@
+"""From a backend's name or path to the object that holds its functions."""
+
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from importlib.metadata import entry_points
+from operator import attrgetter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lodcheck.backends.builtin import BUILTINS
+from lodcheck.backends.errors import BackendError, BackendUnavailable, did_you_mean
+
+ENTRY_POINT_GROUP = "lodcheck.backends"
+
+
+def names() -> list[str]:
+    """The built-in backends, then those that installed packages register. Some may be unavailable."""
+    return list(dict.fromkeys([*BUILTINS, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]))
+
+
+def load(spec: str) -> Any:
+    """Import a backend: a built-in name, a registered name, `package.module[:object]` or `file.py[:object]`.
+
+    A class is instantiated without arguments. Raises `BackendError`, or `BackendUnavailable` if the backend
+    needs something that this machine lacks.
+    """
+    try:
+        backend = _resolve(spec)
+        return backend() if isinstance(backend, type) else backend
+    except BackendUnavailable as error:
+        raise BackendUnavailable(f"backend {spec!r} is unavailable: {error}") from error
+    except BackendError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise BackendError(f"backend {spec!r} does not import: {_describe(error)}") from error
+
+
+def _resolve(spec: str) -> Any:
+    target = spec
+    if builtin := BUILTINS.get(spec):
+        for module in builtin.requires:
+            if importlib.util.find_spec(module) is None:
+                raise BackendUnavailable(f"{module} is not installed; run {builtin.install}")
+        target = builtin.target
+    elif registered := entry_points(group=ENTRY_POINT_GROUP, name=spec):
+        return registered[spec].load()
+
+    location, colon, member = target.rpartition(":")
+    if not colon or target.endswith(".py"):  # the colon of C:\kernels.py names no object
+        location, member = target, ""
+    source = _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
+    if member and not hasattr(source, member.partition(".")[0]):
+        public = [name for name in vars(source) if not name.startswith("_")]
+        raise BackendError(f"{location} has no object {member!r}; {did_you_mean(member, public)}")
+    return attrgetter(member)(source) if member else source
+
+
+def _import_module(name: str) -> ModuleType:
+    if all(part.isidentifier() for part in name.split(".")):
+        # Last, so that a folder in the working directory cannot shadow an installed package.
+        _add_to_path(Path.cwd())
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise
+    raise BackendError(
+        f"unknown backend {name!r}: no such name, module or .py file; {did_you_mean(name, names())}"
+    )
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise BackendError(f"backend file {path} does not exist")
+    path = path.resolve()
+    # Named after its whole path, so that a user's numpy.py or two kernels.py do not collide.
+    name = f"lodcheck_backend_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _add_to_path(path.parent)  # the file may import its neighbours
+    spec.loader.exec_module(module)
+    return module
+
+
+def _add_to_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        importlib.invalidate_caches()
+
+
+def _describe(error: BaseException) -> str:
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):
+        return text
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename != __file__ and "importlib" not in frame.filename
+    ]
+    return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else text
