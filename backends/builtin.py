@@ -21,4 +21,16 @@ BUILTINS = {
     "paddle": Builtin(
         "lodcheck.backends.paddle_backend", "PaddlePaddle's LoD kernels", ("paddle",), _extra("paddle")
     ),
+    "torch": Builtin(
+        "lodcheck.backends.torch_backend:TorchBackend", "PyTorch on the CPU", ("torch",), _extra("torch")
+    ),
+    "torch-cuda": Builtin(
+        "lodcheck.backends.torch_backend:TorchCudaBackend", "PyTorch on a GPU", ("torch",), _extra("torch")
+    ),
+    "onnxruntime": Builtin(
+        "lodcheck.backends.onnxruntime_backend:OnnxRuntimeBackend",
+        "ONNX Runtime's nodes, forward only",
+        ("onnxruntime", "onnx"),
+        _extra("onnx"),
+    ),
 }
