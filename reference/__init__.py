@@ -14,11 +14,37 @@ from lodcheck.reference.activations import (
     tanh,
     tanh_grad,
 )
+from lodcheck.reference.dense_ops import (
+    add,
+    add_grad,
+    cross_entropy,
+    cross_entropy_grad,
+    embedding,
+    embedding_grad,
+    fc,
+    fc_grad,
+    multiply,
+    multiply_grad,
+    softmax,
+    softmax_grad,
+)
 from lodcheck.reference.gru_op import gru, gru_grad, pack_gru_weight, unpack_gru_weight
 from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.lstm_op import lstm, lstm_grad
 from lodcheck.reference.pool_op import sequence_pool, sequence_pool_grad
 from lodcheck.reference.recurrence import last_state
+from lodcheck.reference.sequence_ops import (
+    sequence_expand,
+    sequence_expand_grad,
+    sequence_pad,
+    sequence_pad_grad,
+    sequence_reverse,
+    sequence_reverse_grad,
+    sequence_softmax,
+    sequence_softmax_grad,
+    sequence_unpad,
+    sequence_unpad_grad,
+)
 
 # As a backend, the reference takes every dtype that the suite knows.
 dtypes = ("float32", "float64", "float16", "bfloat16")
@@ -26,6 +52,14 @@ dtypes = ("float32", "float64", "float16", "bfloat16")
 __all__ = [
     "Activation",
     "LoDTensor",
+    "add",
+    "add_grad",
+    "cross_entropy",
+    "cross_entropy_grad",
+    "embedding",
+    "embedding_grad",
+    "fc",
+    "fc_grad",
     "gru",
     "gru_grad",
     "identity",
@@ -33,13 +67,27 @@ __all__ = [
     "last_state",
     "lstm",
     "lstm_grad",
+    "multiply",
+    "multiply_grad",
     "pack_gru_weight",
     "relu",
     "relu_grad",
+    "sequence_expand",
+    "sequence_expand_grad",
+    "sequence_pad",
+    "sequence_pad_grad",
     "sequence_pool",
     "sequence_pool_grad",
+    "sequence_reverse",
+    "sequence_reverse_grad",
+    "sequence_softmax",
+    "sequence_softmax_grad",
+    "sequence_unpad",
+    "sequence_unpad_grad",
     "sigmoid",
     "sigmoid_grad",
+    "softmax",
+    "softmax_grad",
     "tanh",
     "tanh_grad",
     "unpack_gru_weight",

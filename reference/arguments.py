@@ -19,7 +19,7 @@ class Precision:
         self.dtype: np.dtype[Any] = np.dtype(np.float64)
         if has_own_dtype(first_input):
             self.dtype = np.asarray(rows_of(first_input)).dtype
-            if self.dtype.kind != "f" and self.dtype.name not in FLOAT_DTYPES:
+            if not is_float(self.dtype):
                 expected = ", ".join(FLOAT_DTYPES)
                 raise TypeError(f"{name} has dtype {self.dtype}; expected one of {expected}")
         self.working: np.dtype[Any] = np.dtype(np.float32) if self.dtype.itemsize == 2 else self.dtype
@@ -51,6 +51,25 @@ class Precision:
         return np.asarray(result).astype(self.dtype, copy=False)
 
 
+def is_float(dtype: Any) -> bool:
+    return bool(dtype.kind == "f" or dtype.name in FLOAT_DTYPES)
+
+
+def read_ragged(name: str, value: Any) -> tuple[Precision, LoDTensor]:
+    """The precision of a call whose first input is a LoDTensor, and that input in the working dtype."""
+    check_ragged(name, value)
+    precision = Precision(name, value)
+    return precision, value.with_data(precision.read(name, value))
+
+
+def read_integers(name: str, value: Any) -> Array:
+    array = numbers(name, value)
+    if array.size == 0 and not has_own_dtype(value):  # numpy makes floats of []
+        array = array.astype(np.int64)
+    check_integer_dtype(name, array)
+    return array
+
+
 def numbers(name: str, value: Any) -> Array:
     try:
         array = np.asarray(rows_of(value))
@@ -80,6 +99,18 @@ def check_bias(name: str, array: Any, size: int, why: str) -> None:
         raise ValueError(f"{name} has shape {tuple(array.shape)}; expected (1, {size}) or ({size},): {why}")
 
 
+def check_column(name: str, array: Any, why: str, rows: int | None = None) -> None:
+    shape, size = tuple(array.shape), "T" if rows is None else rows
+    if not shape or shape[1:] not in ((), (1,)) or rows not in (None, shape[0]):
+        raise ValueError(f"{name} has shape {shape}; expected ({size}, 1) or ({size},): {why}")
+
+
+def check_integer_dtype(name: str, array: Any) -> None:
+    # By name, since not every library's dtype is numpy's.
+    if "int" not in str(array.dtype):
+        raise TypeError(f"{name} has dtype {array.dtype}; expected integers")
+
+
 def check_flag(name: str, value: Any) -> None:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} is {value!r}; expected True or False")
@@ -101,6 +132,12 @@ def read_number(name: str, value: Any) -> float:
     if isinstance(value, str | bytes) or np.ndim(value) != 0 or not hasattr(value, "__float__"):
         raise TypeError(f"{name} is {value!r}; expected a real number")
     return float(value)
+
+
+def read_integer(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} is {value!r}; expected an integer")
+    return int(value)
 
 
 def read_choice(name: str, value: Any, choices: Iterable[str]) -> str:

@@ -47,7 +47,7 @@ class LoDTensor:
             if not _offsets_problem(levels, rows):
                 problem += ". These look like offsets: use LoDTensor(data, lod)"
             raise ValueError(problem)
-        return cls(data, [np.concatenate([[0], np.cumsum(level)]) for level in levels])
+        return cls(data, [offsets_of(level) for level in levels])
 
     @classmethod
     def from_sequences(cls, sequences: Iterable[Any]) -> LoDTensor:
@@ -107,6 +107,11 @@ class LoDTensor:
     def __repr__(self) -> str:
         levels = ", ".join(_abbreviated(np.diff(level)) for level in self._lod)
         return f"LoDTensor(shape={tuple(self._data.shape)}, dtype={self._data.dtype}, lengths=[{levels}])"
+
+
+def offsets_of(lengths: Array) -> Level:
+    """One level of offsets from its lengths."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 
 
 def rows_of(value: Any) -> Any:

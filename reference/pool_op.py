@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.reference.arguments import Precision, check_ragged, read_choice, read_number
+from lodcheck.reference.arguments import Precision, read_choice, read_number, read_ragged
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
@@ -62,11 +62,8 @@ def sequence_pool_grad(
 
 
 def _read(x: LoDTensor, pool_type: Any, pad_value: Any) -> tuple[Precision, LoDTensor, str, float]:
-    check_ragged("x", x)
-    precision = Precision("x", x)
     return (
-        precision,
-        x.with_data(precision.read("x", x)),
+        *read_ragged("x", x),
         read_choice("pool_type", pool_type, POOL_TYPES),
         read_number("pad_value", pad_value),
     )
