@@ -1,0 +1,155 @@
+"""PaddlePaddle's own LoD kernels on the CPU, forward and backward, with their faults left in."""
+
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from lodcheck.backends.paddle_backend.runner import VERSION, Call
+from lodcheck.reference.arguments import check_grad_names, check_ragged
+from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.reference.recurrent_shapes import check_gru_shapes, check_lstm_shapes
+
+_Pullback = Callable[[Mapping[str, Any]], dict[str, Array]]
+_Vjp = tuple[Any, _Pullback]
+
+dtypes = ("float32", "float64")
+# Paddle states each of these limits in an error message.
+supports = {
+    "lstm": {"lod_depth": (1,)},
+    "gru": {"lod_depth": (1,)},
+    "sequence_pool": {"lod_depth": (1, 2)},
+}
+
+
+def info() -> dict[str, str]:
+    return {"paddle": VERSION, "device": "cpu"}
+
+
+def _vjp(call: Call, outputs: Mapping[str, str], **inputs: tuple[str, Any]) -> _Vjp:
+    """`outputs` maps each output's name to its slot; `inputs` each input's name to its slot and value."""
+    shapes = {name: (slot, np.shape(rows_of(v))) for name, (slot, v) in inputs.items() if v is not None}
+
+    def pullback(grads: Mapping[str, Any]) -> dict[str, Array]:
+        final_states = [f"last_{name}" for name in outputs if name != "out"]
+        check_grad_names(grads, [*outputs, *final_states])
+        if any(grads.get(name) is not None for name in final_states):
+            raise NotImplementedError("Paddle's operator has no final state to take an upstream gradient")
+        call.backward({slot: grads.get(name) for name, slot in outputs.items()})
+        return {name: call.gradient(slot).reshape(shape) for name, (slot, shape) in shapes.items()}
+
+    results = tuple(call.output(slot) for slot in outputs.values())
+    return results if len(results) > 1 else results[0], pullback
+
+
+def _forward(vjp: Callable[..., _Vjp]) -> Callable[..., Any]:
+    @wraps(vjp)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return vjp(*args, **kwargs)[0]
+
+    return forward
+
+
+def _row(bias: Any) -> Any:
+    return None if bias is None else np.reshape(bias, (1, -1))
+
+
+def lstm_vjp(
+    x: LoDTensor,
+    weight: Any,
+    bias: Any = None,
+    *,
+    h0: Any = None,
+    c0: Any = None,
+    use_peepholes: bool = False,
+    is_reverse: bool = False,
+    gate_activation: str = "sigmoid",
+    cell_activation: str = "tanh",
+    candidate_activation: str = "tanh",
+) -> _Vjp:
+    check_ragged("x", x)
+    width = check_lstm_shapes(x, weight, bias, h0, c0, use_peepholes)
+    required_bias = np.zeros(4 * width, x.data.dtype) if bias is None else bias
+    call = Call(
+        "lstm",
+        {"Input": x, "Weight": weight, "Bias": _row(required_bias), "H0": h0, "C0": c0},
+        use_peepholes=bool(use_peepholes),
+        is_reverse=bool(is_reverse),
+        gate_activation=gate_activation.lower(),
+        cell_activation=cell_activation.lower(),
+        candidate_activation=candidate_activation.lower(),
+    )
+    return _vjp(
+        call,
+        {"hidden": "Hidden", "cell": "Cell"},
+        x=("Input", x),
+        weight=("Weight", weight),
+        bias=("Bias", bias),
+        h0=("H0", h0),
+        c0=("C0", c0),
+    )
+
+
+def gru_vjp(
+    x: LoDTensor,
+    weight: Any,
+    bias: Any = None,
+    *,
+    h0: Any = None,
+    is_reverse: bool = False,
+    gate_activation: str = "sigmoid",
+    activation: str = "tanh",
+    origin_mode: bool = False,
+) -> _Vjp:
+    check_ragged("x", x)
+    check_gru_shapes(x, weight, bias, h0, recurrent_bias=None, reset_after=False)
+    call = Call(
+        "gru",
+        {"Input": x, "Weight": weight, "Bias": _row(bias), "H0": h0},
+        is_reverse=bool(is_reverse),
+        gate_activation=gate_activation.lower(),
+        activation=activation.lower(),
+        origin_mode=bool(origin_mode),
+    )
+    return _vjp(
+        call,
+        {"hidden": "Hidden"},
+        x=("Input", x),
+        weight=("Weight", weight),
+        bias=("Bias", bias),
+        h0=("H0", h0),
+    )
+
+
+def sequence_pool_vjp(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> _Vjp:
+    check_ragged("x", x)
+    if pool_type.lower() == "max" and x.data.ndim == 1:
+        raise NotImplementedError("Paddle's max pooling needs at least two dimensions")
+    with np.errstate(over="ignore"):
+        rounded = np.float32(pad_value) != x.data.dtype.type(pad_value) and not np.isnan(pad_value)
+    if rounded and not x.lengths.all():
+        raise NotImplementedError("Paddle's pad_value is a float32 attribute, which cannot hold this value")
+    call = Call("sequence_pool", {"X": x}, pooltype=pool_type.upper(), pad_value=float(pad_value))
+    return _vjp(call, {"out": "Out"}, x=("X", x))
+
+
+def _unary(op_type: str) -> Callable[[Any], _Vjp]:
+    def vjp(x: Any) -> _Vjp:
+        return _vjp(Call(op_type, {"X": x}), {"out": "Out"}, x=("X", x))
+
+    return vjp
+
+
+identity_vjp = _unary("assign")
+sigmoid_vjp = _unary("sigmoid")
+tanh_vjp = _unary("tanh")
+relu_vjp = _unary("relu")
+
+lstm = _forward(lstm_vjp)
+gru = _forward(gru_vjp)
+sequence_pool = _forward(sequence_pool_vjp)
+identity = _forward(identity_vjp)
+sigmoid = _forward(sigmoid_vjp)
+tanh = _forward(tanh_vjp)
+relu = _forward(relu_vjp)
