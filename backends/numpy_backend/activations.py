@@ -1,0 +1,77 @@
+"""The four activations, in a form that writes into a given buffer."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lodcheck.reference.arguments import Precision, read_choice
+from lodcheck.reference.lod_tensor import Array, like
+
+from .calling import Gradients, Grads, Pullback, out_grad, quiet
+
+
+class Activation(NamedTuple):
+    apply: Callable[[Array, Array], object]  # (x, out); they may be the same array
+    slope: Callable[[Array], Array]  # the derivative, from the activation's result, as a new array
+
+
+def _sigmoid(x: Array, out: Array) -> None:
+    # Where exp overflows, 1 / inf gives the right limit.
+    np.negative(x, out)
+    np.exp(out, out)
+    np.add(out, 1, out)
+    np.reciprocal(out, out)
+
+
+def _sigmoid_slope(y: Array) -> Array:
+    slope: Array = 1 - y
+    slope *= y
+    return slope
+
+
+def _tanh_slope(y: Array) -> Array:
+    slope: Array = 1 - y * y
+    return slope
+
+
+ACTIVATIONS = {
+    "identity": Activation(np.positive, np.ones_like),
+    "sigmoid": Activation(_sigmoid, _sigmoid_slope),
+    "tanh": Activation(np.tanh, _tanh_slope),
+    "relu": Activation(lambda x, out: np.maximum(x, 0, out=out), np.sign),
+}
+
+
+def read_activation(name: str, value: Any) -> Activation:
+    return ACTIVATIONS[read_choice(name, value, ACTIVATIONS)]
+
+
+@quiet
+def _vjp(name: str, x: Any) -> tuple[Any, Pullback]:
+    activation, precision = ACTIVATIONS[name], Precision("x", x)
+    values = precision.read("x", x)
+    out = np.empty(values.shape, values.dtype)
+    activation.apply(values, out)
+
+    @quiet
+    def pullback(grads: Grads) -> Gradients:
+        return {"x": precision.round(out_grad(precision, grads, out.shape) * activation.slope(out))}
+
+    return like(x, out.astype(precision.dtype)), pullback
+
+
+def identity_vjp(x: Any) -> tuple[Any, Pullback]:
+    return _vjp("identity", x)
+
+
+def sigmoid_vjp(x: Any) -> tuple[Any, Pullback]:
+    return _vjp("sigmoid", x)
+
+
+def tanh_vjp(x: Any) -> tuple[Any, Pullback]:
+    return _vjp("tanh", x)
+
+
+def relu_vjp(x: Any) -> tuple[Any, Pullback]:
+    return _vjp("relu", x)

@@ -1,0 +1,69 @@
+"""An operator is written once, as its `_vjp`. Its forward and `_grad` functions follow from that."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+
+from lodcheck.reference.arguments import Precision, Shape, check_grad_names, check_shape
+from lodcheck.reference.lod_tensor import Array
+
+Arguments = ParamSpec("Arguments")
+Outputs = TypeVar("Outputs")
+Grads = Mapping[str, Any]
+Gradients = dict[str, Array]
+# A pullback owns what it needs: it may be called many times, and after the inputs or outputs have changed.
+Pullback = Callable[[Grads], Gradients]
+
+
+def quiet(function: Callable[Arguments, Outputs]) -> Callable[Arguments, Outputs]:
+    """Without floating-point warnings: `exp` overflows by design, and non-finite values are passed on."""
+    return np.errstate(all="ignore")(function)
+
+
+def forward_of(vjp: Callable[Arguments, tuple[Outputs, Pullback]]) -> Callable[Arguments, Outputs]:
+    @wraps(vjp)
+    def forward(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outputs:
+        return vjp(*args, **kwargs)[0]
+
+    return _renamed(forward, vjp, "")
+
+
+def gradient_of(
+    vjp: Callable[Arguments, tuple[Any, Pullback]],
+) -> Callable[Concatenate[Grads, Arguments], Gradients]:
+    @wraps(vjp)
+    def gradient(grads: Grads, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Gradients:
+        return vjp(*args, **kwargs)[1](grads)
+
+    return _renamed(
+        gradient, vjp, "_grad", inspect.Parameter("grads", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    )
+
+
+def _renamed(
+    function: Callable[Arguments, Outputs], vjp: Callable[..., Any], suffix: str, *leading: inspect.Parameter
+) -> Callable[Arguments, Outputs]:
+    function.__name__ = function.__qualname__ = vjp.__name__.removesuffix("_vjp") + suffix
+    function.__doc__ = f"As `lodcheck.reference.{function.__name__}`."
+    parameters = [*leading, *inspect.signature(vjp).parameters.values()]
+    vars(function)["__signature__"] = inspect.Signature(parameters)
+    return function
+
+
+def given_grads(precision: Precision, grads: Grads, shapes: Mapping[str, Shape]) -> Gradients:
+    """The upstream gradients that were given. Unlike `Precision.read_grads`, it makes no arrays of zeros."""
+    check_grad_names(grads, shapes)
+    arrays = {}
+    for output, given in grads.items():
+        if given is not None:
+            arrays[output] = precision.read(f"grads[{output!r}]", given)
+            check_shape(f"grads[{output!r}]", arrays[output], shapes[output], f"the shape of {output}")
+    return arrays
+
+
+def out_grad(precision: Precision, grads: Grads, shape: Shape) -> Array:
+    """The upstream gradient of an operator whose only output is `out`."""
+    return precision.read_grads(grads, {"out": shape})["out"]

@@ -1,0 +1,182 @@
+"""The GRU in its four variants over all sequences at once, a time step at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lodcheck.reference.arguments import Precision, check_flag, check_ragged
+from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
+
+from .activations import Activation, read_activation
+from .calling import Gradients, Grads, Pullback, given_grads, quiet
+from .packing import Packing, blocks
+from .sums import column_sums
+
+
+@quiet
+def gru_vjp(
+    x: LoDTensor,
+    weight: Any,
+    bias: Any = None,
+    *,
+    h0: Any = None,
+    recurrent_bias: Any = None,
+    is_reverse: bool = False,
+    gate_activation: str = "sigmoid",
+    activation: str = "tanh",
+    origin_mode: bool = False,
+    reset_after: bool = False,
+) -> tuple[LoDTensor, Pullback]:
+    check_ragged("x", x)
+    check_flag("origin_mode", origin_mode)
+    precision = Precision("x", x)
+    weight, bias = precision.read("weight", weight), precision.read_optional("bias", bias)
+    h0 = precision.read_optional("h0", h0)
+    recurrent_bias = precision.read_optional("recurrent_bias", recurrent_bias)
+    width = check_gru_shapes(x, weight, bias, h0, recurrent_bias, reset_after)
+    shapes = output_shapes(x, width, "hidden")
+
+    packing = Packing(x, is_reverse, width, precision.working)
+    w_ur, w_c = np.split(weight.flatten(), [2 * width * width])
+    run = (_ResetAfter if reset_after else _ResetBefore)(
+        packing,
+        gates=packing.pack(precision.read("x", x)),
+        hidden=packing.states(h0),
+        reset=np.zeros((len(x.data), width), precision.working),
+        w_ur=w_ur.reshape(width, 2 * width),
+        w_c=w_c.reshape(width, width),
+        gate=read_activation("gate_activation", gate_activation),
+        candidate=read_activation("activation", activation),
+        origin_mode=origin_mode,
+    )
+    if bias is not None:
+        run.gates += bias
+    if recurrent_bias is not None:
+        run.reset += recurrent_bias
+    run.forward()
+
+    @quiet
+    def pullback(grads: Grads) -> Gradients:
+        upstream = given_grads(precision, grads, shapes)
+        d_hidden = packing.upstream(upstream.get("hidden"), upstream.get("last_hidden"))
+        d_gates, d_w_ur, d_w_c, d_product = run.backward(d_hidden)
+        d_weight = np.concatenate([d_w_ur, d_w_c], axis=None).reshape(width, 3 * width)
+        gradients = {"x": packing.unpack(d_gates), "weight": d_weight}
+        if bias is not None:
+            gradients["bias"] = column_sums(d_gates).reshape(bias.shape)
+        if h0 is not None:
+            gradients["h0"] = packing.initial_gradient(d_hidden)
+        if recurrent_bias is not None:
+            gradients["recurrent_bias"] = column_sums(d_product).reshape(recurrent_bias.shape)
+        return {name: precision.round(gradient) for name, gradient in gradients.items()}
+
+    return x.with_data(precision.round(packing.unpack(packing.after(run.hidden)))), pullback
+
+
+@dataclass
+class _Run:
+    """One call in packed order. `forward` fills the state buffer and activates `gates` in place."""
+
+    packing: Packing
+    gates: Array
+    hidden: Array
+    reset: Array
+    w_ur: Array
+    w_c: Array
+    gate: Activation
+    candidate: Activation
+    origin_mode: bool
+
+    def _blend(self, u: Array, c: Array, h_before: Array, h: Array) -> None:
+        # Not h + u * (c - h): that is NaN for an infinite h, and loses c beside a large one.
+        np.subtract(1, u, h)
+        h *= c if self.origin_mode else h_before
+        h += u * (h_before if self.origin_mode else c)
+
+    def _local_derivatives(self, h_before: Array, reset_target: Array) -> tuple[Array, Array]:
+        """What does not depend on later steps, for all rows at once, which keeps it out of the step loop.
+
+        Returns dh'/du, d(r * reset_target)/dr and dh'/dc side by side, all before activation; then the
+        share of h that h' keeps.
+        """
+        u, r, c = blocks(self.gates, 3)
+        kept, taken = (u, 1 - u) if self.origin_mode else (1 - u, u)
+        per_gate = np.empty_like(self.gates)
+        per_u, per_r, per_c = blocks(per_gate, 3)
+        np.multiply(self.gate.slope(u), h_before - c if self.origin_mode else c - h_before, per_u)
+        np.multiply(self.gate.slope(r), reset_target, per_r)
+        np.multiply(self.candidate.slope(c), taken, per_c)
+        return per_gate, kept
+
+
+class _ResetBefore(_Run):
+    """The candidate's product needs r, so a step takes two products. `reset` holds r * h."""
+
+    def forward(self) -> None:
+        hidden, new_hidden, w_ur, w_c = self.hidden, self.packing.after(self.hidden), self.w_ur, self.w_c
+        gate, candidate = self.gate.apply, self.candidate.apply
+        all_ur, (all_u, all_r, all_c) = self.gates[:, : 2 * len(w_c)], blocks(self.gates, 3)
+        for rows, before in self.packing.steps():
+            ur, c, h_before = all_ur[rows], all_c[rows], hidden[before]
+            ur += h_before.dot(w_ur)
+            gate(ur, ur)
+            c += np.multiply(all_r[rows], h_before, self.reset[rows]).dot(w_c)
+            candidate(c, c)
+            self._blend(all_u[rows], c, h_before, new_hidden[rows])
+
+    def backward(self, d_hidden: Array) -> tuple[Array, Array, Array, Array]:
+        h_before = self.packing.before(self.hidden)
+        d_gates, kept = self._local_derivatives(h_before, h_before)
+        d_ur, (d_u, d_r, d_c) = d_gates[:, : 2 * len(self.w_c)], blocks(d_gates, 3)
+        r, d_new_hidden = blocks(self.gates, 3)[1], self.packing.after(d_hidden)
+        w_ur_t, w_c_t = self.w_ur.T, self.w_c.T
+        for rows, before in reversed(self.packing.steps()):
+            d_h, d_h_before = d_new_hidden[rows], d_hidden[before]
+            d_u[rows] *= d_h
+            d_c[rows] *= d_h
+            d_reset = d_c[rows] @ w_c_t
+            d_r[rows] *= d_reset
+            d_h_before += d_h * kept[rows]
+            d_h_before += d_reset * r[rows]
+            d_h_before += d_ur[rows] @ w_ur_t
+        return d_gates, h_before.T @ d_ur, self.reset.T @ d_c, d_c
+
+
+class _ResetAfter(_Run):
+    """One product a step serves all three gates. `reset` holds h @ W_c + recurrent_bias."""
+
+    def forward(self) -> None:
+        hidden, new_hidden = self.hidden, self.packing.after(self.hidden)
+        gate, candidate = self.gate.apply, self.candidate.apply
+        weight, split = np.hstack([self.w_ur, self.w_c]), 2 * len(self.w_c)
+        all_ur, (all_u, all_r, all_c) = self.gates[:, :split], blocks(self.gates, 3)
+        for rows, before in self.packing.steps():
+            ur, c, reset, h_before = all_ur[rows], all_c[rows], self.reset[rows], hidden[before]
+            product = h_before.dot(weight)
+            ur += product[:, :split]
+            reset += product[:, split:]
+            gate(ur, ur)
+            c += all_r[rows] * reset
+            candidate(c, c)
+            self._blend(all_u[rows], c, h_before, new_hidden[rows])
+
+    def backward(self, d_hidden: Array) -> tuple[Array, Array, Array, Array]:
+        h_before, width = self.packing.before(self.hidden), len(self.w_c)
+        d_gates, kept = self._local_derivatives(h_before, self.reset)
+        _, per_r, per_c = blocks(d_gates, 3)
+        per_r *= per_c
+        # The loop needs the gradient of the product, whose candidate block has a further factor r.
+        d_c = per_c.copy()
+        per_c *= blocks(self.gates, 3)[1]
+        d_blocks, d_new_hidden = d_gates.reshape(-1, 3, width), self.packing.after(d_hidden)
+        weight_t = np.hstack([self.w_ur, self.w_c]).T
+        for rows, before in reversed(self.packing.steps()):
+            d_h, d_h_before = d_new_hidden[rows], d_hidden[before]
+            d_blocks[rows] *= d_h[:, None]
+            d_h_before += d_h * kept[rows]
+            d_h_before += d_gates[rows].dot(weight_t)
+        d_weight, d_product = h_before.T @ d_gates, per_c.copy()
+        np.multiply(d_c, d_new_hidden, per_c)
+        return d_gates, d_weight[:, : 2 * width], d_weight[:, 2 * width :], d_product
