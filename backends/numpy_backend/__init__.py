@@ -9,9 +9,18 @@ import numpy as np
 
 from .activations import identity_vjp, relu_vjp, sigmoid_vjp, tanh_vjp
 from .calling import forward_of, gradient_of
+from .dense_ops import add_vjp, cross_entropy_vjp, embedding_vjp, fc_vjp, multiply_vjp, softmax_vjp
 from .gru_op import gru_vjp
 from .lstm_op import lstm_vjp
-from .pool_op import sequence_pool, sequence_pool_vjp
+from .pool_op import sequence_pool as sequence_pool
+from .pool_op import sequence_pool_vjp
+from .sequence_ops import (
+    sequence_expand_vjp,
+    sequence_pad_vjp,
+    sequence_reverse_vjp,
+    sequence_softmax_vjp,
+    sequence_unpad_vjp,
+)
 
 dtypes = ("float32", "float64", "float16", "bfloat16")
 
@@ -22,6 +31,17 @@ relu, relu_grad = forward_of(relu_vjp), gradient_of(relu_vjp)
 lstm, lstm_grad = forward_of(lstm_vjp), gradient_of(lstm_vjp)
 gru, gru_grad = forward_of(gru_vjp), gradient_of(gru_vjp)
 sequence_pool_grad = gradient_of(sequence_pool_vjp)
+sequence_expand, sequence_expand_grad = forward_of(sequence_expand_vjp), gradient_of(sequence_expand_vjp)
+sequence_pad, sequence_pad_grad = forward_of(sequence_pad_vjp), gradient_of(sequence_pad_vjp)
+sequence_reverse, sequence_reverse_grad = forward_of(sequence_reverse_vjp), gradient_of(sequence_reverse_vjp)
+sequence_softmax, sequence_softmax_grad = forward_of(sequence_softmax_vjp), gradient_of(sequence_softmax_vjp)
+sequence_unpad, sequence_unpad_grad = forward_of(sequence_unpad_vjp), gradient_of(sequence_unpad_vjp)
+embedding, embedding_grad = forward_of(embedding_vjp), gradient_of(embedding_vjp)
+fc, fc_grad = forward_of(fc_vjp), gradient_of(fc_vjp)
+softmax, softmax_grad = forward_of(softmax_vjp), gradient_of(softmax_vjp)
+cross_entropy, cross_entropy_grad = forward_of(cross_entropy_vjp), gradient_of(cross_entropy_vjp)
+add, add_grad = forward_of(add_vjp), gradient_of(add_vjp)
+multiply, multiply_grad = forward_of(multiply_vjp), gradient_of(multiply_vjp)
 
 
 def info() -> dict[str, str]:

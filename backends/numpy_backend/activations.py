@@ -8,7 +8,7 @@ import numpy as np
 from lodcheck.reference.arguments import Precision, read_choice
 from lodcheck.reference.lod_tensor import Array, like
 
-from .calling import Gradients, Grads, Pullback, out_grad, quiet
+from .calling import Pullback, pullback_of, quiet
 
 
 class Activation(NamedTuple):
@@ -53,11 +53,7 @@ def _vjp(name: str, x: Any) -> tuple[Any, Pullback]:
     values = precision.read("x", x)
     out = np.empty(values.shape, values.dtype)
     activation.apply(values, out)
-
-    @quiet
-    def pullback(grads: Grads) -> Gradients:
-        return {"x": precision.round(out_grad(precision, grads, out.shape) * activation.slope(out))}
-
+    pullback = pullback_of(precision, out.shape, lambda d_out: {"x": d_out * activation.slope(out)})
     return like(x, out.astype(precision.dtype)), pullback
 
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -28,29 +28,27 @@ def forward_of(vjp: Callable[Arguments, tuple[Outputs, Pullback]]) -> Callable[A
     def forward(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outputs:
         return vjp(*args, **kwargs)[0]
 
-    return _renamed(forward, vjp, "")
+    _rename(forward, vjp, "")
+    return forward
 
 
 def gradient_of(
     vjp: Callable[Arguments, tuple[Any, Pullback]],
-) -> Callable[Concatenate[Grads, Arguments], Gradients]:
+) -> Callable[..., Gradients]:
     @wraps(vjp)
     def gradient(grads: Grads, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Gradients:
         return vjp(*args, **kwargs)[1](grads)
 
-    return _renamed(
-        gradient, vjp, "_grad", inspect.Parameter("grads", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    )
+    grads = inspect.Parameter("grads", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    _rename(gradient, vjp, "_grad", grads)
+    return gradient
 
 
-def _renamed(
-    function: Callable[Arguments, Outputs], vjp: Callable[..., Any], suffix: str, *leading: inspect.Parameter
-) -> Callable[Arguments, Outputs]:
+def _rename(function: Any, vjp: Any, suffix: str, *leading: inspect.Parameter) -> None:
     function.__name__ = function.__qualname__ = vjp.__name__.removesuffix("_vjp") + suffix
     function.__doc__ = f"As `lodcheck.reference.{function.__name__}`."
     parameters = [*leading, *inspect.signature(vjp).parameters.values()]
-    vars(function)["__signature__"] = inspect.Signature(parameters)
-    return function
+    function.__signature__ = inspect.Signature(parameters)
 
 
 def given_grads(precision: Precision, grads: Grads, shapes: Mapping[str, Shape]) -> Gradients:
@@ -64,6 +62,14 @@ def given_grads(precision: Precision, grads: Grads, shapes: Mapping[str, Shape])
     return arrays
 
 
-def out_grad(precision: Precision, grads: Grads, shape: Shape) -> Array:
-    """The upstream gradient of an operator whose only output is `out`."""
-    return precision.read_grads(grads, {"out": shape})["out"]
+def pullback_of(
+    precision: Precision, shape: Shape, backward: Callable[[Array], Gradients], output: str = "out"
+) -> Pullback:
+    """The pullback of an operator with one output. `backward` takes and gives the working dtype."""
+
+    @quiet
+    def pullback(grads: Grads) -> Gradients:
+        gradients = backward(precision.read_grads(grads, {output: shape})[output])
+        return {name: precision.round(gradient) for name, gradient in gradients.items()}
+
+    return pullback

@@ -8,7 +8,7 @@ from lodcheck.backends.schedule import Indices
 from lodcheck.reference.arguments import Precision, check_ragged, read_choice, read_number
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
-from .calling import Gradients, Grads, Pullback, out_grad, quiet
+from .calling import Gradients, Pullback, pullback_of, quiet
 from .segments import Segments, as_column
 
 _POWERS = {"sum": 0.0, "average": 1.0, "sqrt": 0.5}  # of the length, which divides the sum
@@ -46,17 +46,15 @@ class _Pool:
     def pullback(self) -> Pullback:
         sources = None if self.kind in _POWERS else self._source_rows()
 
-        @quiet
-        def pullback(grads: Grads) -> Gradients:
-            d_pooled = out_grad(self.precision, grads, self.out_shape)[self.segments.sequences]
+        def backward(d_out: Array) -> Gradients:
+            d_pooled = d_out[self.segments.sequences]
             if sources is None:
-                d_x = self.segments.spread(d_pooled / self._divisors())
-            else:
-                d_x = np.zeros(self.rows.shape, self.rows.dtype)
-                np.put_along_axis(d_x, sources, d_pooled, axis=0)
-            return {"x": self.precision.round(d_x)}
+                return {"x": self.segments.spread(d_pooled / self._divisors())}
+            d_x = np.zeros(self.rows.shape, self.rows.dtype)
+            np.put_along_axis(d_x, sources, d_pooled, axis=0)
+            return {"x": d_x}
 
-        return pullback
+        return pullback_of(self.precision, self.out_shape, backward)
 
     def _divisors(self) -> Array:
         divisors = self.segments.lengths ** _POWERS[self.kind]

@@ -1,5 +1,7 @@
 """Sums over many rows."""
 
+import math
+
 import numpy as np
 
 from lodcheck.reference.lod_tensor import Array
@@ -13,4 +15,14 @@ def column_sums(rows: Array) -> Array:
     sums: Array = rows[whole:].sum(axis=0)
     if whole:
         sums += column_sums(np.sum(rows[:whole].reshape(whole // _BLOCK, _BLOCK, *rows.shape[1:]), axis=1))
+    return sums
+
+
+def sums_by_target(rows: Array, targets: Array, count: int) -> Array:
+    """`count` rows, of which row k is the sum of the `rows` whose target is k: the gradient of a gather."""
+    sums = np.zeros((count, *rows.shape[1:]), rows.dtype)
+    size = math.prod(rows.shape[1:])
+    # Flattened, since `ufunc.at` is fast only in one dimension.
+    places = targets.astype(np.intp)[:, None] * size + np.arange(size)
+    np.add.at(sums.reshape(-1), places.reshape(-1), rows.reshape(-1))
     return sums
