@@ -12,6 +12,7 @@ from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
 from .activations import Activation, read_activation
 from .calling import Gradients, Grads, Pullback, given_grads, quiet
 from .packing import Packing, blocks
+from .products import product_with
 from .sums import column_sums
 
 
@@ -115,14 +116,15 @@ class _ResetBefore(_Run):
     """The candidate's product needs r, so a step takes two products. `reset` holds r * h."""
 
     def forward(self) -> None:
-        hidden, new_hidden, w_ur, w_c = self.hidden, self.packing.after(self.hidden), self.w_ur, self.w_c
+        hidden, new_hidden = self.hidden, self.packing.after(self.hidden)
+        times_w_ur, times_w_c = product_with(self.w_ur), product_with(self.w_c)
         gate, candidate = self.gate.apply, self.candidate.apply
-        all_ur, (all_u, all_r, all_c) = self.gates[:, : 2 * len(w_c)], blocks(self.gates, 3)
+        all_ur, (all_u, all_r, all_c) = self.gates[:, : 2 * len(self.w_c)], blocks(self.gates, 3)
         for rows, before in self.packing.steps():
             ur, c, h_before = all_ur[rows], all_c[rows], hidden[before]
-            ur += h_before.dot(w_ur)
+            ur += times_w_ur(h_before)
             gate(ur, ur)
-            c += np.multiply(all_r[rows], h_before, self.reset[rows]).dot(w_c)
+            c += times_w_c(np.multiply(all_r[rows], h_before, self.reset[rows]))
             candidate(c, c)
             self._blend(all_u[rows], c, h_before, new_hidden[rows])
 
@@ -131,16 +133,16 @@ class _ResetBefore(_Run):
         d_gates, kept = self._local_derivatives(h_before, h_before)
         d_ur, (d_u, d_r, d_c) = d_gates[:, : 2 * len(self.w_c)], blocks(d_gates, 3)
         r, d_new_hidden = blocks(self.gates, 3)[1], self.packing.after(d_hidden)
-        w_ur_t, w_c_t = self.w_ur.T, self.w_c.T
+        times_w_ur_t, times_w_c_t = product_with(self.w_ur.T), product_with(self.w_c.T)
         for rows, before in reversed(self.packing.steps()):
             d_h, d_h_before = d_new_hidden[rows], d_hidden[before]
             d_u[rows] *= d_h
             d_c[rows] *= d_h
-            d_reset = d_c[rows] @ w_c_t
+            d_reset = times_w_c_t(d_c[rows])
             d_r[rows] *= d_reset
             d_h_before += d_h * kept[rows]
             d_h_before += d_reset * r[rows]
-            d_h_before += d_ur[rows] @ w_ur_t
+            d_h_before += times_w_ur_t(d_ur[rows])
         return d_gates, h_before.T @ d_ur, self.reset.T @ d_c, d_c
 
 
@@ -150,11 +152,11 @@ class _ResetAfter(_Run):
     def forward(self) -> None:
         hidden, new_hidden = self.hidden, self.packing.after(self.hidden)
         gate, candidate = self.gate.apply, self.candidate.apply
-        weight, split = np.hstack([self.w_ur, self.w_c]), 2 * len(self.w_c)
+        times_weight, split = product_with(np.hstack([self.w_ur, self.w_c])), 2 * len(self.w_c)
         all_ur, (all_u, all_r, all_c) = self.gates[:, :split], blocks(self.gates, 3)
         for rows, before in self.packing.steps():
             ur, c, reset, h_before = all_ur[rows], all_c[rows], self.reset[rows], hidden[before]
-            product = h_before.dot(weight)
+            product = times_weight(h_before)
             ur += product[:, :split]
             reset += product[:, split:]
             gate(ur, ur)
@@ -171,12 +173,12 @@ class _ResetAfter(_Run):
         d_c = per_c.copy()
         per_c *= blocks(self.gates, 3)[1]
         d_blocks, d_new_hidden = d_gates.reshape(-1, 3, width), self.packing.after(d_hidden)
-        weight_t = np.hstack([self.w_ur, self.w_c]).T
+        times_weight_t = product_with(np.vstack([self.w_ur.T, self.w_c.T]))
         for rows, before in reversed(self.packing.steps()):
             d_h, d_h_before = d_new_hidden[rows], d_hidden[before]
             d_blocks[rows] *= d_h[:, None]
             d_h_before += d_h * kept[rows]
-            d_h_before += d_gates[rows].dot(weight_t)
+            d_h_before += times_weight_t(d_gates[rows])
         d_weight, d_product = h_before.T @ d_gates, per_c.copy()
         np.multiply(d_c, d_new_hidden, per_c)
         return d_gates, d_weight[:, : 2 * width], d_weight[:, 2 * width :], d_product

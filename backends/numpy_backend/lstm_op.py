@@ -12,6 +12,7 @@ from lodcheck.reference.recurrent_shapes import check_lstm_shapes, output_shapes
 from .activations import Activation, read_activation
 from .calling import Gradients, Grads, Pullback, given_grads, quiet
 from .packing import Packing, blocks
+from .products import product_with
 from .sums import column_sums
 
 
@@ -95,12 +96,12 @@ class _Run:
         gate, squash, candidate = self.gate.apply, self.squash.apply, self.candidate.apply
         new_hidden, new_cell = self.packing.after(hidden), self.packing.after(cell)
         all_z, all_i, all_f, all_o = blocks(gates, 4)
-        width = len(weight)
+        width, times_weight = len(weight), product_with(weight)
         early_gates = gates[:, width:] if peepholes is None else gates[:, width : 3 * width]
         for rows, before in self.packing.steps():
             g, z, i, f, o = gates[rows], all_z[rows], all_i[rows], all_f[rows], all_o[rows]
             h, c, c_before, early = new_hidden[rows], new_cell[rows], cell[before], early_gates[rows]
-            g += hidden[before].dot(weight)
+            g += times_weight(hidden[before])
             if peepholes is not None:
                 i += peepholes[0] * c_before
                 f += peepholes[1] * c_before
@@ -117,7 +118,7 @@ class _Run:
     def backward(self, d_hidden: Array, d_cell: Array) -> Array:
         """Adds what flows back through time to the two state buffers. Returns the gradient of the gates."""
         d_gates, cell_per_hidden, carry = self._local_derivatives()
-        width, weight_t = len(self.weight), self.weight.T
+        width, times_weight_t = len(self.weight), product_with(self.weight.T)
         d_zif = d_gates.reshape(-1, 4, width)[:, :3]
         d_o = d_gates[:, 3 * width :]
         d_new_hidden, d_new_cell = self.packing.after(d_hidden), self.packing.after(d_cell)
@@ -127,7 +128,7 @@ class _Run:
             d_o[rows] *= d_h
             d_zif[rows] *= d_c[:, None]
             d_cell[before] += d_c * carry[rows]
-            d_hidden[before] += d_gates[rows].dot(weight_t)
+            d_hidden[before] += times_weight_t(d_gates[rows])
         return d_gates
 
     def _local_derivatives(self) -> tuple[Array, Array, Array]:
