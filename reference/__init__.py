@@ -14,6 +14,7 @@ from lodcheck.reference.activations import (
     tanh,
     tanh_grad,
 )
+from lodcheck.reference.blocks import dynamic_rnn, if_else
 from lodcheck.reference.dense_ops import (
     add,
     add_grad,
@@ -56,6 +57,7 @@ __all__ = [
     "add_grad",
     "cross_entropy",
     "cross_entropy_grad",
+    "dynamic_rnn",
     "embedding",
     "embedding_grad",
     "fc",
@@ -64,6 +66,7 @@ __all__ = [
     "gru_grad",
     "identity",
     "identity_grad",
+    "if_else",
     "last_state",
     "lstm",
     "lstm_grad",

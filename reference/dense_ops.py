@@ -14,9 +14,11 @@ from lodcheck.reference.dense_shapes import (
     check_indices,
     check_softmax_shapes,
 )
+from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, like
 
 
+@interceptable
 def embedding(ids: Any, table: Any) -> Any:
     """Row `ids[t]` of `table` (V x E) for every t. `ids` holds T or T x 1 integers from 0 to V - 1.
 
@@ -38,6 +40,7 @@ def embedding_grad(grads: Mapping[str, Any], ids: Any, table: Any) -> dict[str, 
     return {"table": precision.round(d_table)}
 
 
+@interceptable
 def fc(x: Any, weight: Any, bias: Any = None) -> Any:
     """The fully connected layer `x @ weight + bias`, of shapes T x K, K x M and 1 x M.
 
@@ -58,6 +61,7 @@ def fc_grad(grads: Mapping[str, Any], x: Any, weight: Any, bias: Any = None) -> 
     return gradients
 
 
+@interceptable
 def softmax(x: Any) -> Any:
     """exp(x) / sum(exp(x)) over the last axis. Large values do not overflow.
 
@@ -89,6 +93,7 @@ def normalize_back(scores: Array, d_out: Array) -> Array:
     return d_scores
 
 
+@interceptable
 def cross_entropy(x: Any, label: Any) -> Any:
     """`-log x[n, label[n]]` as N x 1, for N x C probabilities `x` and N or N x 1 integer classes.
 
@@ -112,6 +117,7 @@ def cross_entropy_grad(grads: Mapping[str, Any], x: Any, label: Any) -> dict[str
     return {"x": precision.round(d_x)}
 
 
+@interceptable
 def add(x: Any, y: Any) -> Any:
     """`x + y`, where `y` has the shape of `x` or is one row (1, ...) for all rows."""
     precision, left, right = _read_pair(x, y)
@@ -125,6 +131,7 @@ def add_grad(grads: Mapping[str, Any], x: Any, y: Any) -> dict[str, Array]:
     return {"x": precision.round(d_out.copy()), "y": precision.round(_gathered(d_out.copy(), right))}
 
 
+@interceptable
 def multiply(x: Any, y: Any) -> Any:
     """`x * y`, where `y` has the shape of `x` or is one row (1, ...) for all rows."""
     precision, left, right = _read_pair(x, y)

@@ -8,6 +8,7 @@ import numpy as np
 
 from lodcheck.reference.activations import Activation, read_activation
 from lodcheck.reference.arguments import Precision, check_flag, check_ragged, check_shape, numbers
+from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrence import gradients_of_given, walks
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
@@ -135,6 +136,7 @@ class GruLayer:
         return steps
 
 
+@interceptable
 def gru(
     x: LoDTensor,
     weight: Any,

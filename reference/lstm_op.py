@@ -8,6 +8,7 @@ import numpy as np
 
 from lodcheck.reference.activations import Activation, read_activation
 from lodcheck.reference.arguments import Precision, check_ragged
+from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrence import gradients_of_given, walks
 from lodcheck.reference.recurrent_shapes import check_lstm_shapes, output_shapes
@@ -118,6 +119,7 @@ class LstmLayer:
         return steps
 
 
+@interceptable
 def lstm(
     x: LoDTensor,
     weight: Any,

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from lodcheck.reference.arguments import Precision, read_choice, read_number, read_ragged
+from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
 
 
+@interceptable
 def sequence_pool(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> Any:
     """One row per sequence of `x`: an array if `x` has one level, else a LoDTensor with the outer levels.
 

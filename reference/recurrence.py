@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lodcheck.reference.arguments import Precision, check_flag, check_ragged, check_shape
+from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 
@@ -17,6 +18,7 @@ def walks(x: LoDTensor, is_reverse: bool) -> Iterator[range]:
     return (walk[::-1] if is_reverse else walk for walk in rows)
 
 
+@interceptable
 def last_state(states: LoDTensor, initial: Any = None, *, is_reverse: bool = False) -> Array:
     """Each sequence's state after its final step, as an N x D array.
 

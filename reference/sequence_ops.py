@@ -8,6 +8,7 @@ import numpy as np
 
 from lodcheck.reference.arguments import Precision, check_grad_names, is_float, read_number, read_ragged
 from lodcheck.reference.dense_ops import normalize, normalize_back
+from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like
 from lodcheck.reference.sequence_shapes import (
     Expansion,
@@ -18,6 +19,7 @@ from lodcheck.reference.sequence_shapes import (
 )
 
 
+@interceptable
 def sequence_softmax(x: LoDTensor) -> LoDTensor:
     """The softmax over each sequence of `x`, which is T x 1 or (T,). Large values do not overflow.
 
@@ -43,6 +45,7 @@ def sequence_softmax_grad(grads: Mapping[str, Any], x: LoDTensor) -> dict[str, A
     return {"x": precision.round(d_x)}
 
 
+@interceptable
 def sequence_reverse(x: LoDTensor) -> LoDTensor:
     """The rows of each sequence in reverse order. The sequences keep their places.
 
@@ -63,6 +66,7 @@ def sequence_reverse_grad(grads: Mapping[str, Any], x: LoDTensor) -> dict[str, A
     return {"x": precision.round(sequence_reverse(x.with_data(d_out)).data)}
 
 
+@interceptable
 def sequence_expand(x: Any, y: LoDTensor, *, ref_level: int = -1) -> Any:
     """Sequence n of `x`, repeated as often as item n of level `ref_level` of `y` is long. 0 drops it.
 
@@ -95,6 +99,7 @@ def sequence_expand_grad(
     return {"x": precision.round(d_x)} | d_y
 
 
+@interceptable
 def sequence_pad(
     x: LoDTensor, *, pad_value: float = 0.0, padded_length: int | None = None
 ) -> tuple[Array, Array]:
@@ -129,6 +134,7 @@ def sequence_pad_grad(
     return {"x": precision.round(sequence_unpad(d_padded, x.lengths).data)}
 
 
+@interceptable
 def sequence_unpad(padded: Any, lengths: Any) -> LoDTensor:
     """The first `lengths[n]` rows of each `padded[n]`, as a LoDTensor of one level. Undoes `sequence_pad`.
 
