@@ -8,8 +8,15 @@ import numpy as np
 
 from lodcheck.backends.paddle_backend.runner import VERSION, Call
 from lodcheck.reference.arguments import check_grad_names, check_ragged
-from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.reference.dense_shapes import (
+    check_cross_entropy_shapes,
+    check_elementwise_shapes,
+    check_embedding_shapes,
+    check_fc_shapes,
+)
+from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, check_lstm_shapes
+from lodcheck.reference.sequence_shapes import check_expand_shapes, check_sequence_softmax_shapes
 
 _Pullback = Callable[[Mapping[str, Any]], dict[str, Array]]
 _Vjp = tuple[Any, _Pullback]
@@ -134,6 +141,48 @@ def sequence_pool_vjp(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -
     return _vjp(call, {"out": "Out"}, x=("X", x))
 
 
+def sequence_softmax_vjp(x: LoDTensor) -> _Vjp:
+    check_sequence_softmax_shapes(x)
+    return _vjp(Call("sequence_softmax", {"X": x}), {"out": "Out"}, x=("X", x))
+
+
+def sequence_expand_vjp(x: Any, y: LoDTensor, *, ref_level: int = -1) -> _Vjp:
+    check_expand_shapes(x, y, ref_level)
+    if isinstance(x, LoDTensor) and len(x.lod) > 1:
+        raise NotImplementedError("Paddle's sequence_expand takes an x of at most one level")
+    if rows_of(x).ndim < 2:
+        raise NotImplementedError("Paddle's sequence_expand needs an x of at least two dimensions")
+    level = ref_level if ref_level == -1 else ref_level % len(y.lod)  # Paddle knows no other negative level
+    call = Call("sequence_expand", {"X": x, "Y": y}, ref_level=int(level))
+    return _vjp(call, {"out": "Out"}, x=("X", x))
+
+
+def embedding_vjp(ids: Any, table: Any) -> _Vjp:
+    check_embedding_shapes(ids, table)
+    call = Call("lookup_table_v2", {"Ids": like(ids, rows_of(ids).reshape(-1)), "W": table})
+    return _vjp(call, {"out": "Out"}, table=("W", table))
+
+
+def fc(x: Any, weight: Any, bias: Any = None) -> Any:
+    """Paddle's `fc` operator is for inference: it has no gradient."""
+    check_fc_shapes(x, weight, bias)
+    return Call("fc", {"Input": x, "W": weight, "Bias": _row(bias)}).output("Out")
+
+
+def cross_entropy_vjp(x: Any, label: Any) -> _Vjp:
+    check_cross_entropy_shapes(x, label)
+    call = Call("cross_entropy", {"X": x, "Label": rows_of(label).reshape(-1, 1).astype(np.int64)})
+    return _vjp(call, {"out": "Y"}, x=("X", x))
+
+
+def _binary(op_type: str) -> Callable[[Any, Any], _Vjp]:
+    def vjp(x: Any, y: Any) -> _Vjp:
+        check_elementwise_shapes(x, y)
+        return _vjp(Call(op_type, {"X": x, "Y": y}), {"out": "Out"}, x=("X", x), y=("Y", y))
+
+    return vjp
+
+
 def _unary(op_type: str) -> Callable[[Any], _Vjp]:
     def vjp(x: Any) -> _Vjp:
         return _vjp(Call(op_type, {"X": x}), {"out": "Out"}, x=("X", x))
@@ -145,6 +194,9 @@ identity_vjp = _unary("assign")
 sigmoid_vjp = _unary("sigmoid")
 tanh_vjp = _unary("tanh")
 relu_vjp = _unary("relu")
+softmax_vjp = _unary("softmax")
+add_vjp = _binary("elementwise_add")
+multiply_vjp = _binary("elementwise_mul")
 
 lstm = _forward(lstm_vjp)
 gru = _forward(gru_vjp)
@@ -153,3 +205,10 @@ identity = _forward(identity_vjp)
 sigmoid = _forward(sigmoid_vjp)
 tanh = _forward(tanh_vjp)
 relu = _forward(relu_vjp)
+sequence_softmax = _forward(sequence_softmax_vjp)
+sequence_expand = _forward(sequence_expand_vjp)
+embedding = _forward(embedding_vjp)
+softmax = _forward(softmax_vjp)
+cross_entropy = _forward(cross_entropy_vjp)
+add = _forward(add_vjp)
+multiply = _forward(multiply_vjp)

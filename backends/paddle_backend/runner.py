@@ -22,6 +22,7 @@ with warnings.catch_warnings():
 
 VERSION: str = paddle.__version__
 _PLACE = core.CPUPlace()
+_Pairs = tuple[tuple[str, Any], ...]
 
 
 class _Program(NamedTuple):
@@ -30,14 +31,17 @@ class _Program(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _program(op_type: str, inputs: tuple[str, ...], attributes: tuple[tuple[str, Any], ...]) -> _Program:
-    """Each variable has the name of its slot, and its gradient that name with @GRAD."""
+def _program(op_type: str, inputs: _Pairs, attributes: _Pairs) -> _Program:
+    """Each variable has the name of its slot, and its gradient that name with @GRAD.
+
+    `inputs` pairs each given slot with its dtype, because an operator keeps the kernel of its first run.
+    """
     proto = OpProtoHolder.instance().get_op_proto(op_type)
     owner = core.ProgramDesc()
     description = owner.block(0).append_op()
     description.set_type(op_type)
     for slot in proto.inputs:
-        description.set_input(slot.name, [slot.name] if slot.name in inputs else [])
+        description.set_input(slot.name, [slot.name] if slot.name in dict(inputs) else [])
     for slot in proto.outputs:
         description.set_output(slot.name, [slot.name])
     for name, value in attributes:
@@ -56,7 +60,8 @@ class Call:
 
     def __init__(self, op_type: str, inputs: Mapping[str, Any], **attributes: Any) -> None:
         given = {slot: value for slot, value in inputs.items() if value is not None}
-        self._program = _program(op_type, tuple(given), tuple(attributes.items()))
+        dtypes = tuple((slot, np.asarray(rows_of(value)).dtype) for slot, value in given.items())
+        self._program = _program(op_type, dtypes, tuple(attributes.items()))
         self._scope = core.Scope()
         weakref.finalize(self, self._scope._remove_from_pool).atexit = False  # or Paddle keeps it for ever
         for slot, value in given.items():
