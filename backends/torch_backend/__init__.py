@@ -1,0 +1,36 @@
+"""PyTorch's own kernels as a backend, and `wrap`, which makes a backend of your PyTorch functions."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from lodcheck.backends.torch_backend.kernels import OPERATORS, REDUCTIONS
+from lodcheck.backends.torch_backend.wrapper import Wrapped, wrap
+
+__all__ = ["TorchBackend", "TorchCudaBackend", "wrap"]
+
+
+class TorchBackend(Wrapped):
+    """PyTorch on the CPU, with gradients by autograd."""
+
+    def __init__(self, device: Any = "cpu") -> None:
+        super().__init__(OPERATORS, device)
+        self.dtypes = ("float32", "float64", "float16", "bfloat16")
+        self.supports = {
+            "lstm": {"empty_sequences": (False,)},
+            "gru": {"empty_sequences": (False,), "reset_after": (True,)},
+            "sequence_pool": {"pool_type": tuple(REDUCTIONS)},
+        }
+
+
+class TorchCudaBackend(TorchBackend):
+    """PyTorch on a GPU. Raises `BackendUnavailable` if there is none."""
+
+    def __init__(self, device: Any = "cuda") -> None:
+        super().__init__(device)
+
+    def _settings(self) -> AbstractContextManager[Any]:
+        # By default cuDNN multiplies in TF32, which would round x on its way through the identity matrix.
+        flags: AbstractContextManager[Any] = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        return flags
