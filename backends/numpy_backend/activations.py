@@ -17,11 +17,10 @@ class Activation(NamedTuple):
 
 
 def _sigmoid(x: Array, out: Array) -> None:
-    # Where exp overflows, 1 / inf gives the right limit.
-    np.negative(x, out)
-    np.exp(out, out)
-    np.add(out, 1, out)
-    np.reciprocal(out, out)
+    denominator = np.negative(x, order="C")  # contiguous, even if x is a block of columns
+    np.exp(denominator, denominator)  # where this overflows, 1 / inf gives the right limit
+    denominator += 1
+    np.reciprocal(denominator, out)
 
 
 def _sigmoid_slope(y: Array) -> Array:
@@ -52,7 +51,7 @@ def _vjp(name: str, x: Any) -> tuple[Any, Pullback]:
     activation, precision = ACTIVATIONS[name], Precision("x", x)
     values = precision.read("x", x)
     out = np.empty(values.shape, values.dtype)
-    activation.apply(values, out)
+    activation.apply(np.atleast_1d(values), np.atleast_1d(out))
     pullback = pullback_of(precision, out.shape, lambda d_out: {"x": d_out * activation.slope(out)})
     return like(x, out.astype(precision.dtype)), pullback
 

@@ -1,7 +1,8 @@
 """The GRU in its four variants over all sequences at once, a time step at a time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
 
 from .activations import Activation, read_activation
 from .calling import Gradients, Grads, Pullback, given_grads, quiet
-from .packing import Packing, blocks
+from .packing import Packing, Span, blocks
 from .products import product_with
 from .sums import column_sums
 
@@ -62,18 +63,30 @@ def gru_vjp(
     def pullback(grads: Grads) -> Gradients:
         upstream = given_grads(precision, grads, shapes)
         d_hidden = packing.upstream(upstream.get("hidden"), upstream.get("last_hidden"))
-        d_gates, d_w_ur, d_w_c, d_product = run.backward(d_hidden)
-        d_weight = np.concatenate([d_w_ur, d_w_c], axis=None).reshape(width, 3 * width)
-        gradients = {"x": packing.unpack(d_gates), "weight": d_weight}
+        d_x, d_weight = np.empty_like(run.gates), np.zeros(3 * width * width, precision.working)
+        d_biases = np.zeros(4 * width, precision.working)  # the last D are for recurrent_bias
+        for span, d_gates, d_product, d_w_ur, d_w_c in run.backward(d_hidden):
+            d_x[span.sources] = d_gates
+            d_weight += np.concatenate([d_w_ur, d_w_c], axis=None)
+            d_biases += np.concatenate([column_sums(d_gates), column_sums(d_product)])
+        gradients = {"x": d_x, "weight": d_weight.reshape(width, 3 * width)}
         if bias is not None:
-            gradients["bias"] = column_sums(d_gates).reshape(bias.shape)
+            gradients["bias"] = d_biases[: 3 * width].reshape(bias.shape)
         if h0 is not None:
             gradients["h0"] = packing.initial_gradient(d_hidden)
         if recurrent_bias is not None:
-            gradients["recurrent_bias"] = column_sums(d_product).reshape(recurrent_bias.shape)
+            gradients["recurrent_bias"] = d_biases[3 * width :].reshape(recurrent_bias.shape)
         return {name: precision.round(gradient) for name, gradient in gradients.items()}
 
     return x.with_data(precision.round(packing.unpack(packing.after(run.hidden)))), pullback
+
+
+class _SpanGradients(NamedTuple):
+    span: Span
+    gates: Array  # before activation
+    product: Array  # of the product with W_c
+    w_ur: Array
+    w_c: Array
 
 
 @dataclass
@@ -96,15 +109,16 @@ class _Run:
         h *= c if self.origin_mode else h_before
         h += u * (h_before if self.origin_mode else c)
 
-    def _local_derivatives(self, h_before: Array, reset_target: Array) -> tuple[Array, Array]:
-        """What does not depend on later steps, for all rows at once, which keeps it out of the step loop.
+    def _local_derivatives(self, span: Span, h_before: Array, reset_target: Array) -> tuple[Array, Array]:
+        """What does not depend on later steps, for a whole span at once, which keeps it out of the step loop.
 
         Returns dh'/du, d(r * reset_target)/dr and dh'/dc side by side, all before activation; then the
         share of h that h' keeps.
         """
-        u, r, c = blocks(self.gates, 3)
+        gates = self.gates[span.rows]
+        u, r, c = (block.copy() for block in blocks(gates, 3))  # numpy is faster on contiguous rows
         kept, taken = (u, 1 - u) if self.origin_mode else (1 - u, u)
-        per_gate = np.empty_like(self.gates)
+        per_gate = np.empty_like(gates)
         per_u, per_r, per_c = blocks(per_gate, 3)
         np.multiply(self.gate.slope(u), h_before - c if self.origin_mode else c - h_before, per_u)
         np.multiply(self.gate.slope(r), reset_target, per_r)
@@ -128,22 +142,25 @@ class _ResetBefore(_Run):
             candidate(c, c)
             self._blend(all_u[rows], c, h_before, new_hidden[rows])
 
-    def backward(self, d_hidden: Array) -> tuple[Array, Array, Array, Array]:
-        h_before = self.packing.before(self.hidden)
-        d_gates, kept = self._local_derivatives(h_before, h_before)
-        d_ur, (d_u, d_r, d_c) = d_gates[:, : 2 * len(self.w_c)], blocks(d_gates, 3)
-        r, d_new_hidden = blocks(self.gates, 3)[1], self.packing.after(d_hidden)
+    def backward(self, d_hidden: Array) -> Iterator[_SpanGradients]:
+        """Adds what flows back through time to the state buffer, a span at a time."""
         times_w_ur_t, times_w_c_t = product_with(self.w_ur.T), product_with(self.w_c.T)
-        for rows, before in reversed(self.packing.steps()):
-            d_h, d_h_before = d_new_hidden[rows], d_hidden[before]
-            d_u[rows] *= d_h
-            d_c[rows] *= d_h
-            d_reset = times_w_c_t(d_c[rows])
-            d_r[rows] *= d_reset
-            d_h_before += d_h * kept[rows]
-            d_h_before += d_reset * r[rows]
-            d_h_before += times_w_ur_t(d_ur[rows])
-        return d_gates, h_before.T @ d_ur, self.reset.T @ d_c, d_c
+        for span in self.packing.spans():
+            h_before, r = self.hidden[span.before], blocks(self.gates[span.rows], 3)[1].copy()
+            d_gates, kept = self._local_derivatives(span, h_before, h_before)
+            d_ur, (all_d_u, all_d_r, all_d_c) = d_gates[:, : 2 * len(self.w_c)], blocks(d_gates, 3)
+            all_d_h = self.packing.after(d_hidden)[span.rows]
+            for rows, before in span.steps:
+                d_u, d_r, d_c = all_d_u[rows], all_d_r[rows], all_d_c[rows]
+                d_h, d_h_before = all_d_h[rows], d_hidden[before]
+                d_u *= d_h
+                d_c *= d_h
+                d_reset = times_w_c_t(d_c)
+                d_r *= d_reset
+                d_h_before += d_h * kept[rows]
+                d_h_before += d_reset * r[rows]
+                d_h_before += times_w_ur_t(d_ur[rows])
+            yield _SpanGradients(span, d_gates, all_d_c, h_before.T @ d_ur, self.reset[span.rows].T @ all_d_c)
 
 
 class _ResetAfter(_Run):
@@ -164,21 +181,23 @@ class _ResetAfter(_Run):
             candidate(c, c)
             self._blend(all_u[rows], c, h_before, new_hidden[rows])
 
-    def backward(self, d_hidden: Array) -> tuple[Array, Array, Array, Array]:
-        h_before, width = self.packing.before(self.hidden), len(self.w_c)
-        d_gates, kept = self._local_derivatives(h_before, self.reset)
-        _, per_r, per_c = blocks(d_gates, 3)
-        per_r *= per_c
-        # The loop needs the gradient of the product, whose candidate block has a further factor r.
-        d_c = per_c.copy()
-        per_c *= blocks(self.gates, 3)[1]
-        d_blocks, d_new_hidden = d_gates.reshape(-1, 3, width), self.packing.after(d_hidden)
-        times_weight_t = product_with(np.vstack([self.w_ur.T, self.w_c.T]))
-        for rows, before in reversed(self.packing.steps()):
-            d_h, d_h_before = d_new_hidden[rows], d_hidden[before]
-            d_blocks[rows] *= d_h[:, None]
-            d_h_before += d_h * kept[rows]
-            d_h_before += times_weight_t(d_gates[rows])
-        d_weight, d_product = h_before.T @ d_gates, per_c.copy()
-        np.multiply(d_c, d_new_hidden, per_c)
-        return d_gates, d_weight[:, : 2 * width], d_weight[:, 2 * width :], d_product
+    def backward(self, d_hidden: Array) -> Iterator[_SpanGradients]:
+        """Adds what flows back through time to the state buffer, a span at a time."""
+        times_weight_t, width = product_with(np.vstack([self.w_ur.T, self.w_c.T])), len(self.w_c)
+        for span in self.packing.spans():
+            h_before = self.hidden[span.before]
+            d_gates, kept = self._local_derivatives(span, h_before, self.reset[span.rows])
+            _, per_r, per_c = blocks(d_gates, 3)
+            per_r *= per_c
+            # The loop needs the gradient of the product, whose candidate block has a further factor r.
+            without_r = per_c.copy()
+            per_c *= blocks(self.gates[span.rows], 3)[1]
+            all_d_blocks, all_d_h = d_gates.reshape(-1, 3, width), self.packing.after(d_hidden)[span.rows]
+            for rows, before in span.steps:
+                d_blocks, d_h, d_h_before = all_d_blocks[rows], all_d_h[rows], d_hidden[before]
+                d_blocks *= d_h[:, None]
+                d_h_before += d_h * kept[rows]
+                d_h_before += times_weight_t(d_gates[rows])
+            d_weight, d_product = h_before.T @ d_gates, per_c.copy()
+            np.multiply(without_r, all_d_h, per_c)
+            yield _SpanGradients(span, d_gates, d_product, *np.hsplit(d_weight, [2 * width]))

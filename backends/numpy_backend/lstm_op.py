@@ -11,8 +11,8 @@ from lodcheck.reference.recurrent_shapes import check_lstm_shapes, output_shapes
 
 from .activations import Activation, read_activation
 from .calling import Gradients, Grads, Pullback, given_grads, quiet
-from .packing import Packing, blocks
-from .products import product_with
+from .packing import Packing, Span, blocks
+from .products import Product, product_with
 from .sums import column_sums
 
 
@@ -58,10 +58,10 @@ def lstm_vjp(
         upstream = given_grads(precision, grads, shapes)
         d_hidden = packing.upstream(upstream.get("hidden"), upstream.get("last_hidden"))
         d_cell = packing.upstream(upstream.get("cell"), upstream.get("last_cell"))
-        d_gates = run.backward(d_hidden, d_cell)
-        gradients = {"x": packing.unpack(d_gates), "weight": packing.before(run.hidden).T @ d_gates}
+        d_x, d_weight, d_bias = run.backward(d_hidden, d_cell)
+        gradients = {"x": d_x, "weight": d_weight}
         if bias is not None:
-            gradients["bias"] = run.bias_gradient(d_gates).reshape(bias.shape)
+            gradients["bias"] = d_bias.reshape(bias.shape)
         if h0 is not None:
             gradients["h0"] = packing.initial_gradient(d_hidden)
             gradients["c0"] = packing.initial_gradient(d_cell)
@@ -86,17 +86,11 @@ class _Run:
     candidate: Activation
 
     def forward(self) -> None:
-        gates, hidden, cell, weight, peepholes = (
-            self.gates,
-            self.hidden,
-            self.cell,
-            self.weight,
-            self.peepholes,
-        )
+        gates, hidden, cell, peepholes = self.gates, self.hidden, self.cell, self.peepholes
         gate, squash, candidate = self.gate.apply, self.squash.apply, self.candidate.apply
         new_hidden, new_cell = self.packing.after(hidden), self.packing.after(cell)
         all_z, all_i, all_f, all_o = blocks(gates, 4)
-        width, times_weight = len(weight), product_with(weight)
+        width, times_weight = len(self.weight), product_with(self.weight)
         early_gates = gates[:, width:] if peepholes is None else gates[:, width : 3 * width]
         for rows, before in self.packing.steps():
             g, z, i, f, o = gates[rows], all_z[rows], all_i[rows], all_f[rows], all_o[rows]
@@ -115,36 +109,46 @@ class _Run:
             squash(c, h)
             h *= o
 
-    def backward(self, d_hidden: Array, d_cell: Array) -> Array:
-        """Adds what flows back through time to the two state buffers. Returns the gradient of the gates."""
-        d_gates, cell_per_hidden, carry = self._local_derivatives()
-        width, times_weight_t = len(self.weight), product_with(self.weight.T)
-        d_zif = d_gates.reshape(-1, 4, width)[:, :3]
-        d_o = d_gates[:, 3 * width :]
-        d_new_hidden, d_new_cell = self.packing.after(d_hidden), self.packing.after(d_cell)
-        for rows, before in reversed(self.packing.steps()):
-            d_h, d_c = d_new_hidden[rows], d_new_cell[rows]
+    def backward(self, d_hidden: Array, d_cell: Array) -> tuple[Array, Array, Array]:
+        """Adds what flows back through time to the state buffers. Returns d_x, d_weight and d_bias."""
+        d_x, d_weight = np.empty_like(self.gates), np.zeros_like(self.weight)
+        d_bias = np.zeros((4 if self.peepholes is None else 7) * len(self.weight), self.weight.dtype)
+        times_weight_t = product_with(self.weight.T)
+        for span in self.packing.spans():
+            d_x[span.sources] = d_gates = self._back_through(span, d_hidden, d_cell, times_weight_t)
+            d_weight += self.hidden[span.before].T @ d_gates
+            d_bias += self._bias_gradient(span, d_gates)
+        return d_x, d_weight, d_bias
+
+    def _back_through(self, span: Span, d_hidden: Array, d_cell: Array, times_weight_t: Product) -> Array:
+        """Returns the gradient of the span's gates before activation."""
+        d_gates, cell_per_hidden, carry = self._local_derivatives(span)
+        d_blocks = d_gates.reshape(len(d_gates), 4, -1)
+        all_d_zif, all_d_o = d_blocks[:, :3], d_blocks[:, 3]
+        all_d_h, all_d_c = self.packing.after(d_hidden)[span.rows], self.packing.after(d_cell)[span.rows]
+        for rows, before in span.steps:
+            d_h, d_c, d_zif, d_o = all_d_h[rows], all_d_c[rows], all_d_zif[rows], all_d_o[rows]
+            d_h_before, d_c_before = d_hidden[before], d_cell[before]
             d_c += d_h * cell_per_hidden[rows]
-            d_o[rows] *= d_h
-            d_zif[rows] *= d_c[:, None]
-            d_cell[before] += d_c * carry[rows]
-            d_hidden[before] += times_weight_t(d_gates[rows])
+            d_o *= d_h
+            d_zif *= d_c[:, None]
+            d_c_before += d_c * carry[rows]
+            d_h_before += times_weight_t(d_gates[rows])
         return d_gates
 
-    def _local_derivatives(self) -> tuple[Array, Array, Array]:
-        """What does not depend on later steps, for all rows at once, which keeps it out of the step loop.
+    def _local_derivatives(self, span: Span) -> tuple[Array, Array, Array]:
+        """What does not depend on later steps, for a whole span at once, which keeps it out of the step loop.
 
         Returns dc'/d(z, i, f) beside dh'/do, all before activation; then dh'/dc'; then dc'/dc.
         """
-        z, i, f, o = blocks(self.gates, 4)
-        cell = self.packing.after(self.cell)
-        squashed = np.empty_like(cell)
+        gates, cell = self.gates[span.rows], self.packing.after(self.cell)[span.rows]
+        z, i, f, o = (block.copy() for block in blocks(gates, 4))  # numpy is faster on contiguous rows
+        squashed, per_gate = np.empty_like(cell), np.empty_like(gates)
         self.squash.apply(cell, squashed)
-        per_gate = np.empty_like(self.gates)
         per_z, per_i, per_f, per_o = blocks(per_gate, 4)
         np.multiply(self.candidate.slope(z), i, per_z)
         np.multiply(self.gate.slope(i), z, per_i)
-        np.multiply(self.gate.slope(f), self.packing.before(self.cell), per_f)
+        np.multiply(self.gate.slope(f), self.cell[span.before], per_f)
         np.multiply(self.gate.slope(o), squashed, per_o)
         cell_per_hidden, carry = self.squash.slope(squashed) * o, f
         if self.peepholes is not None:
@@ -152,10 +156,10 @@ class _Run:
             carry = f + per_i * self.peepholes[0] + per_f * self.peepholes[1]
         return per_gate, cell_per_hidden, carry
 
-    def bias_gradient(self, d_gates: Array) -> Array:
+    def _bias_gradient(self, span: Span, d_gates: Array) -> Array:
         parts = [d_gates]
         if self.peepholes is not None:
             _, d_i, d_f, d_o = blocks(d_gates, 4)
-            before, after = self.packing.before(self.cell), self.packing.after(self.cell)
+            before, after = self.cell[span.before], self.packing.after(self.cell)[span.rows]
             parts += [d_i * before, d_f * before, d_o * after]
         return np.concatenate([column_sums(part) for part in parts])

@@ -1,12 +1,27 @@
 """Moves rows and states between the caller's order and the time-major order of the step loops."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from lodcheck.backends.schedule import Indices, Schedule
 from lodcheck.reference.arguments import check_flag
 from lodcheck.reference.lod_tensor import Array, LoDTensor
+
+_SPAN_ROWS = 512  # enough for efficient matrix products, and few enough to stay in the cache
+
+# The rows of a time step, and the rows of a state buffer that hold the state before it.
+Step = tuple[slice, slice]
+
+
+class Span(NamedTuple):
+    """Consecutive time steps, which the backward pass takes as one block of rows."""
+
+    rows: slice  # its packed rows
+    sources: Indices  # the same rows in the caller's order
+    before: Indices  # for each row, the row of a state buffer that holds the state before it
+    steps: list[Step]  # the latest first, with rows that count from the start of the span
 
 
 class Packing:
@@ -25,13 +40,29 @@ class Packing:
         # Where the states after 0, 1, 2, ... steps begin in a state buffer.
         self._state_offsets = np.concatenate([[0], self.sequences + self.schedule.step_offsets[:-1]])
 
-    def steps(self) -> list[tuple[slice, slice]]:
-        """For each step, its packed rows and the rows of a state buffer that hold the state before it."""
-        starts, sizes = self.schedule.step_offsets.tolist(), self.schedule.batch_sizes.tolist()
+    def steps(self, first: int = 0, end: int | None = None, origin: int = 0) -> list[Step]:
+        """The steps from `first` to `end`, with packed rows that count from `origin`."""
+        starts = (self.schedule.step_offsets[first:end] - origin).tolist()
+        sizes, befores = (
+            self.schedule.batch_sizes[first:end].tolist(),
+            self._state_offsets[first:end].tolist(),
+        )
         return [
             (slice(start, start + size), slice(before, before + size))
-            for start, size, before in zip(starts, sizes, self._state_offsets.tolist(), strict=False)
+            for start, size, before in zip(starts, sizes, befores, strict=False)
         ]
+
+    def spans(self) -> Iterator[Span]:
+        """All steps, the latest first."""
+        offsets, end = self.schedule.step_offsets, len(self.schedule.batch_sizes)
+        before = np.arange(offsets[-1]) + (self._state_offsets - offsets)[:-1].repeat(
+            self.schedule.batch_sizes
+        )
+        while end:
+            first = min(int(offsets.searchsorted(offsets[end] - _SPAN_ROWS)), end - 1)
+            rows = slice(offsets[first], offsets[end])
+            yield Span(rows, self.schedule.rows[rows], before[rows], self.steps(first, end, rows.start)[::-1])
+            end = first
 
     def pack(self, rows: Array) -> Array:
         return rows.take(self.schedule.rows, axis=0)
@@ -62,16 +93,6 @@ class Packing:
     def after(self, states: Array) -> Array:
         """For every packed row, the state after it (a view)."""
         return states[self.sequences :]
-
-    def before(self, states: Array) -> Array:
-        """For every packed row, the state before it (a copy)."""
-        return states.take(self._rows_before, axis=0)
-
-    @cached_property
-    def _rows_before(self) -> Indices:
-        shifts = (self._state_offsets - self.schedule.step_offsets)[:-1].repeat(self.schedule.batch_sizes)
-        rows: Indices = np.arange(len(shifts)) + shifts
-        return rows
 
 
 def blocks(gates: Array, count: int) -> list[Array]:

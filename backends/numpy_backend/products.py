@@ -6,11 +6,13 @@ import numpy as np
 
 from lodcheck.reference.lod_tensor import Array
 
+Product = Callable[[Array], Array]
+
 _SMALL = 2**14  # elements; below this the call costs more than the product
 _TILE = 4  # rows
 
 
-def product_with(matrix: Array) -> Callable[[Array], Array]:
+def product_with(matrix: Array) -> Product:
     """A function from `rows` to `rows @ matrix`, in the shapes that BLAS does well.
 
     Each call of gemm repacks the whole matrix and then takes the rows in tiles, with an extra pass for each
@@ -23,9 +25,11 @@ def product_with(matrix: Array) -> Callable[[Array], Array]:
     def product(rows: Array) -> Array:
         count = len(rows)
         if count < _TILE:
-            return np.matmul(rows[:, None], matrix)[:, 0]
-        if spare := -count % _TILE:
-            rows = np.concatenate([rows, rows[:spare]])
-        return np.matmul(rows, matrix)[:count]
+            result: Array = np.matmul(rows[:, None], matrix)[:, 0]
+        elif spare := -count % _TILE:
+            result = np.concatenate([rows, rows[:spare]]).dot(matrix)[:count]
+        else:
+            result = rows.dot(matrix)
+        return result
 
     return product

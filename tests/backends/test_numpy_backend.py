@@ -140,6 +140,22 @@ def test_matches_the_reference(lengths):
         assert_matches_reference(*call, make)
 
 
+@pytest.mark.parametrize(("lengths", "width"), [([700, 0, 30, 300], 2), ([2] * 600, 2), ([*range(10)], 130)])
+def test_long_numerous_and_wide_batches_match_the_reference(lengths, width):
+    """The backward pass splits these into several spans, and wide products are taken in tiles."""
+    make = Maker(lengths)
+    state = make.array(make.n, width)
+    weight = make.array(width, 4 * width) / width
+    arguments = {"weight": weight, "bias": make.array(7 * width), "use_peepholes": True, "c0": -state}
+    gru = {"weight": weight[:, width:], "bias": make.array(3 * width)}
+    for op, x, given in (
+        ("lstm", make.ragged(4 * width), arguments),
+        ("gru", make.ragged(3 * width), gru | {"is_reverse": True}),
+        ("gru", make.ragged(3 * width), gru | {"reset_after": True, "recurrent_bias": make.array(width)}),
+    ):
+        assert_matches_reference(op, x, given | {"h0": state}, make)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_keeps_the_dtype_and_computes_in_at_least_float32(dtype):
     make = Maker(BATCHES[0], dtype)
