@@ -20,6 +20,8 @@ with warnings.catch_warnings():
     from paddle.base import core
     from paddle.base.framework import OpProtoHolder
 
+__all__ = ["VERSION", "Call", "OpProtoHolder", "core"]
+
 VERSION: str = paddle.__version__
 _PLACE = core.CPUPlace()
 _Pairs = tuple[tuple[str, Any], ...]
@@ -65,6 +67,8 @@ class Call:
         self._scope = core.Scope()
         weakref.finalize(self, self._scope._remove_from_pool).atexit = False  # or Paddle keeps it for ever
         for slot, value in given.items():
+            if isinstance(value, LoDTensor) and not len(value.lengths):
+                raise NotImplementedError("a LoD in Paddle holds at least one sequence")
             self._write(slot, rows_of(value), value.lod if isinstance(value, LoDTensor) else ())
         self._run(self._program.forward)
 
@@ -93,7 +97,7 @@ class Call:
     def _write(self, name: str, rows: Any, lod: Any) -> None:
         tensor = self._tensor(name)
         tensor.set(np.asarray(rows, order="C"), _PLACE)
-        if lod:
+        if lod and len(lod[-1]) > 1:  # an output can come to have no sequences, and needs no LoD then
             tensor.set_lod([np.asarray(level).tolist() for level in lod])
 
     def _run(self, operator: Any) -> None:
