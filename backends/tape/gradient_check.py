@@ -59,7 +59,8 @@ def check_gradients(
     for name, array in arrays.items():
         for where, direction in _directions(array.shape, rng):
             ahead, behind = (outputs_at(name, array + sign * STEP * direction) for sign in (1, -1))
-            expected, terms = weights @ (ahead - behind) / (2 * STEP), gradients[name] * direction
+            expected, moved = weights @ (ahead - behind) / (2 * STEP), direction != 0
+            terms = gradients[name][moved] * direction[moved]
             allowance = RELATIVE_ALLOWANCE * np.linalg.norm(terms) + rounding
             share = float(abs(terms.sum() - expected) / allowance)
             if not share <= 1:

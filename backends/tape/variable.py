@@ -191,9 +191,10 @@ def _split(function: Any, ary: Variable, indices_or_sections: Any, axis: int = 0
     return [ary[(*before, part)] for part in function(np.arange(ary.shape[axis]), indices_or_sections)]
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    a = a if a_min is None else np.maximum(a, a_min)
-    return a if a_max is None else np.minimum(a, a_max)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for limit, bound in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
+        a = a if bound is None else limit(a, bound)
+    return a
 
 
 def _var(a: Variable, axis: Any = None, *, keepdims: bool = False) -> Any:
