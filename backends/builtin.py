@@ -15,9 +15,19 @@ def _extra(name: str) -> str:
     return f'pip install ".[{name}]" in a lodcheck checkout'
 
 
+def _kernels(name: str, summary: str) -> Builtin:
+    return Builtin(f"lodcheck.backends.cupy_backend.backend:{name}", summary)
+
+
 BUILTINS = {
     "reference": Builtin("lodcheck.reference", "The plain equations that define the numerics"),
     "numpy": Builtin("lodcheck.backends.numpy_backend", "Time-major batches on the CPU"),
+    "cupy": _kernels("CupyBackend", "Fused CUDA kernels on a GPU"),
+    "cupy-stepwise": _kernels("CupyStepwise", "cupy, with a launch per step"),
+    "cupy-persistent": _kernels("CupyPersistent", "cupy, with a launch per pass"),
+    "cupy-emulated": _kernels("EmulatedBackend", "The CUDA kernels emulated on the host, with no GPU"),
+    "cupy-emulated-stepwise": _kernels("EmulatedStepwise", "cupy-emulated, with a launch per step"),
+    "cupy-emulated-persistent": _kernels("EmulatedPersistent", "cupy-emulated, with a launch per pass"),
     "paddle": Builtin(
         "lodcheck.backends.paddle_backend", "PaddlePaddle's LoD kernels", ("paddle",), _extra("paddle")
     ),

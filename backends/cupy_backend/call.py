@@ -1,0 +1,122 @@
+"""One operator call's arguments and results: checked, placed on the device, and converted."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lodcheck.backends.cupy_backend.device import Device, DeviceArray
+from lodcheck.backends.cupy_backend.launch import Launch, kernel_name, lanes_for
+from lodcheck.backends.cupy_backend.sources import C_NAMES, C_TYPES, WORKING
+from lodcheck.reference.arguments import (
+    FLOAT_DTYPES,
+    Shape,
+    check_grad_names,
+    check_shape,
+    numbers,
+    read_choice,
+    read_integers,
+)
+from lodcheck.reference.lod_tensor import Array, has_own_dtype, like, rows_of
+
+PATHS = ("auto", "stepwise", "persistent")
+ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")  # as numbered in activations.cuh
+
+Gradients = dict[str, Any]
+Pullback = Callable[[Mapping[str, Any]], Gradients]
+
+
+class Engine:
+    """What an operator runs on. The operators become its methods in `KernelBackend`."""
+
+    def __init__(self, device: Device, path: str = "auto") -> None:
+        self.device = device
+        self.path = read_choice("path", path, PATHS)
+
+
+class Call:
+    """The first float input sets the dtype of a call, and whether its results go back to the host."""
+
+    def __init__(self, engine: Engine, name: str, first_input: Any) -> None:
+        self.device, self.path, self._source = engine.device, engine.path, name
+        self._on_host = not self.device.owns(rows_of(first_input))
+        self.dtype: np.dtype[Any] = np.dtype(np.float64)
+        if has_own_dtype(first_input):
+            self.dtype = rows_of(first_input).dtype
+        if C_NAMES.get(self.dtype) not in WORKING:
+            raise TypeError(f"{name} has dtype {self.dtype}; expected one of {', '.join(FLOAT_DTYPES)}")
+        self.working = working_dtype(self.dtype)
+
+    def read(self, name: str, value: Any) -> DeviceArray:
+        """An input, C-contiguous on the device. May be the caller's own array: never write to it."""
+        array = rows_of(value)
+        if not self.device.owns(array):
+            array = numbers(name, value)
+            array = self.device.upload(array if has_own_dtype(value) else array.astype(self.dtype))
+        if array.dtype != self.dtype:
+            raise TypeError(f"{name} has dtype {array.dtype}; expected {self.dtype}, as {self._source} has")
+        return array if array.flags.c_contiguous else array.copy()
+
+    def read_working(self, name: str, value: Any, *, copy: bool = False) -> DeviceArray:
+        """An input in the working dtype. With `copy`, the caller's later changes do not reach it."""
+        return convert(self.device, self.read(name, value), self.working, copy=copy)
+
+    def read_optional(self, name: str, value: Any, *, copy: bool = False) -> DeviceArray:
+        """Like `read_working`, but None stays None."""
+        return None if value is None else self.read_working(name, value, copy=copy)
+
+    def read_integers(self, name: str, value: Any) -> Array:
+        """Indices, on the host, where they can be checked before a kernel trusts them."""
+        array = rows_of(value)
+        return read_integers(name, self.device.download(array) if self.device.owns(array) else value)
+
+    def read_grads(self, grads: Any, shapes: Mapping[str, Shape]) -> dict[str, DeviceArray]:
+        """The upstream gradients that were given."""
+        check_grad_names(grads, shapes)
+        arrays = {}
+        for output, given in grads.items():
+            if given is not None:
+                arrays[output] = self.read(name := f"grads[{output!r}]", given)
+                check_shape(name, arrays[output], shapes[output], f"the shape of {output}")
+        return arrays
+
+    def read_grad(self, grads: Any, shape: Shape, output: str = "out") -> DeviceArray:
+        """The upstream gradient of an operator's only output; zeros if it was left out."""
+        given = self.read_grads(grads, {output: shape})
+        return given[output] if given else self.device.zeros(shape, self.dtype)
+
+    def result(self, array: DeviceArray, template: Any = None) -> Any:
+        """A result in the caller's dtype and place, under the LoD of `template` if that has one."""
+        return like(template, self.deliver(convert(self.device, array, self.dtype)))
+
+    def deliver(self, array: DeviceArray) -> Any:
+        return self.device.download(array) if self._on_host else array
+
+
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return C_TYPES[WORKING[C_NAMES[dtype]]]
+
+
+def activation_number(name: str, value: Any) -> int:
+    return ACTIVATIONS.index(read_choice(name, value, ACTIVATIONS))
+
+
+def convert(device: Device, array: DeviceArray, dtype: np.dtype[Any], *, copy: bool = False) -> DeviceArray:
+    if array.dtype == dtype:
+        return array.copy() if copy else array
+    out = device.empty(array.shape, dtype)
+    lanes = lanes_for(device, min(array.dtype, dtype, key=lambda kind: kind.itemsize), array.size, array)
+    kernel = kernel_name("convert", array.dtype, dtype, lanes)
+    Launch(device, kernel, x=array, out=out, size=array.size).run(array.size // lanes)
+    return out
+
+
+def upload_indices(device: Device, *arrays: Array | None) -> list[DeviceArray]:
+    """Several int64 vectors in one transfer. None stays None."""
+    joined = device.upload(
+        np.concatenate([a for a in arrays if a is not None], dtype=np.int64, casting="unsafe")
+    )
+    views, end = [], 0
+    for array in arrays:
+        views.append(None if array is None else joined[end : (end := end + len(array))])
+    return views

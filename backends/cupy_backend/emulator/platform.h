@@ -1,0 +1,57 @@
+// CUDA's vocabulary on the host. It stands in for kernels/platform.cuh.
+#include <cmath>
+
+#include "scheduler.h"
+
+using std::exp, std::fabs, std::log, std::sqrt, std::tanh;
+using i64 = long long;
+using u64 = unsigned long long;
+
+#define __global__
+#define __launch_bounds__(...)
+#define INLINE inline
+
+inline void __syncthreads() { emulator::pause(emulator::State::at_barrier); }
+inline char* shared_memory() { return emulator::block->shared.data() + emulator::GUARD_BYTES; }
+inline void prefetch(const void*) {}
+
+inline void check_alignment(const void* address, int bytes) {
+  if (reinterpret_cast<uintptr_t>(address) % bytes) emulator::fail("a vector access is misaligned");
+}
+
+// Like the hardware's, the copy may land at any time until it is awaited: so far, the target is spoilt.
+inline void start_copy(void* to, const void* from) {
+  check_alignment(to, 16), check_alignment(from, 16);
+  memset(to, emulator::POISON, 16);
+  emulator::fiber->copies.push_back({to, from});
+}
+
+inline void finish_copies() {
+  for (const auto& copy : emulator::fiber->copies) memcpy(copy.to, copy.from, 16);
+  emulator::fiber->copies.clear();
+}
+
+inline void arrive(u64* counter) { ++*counter; }
+
+inline void await_arrivals(const u64* counter, u64 expected) {
+  while (*static_cast<const volatile u64*>(counter) < expected) emulator::pause(emulator::State::spinning);
+  emulator::progressed = true;
+}
+
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+
+inline float half_to_float(unsigned short bits) {
+  const unsigned sign = unsigned(bits & 0x8000) << 16, magnitude = bits & 0x7fff;
+  if (magnitude >= 0x7c00) return __uint_as_float(sign | 0x7f800000 | magnitude << 13);
+  const float value = magnitude < 0x400 ? magnitude * 0x1p-24f : __uint_as_float((magnitude << 13) + (112 << 23));
+  return __uint_as_float(sign | __float_as_uint(value));
+}
+
+inline unsigned short float_to_half(float value) {
+  const unsigned sign = __float_as_uint(value) >> 16 & 0x8000, wide = __float_as_uint(fabs(value));
+  if (value != value) return 0x7fff;
+  if (fabs(value) >= 65520.0f) return sign | 0x7c00;
+  if (fabs(value) < 0x1p-14f) return sign | unsigned(std::nearbyint(fabs(value) * 0x1p24f));
+  return sign | (wide - (112 << 23) + 0xfff + (wide >> 13 & 1)) >> 13;  // to nearest, ties to even
+}
