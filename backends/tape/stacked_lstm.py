@@ -6,7 +6,7 @@
 >>> parameters = initial_parameters(vocabulary_size=50, embedding_size=8, hidden_size=4, layers=2)
 >>> ids, label = LoDTensor.from_sequences([[3, 1, 4], [15, 9]]), np.array([0, 1])
 >>> run = Tape("numpy").run(forward, parameters, ids, label)
->>> round(run.loss, 1), run.gradients()["lstm1_weight"].shape
+>>> round(run.loss, 1), run.gradients()["lstm1.weight"].shape
 (0.7, (4, 16))
 """
 
@@ -33,7 +33,7 @@ def initial_parameters(
     dtype: Any = np.float32,
     seed: int = 0,
 ) -> dict[str, Array]:
-    """Random parameters: `embedding_table`, and the `_weight` and `_bias` of `fcK`, `lstmK` and `output`.
+    """Random parameters: `embedding.table`, and the `.weight` and `.bias` of `fcK`, `lstmK` and `output`.
 
     Layers count from 0. Weights are Glorot-uniform, and forget gates start with a bias of 1.
     """
@@ -53,14 +53,14 @@ def initial_parameters(
         limit = np.sqrt(6 / (rows + columns))
         return rng.uniform(-limit, limit, (rows, columns))
 
-    parameters = {"embedding_table": rng.standard_normal((vocabulary_size, embedding_size))}
+    parameters = {"embedding.table": rng.standard_normal((vocabulary_size, embedding_size))}
     for k in range(layers):
-        parameters[f"fc{k}_weight"] = weight(hidden_size if k else embedding_size, 4 * hidden_size)
-        parameters[f"fc{k}_bias"] = np.zeros((1, 4 * hidden_size))
-        parameters[f"lstm{k}_weight"] = weight(hidden_size, 4 * hidden_size)
-        parameters[f"lstm{k}_bias"] = np.repeat([[0.0, 0.0, 1.0, 0.0]], hidden_size, axis=1)
-    parameters["output_weight"] = weight(hidden_size, classes)
-    parameters["output_bias"] = np.zeros((1, classes))
+        parameters[f"fc{k}.weight"] = weight(hidden_size if k else embedding_size, 4 * hidden_size)
+        parameters[f"fc{k}.bias"] = np.zeros((1, 4 * hidden_size))
+        parameters[f"lstm{k}.weight"] = weight(hidden_size, 4 * hidden_size)
+        parameters[f"lstm{k}.bias"] = np.repeat([[0.0, 0.0, 1.0, 0.0]], hidden_size, axis=1)
+    parameters["output.weight"] = weight(hidden_size, classes)
+    parameters["output.bias"] = np.zeros((1, classes))
     return {name: array.astype(dtype) for name, array in parameters.items()}
 
 
@@ -73,13 +73,13 @@ def forward(
     on a device nothing comes back to the host. Called directly, this is the reference's forward pass.
     `lstm_attributes`, such as `cell_activation`, go to every LSTM.
     """
-    rows = ops.embedding(ids, parameters["embedding_table"])
-    for k in takewhile(lambda k: f"lstm{k}_weight" in parameters, count()):
-        projected = ops.fc(rows, parameters[f"fc{k}_weight"], parameters[f"fc{k}_bias"])
+    rows = ops.embedding(ids, parameters["embedding.table"])
+    for k in takewhile(lambda k: f"lstm{k}.weight" in parameters, count()):
+        projected = ops.fc(rows, parameters[f"fc{k}.weight"], parameters[f"fc{k}.bias"])
         rows, _ = ops.lstm(
-            projected, parameters[f"lstm{k}_weight"], parameters[f"lstm{k}_bias"], **lstm_attributes
+            projected, parameters[f"lstm{k}.weight"], parameters[f"lstm{k}.bias"], **lstm_attributes
         )
     features = ops.sequence_pool(rows, pool_type="max")
-    probabilities = ops.softmax(ops.fc(features, parameters["output_weight"], parameters["output_bias"]))
+    probabilities = ops.softmax(ops.fc(features, parameters["output.weight"], parameters["output.bias"]))
     losses = ops.cross_entropy(probabilities, label)
     return ops.sequence_pool(LoDTensor(losses, [[0, len(losses)]]), pool_type="average"), probabilities
