@@ -1,0 +1,124 @@
+"""A case with its values, as a safetensors file.
+
+Tensors are named `input.<name>`, `input.<name>.lod.<level>` and `grad.<output>`. The metadata key `lodcheck`
+holds the rest as JSON.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from lodcheck.conformance.case import Case, Tensors, float_arrays, widened
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.rounding import DTYPES
+from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.reports.conditions import Value
+from lodcheck.reports.files import FileError, PathLike, read_bytes
+from lodcheck.reports.records import from_json, to_json
+
+VERSION = 1
+SIZE_LIMIT = 256 * 2**20
+_DTYPE_CODES: dict[str, Any] = {
+    **dict(zip(("F32", "F64", "F16", "BF16"), DTYPES.values(), strict=True)),
+    **{f"{code}{bits}": f"<{code.lower()}{bits // 8}" for code in "IU" for bits in (8, 16, 32, 64)},
+}
+
+
+@dataclass
+class _Header:
+    version: int
+    op: str
+    dtype: str
+    check: str
+    attributes: dict[str, Value]
+    choices: dict[str, Value] = field(default_factory=dict)
+
+
+def encode_case(case: Case, check: str) -> bytes:
+    header = _Header(VERSION, case.op, case.dtype, check, case.attributes, dict(case.choices))
+    tensors = flattened("input", case.inputs) | flattened("grad", case.grads)
+    return safetensors.numpy.save(tensors, {"lodcheck": json.dumps(to_json(header))})
+
+
+def load_case(path: PathLike) -> tuple[Case, str]:
+    """The case and the name of its check. Raises `FileError`."""
+    tensors, metadata = read_tensors(path)
+    if "lodcheck" not in metadata:
+        raise FileError(f"{path} is not a lodcheck case: it has no lodcheck metadata")
+    try:
+        document = json.loads(metadata["lodcheck"])
+        version = document.get("version") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise ValueError(
+                f"it has version {version}, and this lodcheck reads up to {VERSION}: upgrade lodcheck"
+            )
+        header = from_json(_Header, document)
+        return _checked_case(header, gathered("input", tensors), gathered("grad", tensors)), header.check
+    except (ValueError, TypeError, RecursionError) as error:
+        raise FileError(f"{path} is not a valid case: {error}") from None
+
+
+def read_tensors(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
+    content = read_bytes(path, SIZE_LIMIT)
+    try:
+        entries = safetensors.deserialize(content)
+    except safetensors.SafetensorError as error:
+        raise FileError(f"{path} is not a safetensors file, or is cut short: {error}") from None
+    tensors = {}
+    for name, entry in entries:
+        if entry["dtype"] not in _DTYPE_CODES:
+            raise FileError(f"{path}: {name} has the dtype {entry['dtype']}, which no operator uses")
+        tensors[name] = np.frombuffer(entry["data"], _DTYPE_CODES[entry["dtype"]]).reshape(entry["shape"])
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return tensors, header.get("__metadata__") or {}
+
+
+def flattened(prefix: str, tensors: Tensors) -> dict[str, Array]:
+    flat = {}
+    for name, value in tensors.items():
+        flat[f"{prefix}.{name}"] = np.asarray(rows_of(value), order="C")
+        for depth, level in enumerate(value.lod if isinstance(value, LoDTensor) else ()):
+            flat[f"{prefix}.{name}.lod.{depth}"] = level
+    return flat
+
+
+def gathered(prefix: str, flat: dict[str, Array]) -> Tensors:
+    tensors: Tensors = {}
+    for key, rows in flat.items():
+        if key.startswith(f"{prefix}.") and ".lod." not in key:
+            levels: list[Array] = []
+            while f"{key}.lod.{len(levels)}" in flat:
+                levels.append(flat[f"{key}.lod.{len(levels)}"])
+            tensors[key.removeprefix(f"{prefix}.")] = LoDTensor(rows, levels) if levels else rows
+    return tensors
+
+
+def _checked_case(header: _Header, inputs: Tensors, grads: Tensors) -> Case:
+    for what, name, known in (
+        ("operator", header.op, OPERATORS),
+        ("dtype", header.dtype, DTYPES),
+        ("check", header.check, CHECKS),
+    ):
+        if name not in known:
+            raise ValueError(f"it names the unknown {what} {name!r}")
+    operator = OPERATORS[header.op]
+    ordered = {tensor.name: inputs[tensor.name] for tensor in operator.inputs if tensor.name in inputs}
+    grads = {tensor.name: grads[tensor.name] for tensor in operator.outputs if tensor.name in grads} | grads
+    case = Case(header.op, header.dtype, ordered | inputs, header.attributes, grads, header.choices)
+    for name, rows in (float_arrays(inputs) | grads).items():
+        if rows.dtype != DTYPES[header.dtype]:
+            raise ValueError(f"{name} has dtype {rows.dtype}; expected {header.dtype}")
+    check_arguments(case)
+    return case
+
+
+def check_arguments(case: Case) -> None:
+    """Raises the reference's own error if a case is no valid call: a backend must not be blamed for that."""
+    operator, wide = OPERATORS[case.op], case.map_floats(widened)
+    with np.errstate(all="ignore"):
+        (operator.run_backward if case.grads else operator.run_forward)(wide)

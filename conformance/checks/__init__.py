@@ -1,0 +1,53 @@
+"""The checks. Each judges one case on one backend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lodcheck.conformance.case import Case
+from lodcheck.conformance.checks.agreement import check_both_passes, check_gradient, check_output
+from lodcheck.conformance.checks.layout import check_layout
+from lodcheck.conformance.checks.numeric_gradient import check_numeric_gradient
+from lodcheck.conformance.checks.purity import check_purity
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.rounding import DTYPES
+from lodcheck.conformance.spec import Operator
+from lodcheck.conformance.verdict import Passed, Stop, Verdict
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    function: Callable[[Session, Operator, Case], Passed]  # raises Stop with any other verdict
+    effort: float  # its share of a profile's cases
+    forward: bool = True  # whether it judges the forward pass by itself
+    backward: bool = True
+    dtypes: tuple[str, ...] = tuple(DTYPES)
+
+    def applies_to(self, operator: Operator) -> bool:
+        return {"scale": operator.scale_rounds > 0, "extremes": bool(operator.extremes)}.get(self.name, True)
+
+    def judge(self, session: Session, case: Case) -> Verdict:
+        try:
+            with np.errstate(all="ignore"):
+                return self.function(session, OPERATORS[case.op], case)
+        except Stop as stop:
+            return stop.verdict
+
+
+OUTPUT = Check("output", check_output, 1.0, backward=False)
+GRADIENT = Check("gradient", check_gradient, 1.0, forward=False)
+NUMERIC_GRADIENT = Check(
+    "numeric_gradient", check_numeric_gradient, 0.12, forward=False, dtypes=("float32", "float64")
+)
+PURITY = Check("purity", check_purity, 0.1)
+LAYOUT = Check("layout", check_layout, 0.1)
+# These two differ from `output` and `gradient` in their cases.
+EXTREMES = Check("extremes", check_both_passes, 0.35)
+SCALE = Check("scale", check_both_passes, 1.0)
+
+CHECKS = {
+    check.name: check for check in (OUTPUT, GRADIENT, NUMERIC_GRADIENT, PURITY, LAYOUT, EXTREMES, SCALE)
+}

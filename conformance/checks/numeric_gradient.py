@@ -1,0 +1,135 @@
+"""`numeric_gradient`: central differences of the backend's own forward pass agree with its gradients.
+
+One random direction per input costs two forward passes, however many elements that input has.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from lodcheck.conformance.case import Case, Tensors, float_arrays, widened
+from lodcheck.conformance.checks.upstream import with_usable_upstream
+from lodcheck.conformance.comparison import check_structure
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.expectation import Expectation
+from lodcheck.conformance.mismatch import label
+from lodcheck.conformance.spec import Operator
+from lodcheck.conformance.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.reference.lod_tensor import Array, like, rows_of
+
+# Of the step at which rounding and curvature balance. The smaller ones stay clear of kinks and ties.
+STEP_FACTORS = (1, 1 / 8, 1 / 64)
+# An allowance beyond this share of the change itself says little about the gradient.
+TOO_WIDE = 0.25
+
+
+def check_numeric_gradient(session: Session, operator: Operator, case: Case) -> Passed:
+    outputs, routes = session.forward(case), session.support(case.op).routes
+    if routes:
+        case = with_usable_upstream(session, operator, case, outputs)
+    # Differences can only be taken of what it returns.
+    case = replace(case, grads={name: rows for name, rows in case.grads.items() if name in outputs})
+    if not case.grads:
+        raise Stop(Declined("it does not return the output that has the upstream gradient"))
+    differences = _Differences(session, operator, case)
+    gradients = session.backward(case, routes[0]) if routes else differences.reference_gradients
+    inputs = float_arrays(case.inputs)
+    for name, rows in inputs.items():
+        if name in gradients and rows.size:
+            if routes:
+                check_structure(name, case.inputs[name], gradients[name], differences.rounding, "backward")
+            differences.check(name, widened(rows_of(gradients[name])), own=bool(routes))
+    missing = frozenset(label("backward", name) for name in inputs if name not in gradients)
+    return Passed(unsupported=missing, backward=bool(routes))
+
+
+class _Differences:
+    """Of the loss: the sum of the outputs, weighted by the upstream gradients."""
+
+    def __init__(self, session: Session, operator: Operator, case: Case) -> None:
+        self._session, self._operator, self._case = session, operator, case
+        self.rounding = session.rounding(case.dtype)
+        self._forward = Expectation(operator, case, self.rounding, "forward")
+        self._estimates = self._forward.allowance.estimates(self._forward)
+        self._noise = self._loss_noise(next(self._estimates))
+        if any(np.any(self._forward.free(name)) for name in case.grads):
+            raise Stop(Inconclusive("the forward pass overflows"))
+
+    @cached_property
+    def reference_gradients(self) -> Tensors:
+        return self._operator.run_backward(self._forward.case)
+
+    def check(self, name: str, gradient: Array, own: bool) -> None:
+        rows = widened(rows_of(self._case.inputs[name]))
+        direction = np.random.default_rng(rows.size).choice([-1.0, -0.5, 0.5, 1.0], rows.shape)
+        # A long row of a weight matrix moves a sum by the root of its length.
+        size = self.rounding.epsilon ** (1 / 3) * min(1.0, _norm(rows) / math.sqrt(rows.size) or 1.0)
+        for factor in STEP_FACTORS:
+            ends = [(rows + sign * factor * size * direction).astype(self.rounding.dtype) for sign in (1, -1)]
+            cases = [self._case.with_inputs(**{name: like(self._case.inputs[name], end)}) for end in ends]
+            step = widened(ends[0]) - widened(ends[1])
+            measured, stored = self._change(*map(self._backend_outputs, cases))
+            predicted, scale = float((gradient * step).sum()), _norm(gradient * step)
+            rounding = stored + self.rounding.units * self.rounding.epsilon * scale
+            error = abs(measured - predicted)
+            if error <= self._noise + rounding and self._noise <= TOO_WIDE * max(
+                scale, self._unit_change(step)
+            ):
+                return
+
+            # The reference's own differences show how much of the error is curvature, a kink or a tie.
+            exact = widened(self.reference_gradients[name]) * step
+            change, _ = self._change(*(self._forward.evaluate(each.map_floats(widened)) for each in cases))
+            allowance = self._confirmed_noise + rounding + 2 * abs(change - exact.sum())
+            if not allowance <= TOO_WIDE * max(_norm(exact), self._unit_change(step)):
+                continue
+            if error <= allowance:
+                return
+            source = "its gradient" if own else "the reference's gradient"
+            message = (
+                f"Along a random direction of {name}, its forward pass changes the loss by {measured:.6g}, but "
+                f"{source} of {name} predicts {predicted:.6g}; the allowance is {allowance:.3g}."
+            )
+            raise Stop(
+                Failure(
+                    "fail", "backward" if own else "forward", "disagrees with finite differences", message
+                )
+            )
+        raise Stop(Inconclusive("no step is both clear of kinks and above rounding"))
+
+    def _backend_outputs(self, case: Case) -> Tensors:
+        outputs = self._session.forward(case)
+        for name in case.grads:
+            if name not in outputs:
+                raise Stop(Declined(f"it does not always return {name}"))
+            check_structure(name, self._forward.tensors[name], outputs[name], self.rounding, "forward")
+        return outputs
+
+    def _change(self, after: Tensors, before: Tensors) -> tuple[float, float]:
+        """The loss's change, and the part of it that storing the two results may account for."""
+        change = stored = 0.0
+        for name, upstream in self._forward.case.grads.items():
+            high, low = widened(rows_of(after[name])), widened(rows_of(before[name]))
+            change += float((upstream * (high - low)).sum())
+            stored += 2 * self.rounding.epsilon * _norm(upstream * (np.abs(high) + np.abs(low)))
+        return change, stored
+
+    def _unit_change(self, step: Array) -> float:
+        """The change that a derivative of 1 on one element would make: the scale where the gradient vanishes."""
+        upstream = max(float(np.abs(rows).max(initial=0)) for rows in self._forward.case.grads.values())
+        return upstream * float(np.abs(step).max())
+
+    def _loss_noise(self, allowances: dict[str, Array]) -> float:
+        """Errors have random signs under random upstream gradients, so they add as squares."""
+        return sum(_norm(rows * allowances[name]) for name, rows in self._forward.case.grads.items())
+
+    @cached_property
+    def _confirmed_noise(self) -> float:
+        return max([self._noise, *map(self._loss_noise, islice(self._estimates, 1))])
+
+
+def _norm(array: Array) -> float:
+    return float(np.linalg.norm(array.reshape(-1)))

@@ -1,0 +1,104 @@
+"""`purity`: a result depends on the call's arguments alone, and a call changes nothing else."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lodcheck.conformance.building import build
+from lodcheck.conformance.case import Case, Recipe, Tensors
+from lodcheck.conformance.checks.agreement import and_backward, differs
+from lodcheck.conformance.checks.sameness import Sameness, because
+from lodcheck.conformance.checks.upstream import with_usable_upstream
+from lodcheck.conformance.domain import Domain
+from lodcheck.conformance.execution import scenarios
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.mismatch import label
+from lodcheck.conformance.spec import Operator
+from lodcheck.conformance.verdict import Failure, Passed, Stop
+from lodcheck.reference.lod_tensor import Array
+from lodcheck.reports.conditions import Value
+from lodcheck.reports.model import Phase
+
+
+def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
+    outputs = _check_pass(session, operator, case, None)
+
+    def backward() -> Passed:
+        usable = with_usable_upstream(session, operator, case, outputs)
+        for route in session.support(case.op).routes:
+            _check_pass(session, operator, usable, route)
+        return Passed(backward=True)
+
+    return and_backward(Passed(), backward)
+
+
+def _check_pass(session: Session, operator: Operator, case: Case, route: str | None) -> Tensors:
+    phase, changed = scenarios.phase_of(route), case.map_floats(_other_values)
+    history = session.call(
+        scenarios.among_other_calls, case, route, changed, _other_sizes(session, operator, case)
+    )
+
+    _require_unchanged(phase, case.inputs, history.inputs_after, "changes an input", "the call changed {}")
+    _require_unchanged(
+        phase,
+        case.grads,
+        history.grads_after,
+        "changes an input",
+        "the call changed the upstream gradient of {}",
+    )
+    overwritten = f"a later call overwrote {label(phase, '{}')}, as returned by an earlier one"
+    _require_unchanged(
+        phase, history.first, history.first_read_later, "overwrites an earlier result", overwritten
+    )
+
+    same, same_changed = (Sameness(session, operator, each, phase) for each in (case, changed))
+    for sameness, plain, other, circumstance in (
+        (same, history.first, history.repeated, "After calls with other sizes"),
+        (same, history.first, history.interleaved, "In the order forward A, forward B, backward A"),
+        (
+            same_changed,
+            history.changed,
+            history.changed_in_place,
+            "With new values in an earlier call's buffers",
+        ),
+    ):
+        if other is not None and (failure := sameness.difference(plain, other)):
+            raise because(failure, "depends on earlier calls", circumstance)
+
+    # What a first call leaves behind spoils all later ones alike. Only a new process shows the difference.
+    if route is None and session.isolated and (failure := same_changed.failure(history.changed)):
+        session.restart()
+        if same_changed.failure(session.forward(changed)) is None:
+            raise because(
+                failure, "depends on earlier calls", "After a call with the same shapes and other values"
+            )
+    return history.first
+
+
+def _require_unchanged(phase: Phase, before: Tensors, after: Tensors, symptom: str, message: str) -> None:
+    for name, value in after.items():
+        if differs(before[name], value):
+            raise Stop(Failure("fail", phase, symptom, message.format(name)))
+
+
+def _other_values(array: Array) -> Array:
+    """Different everywhere, and still valid wherever the old values were (positive, say)."""
+    return (np.roll(array, 1).astype(np.float64) * 0.75).astype(array.dtype)
+
+
+def _other_sizes(session: Session, operator: Operator, case: Case) -> list[Case]:
+    """A call of another width, then a larger one with every optional input, which leaves scratch memory dirty."""
+    domain = Domain.of(operator, session.support(case.op).backward_limits)
+    own = {axis: value for axis, value in operator.choices_of(case).items() if axis in domain.axes}
+    own["values"] = operator.regimes[0]
+    everything: dict[str, Value] = {tensor.axis: True for tensor in operator.inputs if tensor.axis}
+    other_width = [{"width": width} for width in domain.axes.get("width", ()) if width != own["width"]][2:3]
+    longer = (*(length + 1 for length in case.lengths[:8]), 3) if operator.ragged else (case.lengths[0] + 3,)
+    others = []
+    for wishes in (*other_width, everything):
+        if choices := domain.simplest(**wishes, **{axis: own[axis] for axis in own if axis not in wishes}):
+            other = build(
+                operator, Recipe(case.op, case.dtype, longer, {**choices, "upstream": "all"}, seed=1)
+            )
+            others.append(replace(other, grads={name: other.grads[name] for name in case.grads}))
+    return others

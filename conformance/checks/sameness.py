@@ -1,0 +1,39 @@
+"""Whether two calls that should agree did. A kernel may round differently from call to call."""
+
+from dataclasses import replace
+
+from lodcheck.conformance.case import Case, Tensors
+from lodcheck.conformance.checks.agreement import identical
+from lodcheck.conformance.comparison import compare
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.expectation import Expectation
+from lodcheck.conformance.spec import Operator
+from lodcheck.conformance.verdict import Failure, Inconclusive, Stop
+from lodcheck.reports.model import Phase
+
+
+class Sameness:
+    def __init__(self, session: Session, operator: Operator, case: Case, phase: Phase) -> None:
+        self._arguments = operator, case, session.rounding(case.dtype), phase
+
+    def difference(self, plain: Tensors, other: Tensors) -> Failure | None:
+        """The failure of one result, if the other is right. If both are wrong, that is another check's finding."""
+        if identical(plain, other):
+            return None
+        failures = [failure for result in (other, plain) if (failure := self.failure(result))]
+        if len(failures) == 2:
+            raise Stop(Inconclusive("the result is wrong in a plain call too"))
+        return failures[0] if failures else None
+
+    def failure(self, result: Tensors) -> Failure | None:
+        try:
+            compare(Expectation(*self._arguments), result)
+        except Stop as stop:
+            if isinstance(stop.verdict, Failure):
+                return stop.verdict
+            raise
+        return None
+
+
+def because(failure: Failure, symptom: str, circumstance: str) -> Stop:
+    return Stop(replace(failure, symptom=symptom, message=f"{circumstance}: {failure.message}", actual={}))

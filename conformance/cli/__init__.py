@@ -1,0 +1,62 @@
+"""The `lodcheck` command."""
+
+import signal
+from importlib import import_module
+from typing import Any
+
+import click
+
+from lodcheck.backends import BackendError
+from lodcheck.conformance.errors import UsageError
+from lodcheck.reports.files import FileError
+from lodcheck.reports.terminal import printable
+
+# Command -> the module that defines it, imported only when it is used.
+_COMMANDS = {
+    "run": "cli.run",
+    "replay": "cli.replay",
+    "backends": "cli.backends",
+}
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(
+            import_module(f"lodcheck.conformance.{_COMMANDS[cmd_name]}"), cmd_name
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (UsageError, BackendError, FileError, ChildProcessError) as error:
+            raise _Refusal(printable(str(error))) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="lodcheck")
+def lodcheck() -> None:
+    """Check ragged-sequence kernels against the reference.
+
+    Exit status: 0 conforms; 1 does not; 2 wrong usage, bad file or backend unavailable; 3 nothing was checked.
+    """
+
+
+def main() -> None:
+    # A job scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    lodcheck(prog_name="lodcheck")

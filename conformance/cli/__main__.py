@@ -1,0 +1,3 @@
+from lodcheck.conformance.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
+from lodcheck.conformance.rounding import DTYPES
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+selection = together(
+    click.option("--op", "ops", multiple=True, metavar="OP", help="Only this operator. Repeatable."),
+    click.option(
+        "--dtype", "dtypes", multiple=True, metavar="DTYPE", help=f"{', '.join(DTYPES)}. Repeatable."
+    ),
+    click.option(
+        "--check", "checks", multiple=True, metavar="CHECK", help=f"{', '.join(CHECKS)}. Repeatable."
+    ),
+    click.option(
+        "--seed", type=int, default=0, show_default=True, help="The same seed gives the same cases."
+    ),
+)
+isolation = together(
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        default=DEFAULT_TIMEOUT,
+        show_default=True,
+        metavar="SECONDS",
+        help="For one call of the backend; ten times this for a large case.",
+    ),
+    click.option("--in-process", is_flag=True, help="Run the backend in this process, for a debugger."),
+)
+judgement = together(
+    click.option("--strict", is_flag=True, help="Exit 1 if anything selected was declined or never judged."),
+    click.option(
+        "--known-failures", metavar="FILE", help="Failures that match this TOML file count as known."
+    ),
+)

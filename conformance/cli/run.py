@@ -1,0 +1,93 @@
+"""`lodcheck run`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from lodcheck.conformance import runner
+from lodcheck.conformance.cli import options
+from lodcheck.conformance.known_file import known_failures_text, load_known_failures
+from lodcheck.reports.files import check_writable, write_atomically
+from lodcheck.reports.model import FAILING, Result
+from lodcheck.reports.result_file import save_run
+from lodcheck.reports.terminal import render_run
+
+DEFAULT_RESULT_FILE = "lodcheck-results/result.json"
+
+
+class _Progress:
+    """A bar on a terminal. In a log, a line now and then."""
+
+    def __init__(self) -> None:
+        self._bar: tqdm[Any] | None = None
+        self._cases = self._failing = 0
+
+    def __call__(self, result: Result, total: int) -> None:
+        if self._bar is None:
+            live = sys.stderr.isatty()
+            layout = "{n}/{total} checks{postfix} [{elapsed}]"
+            self._bar = tqdm(
+                total=total,
+                leave=False,
+                bar_format="{bar:30} " + layout if live else layout + "\n",
+                mininterval=0.1 if live else 10,
+                miniters=1,
+                delay=0 if live else 10,
+            )
+        self._cases += result.cases
+        self._failing += result.status in FAILING
+        self._bar.set_postfix_str(f"{self._cases:,} cases, {self._failing} checks failing", refresh=False)
+        self._bar.update()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@click.command()
+@click.argument("backends", nargs=-1, required=True, metavar="BACKEND...")
+@options.selection
+@click.option(
+    "--profile", default="standard", show_default=True, metavar="quick|standard|deep", help="How many cases."
+)
+@click.option(
+    "--jobs", type=click.IntRange(1, 256), metavar="N", help="Searches at a time. [default: cores, up to 8]"
+)
+@click.option("--shard", metavar="I/N", help="Do only part I of N. `lodcheck report` merges the parts.")
+@options.isolation
+@options.judgement
+@click.option("--write-known-failures", metavar="FILE", help="Write a known-failures file from the findings.")
+@click.option(
+    "--json", "json_file", metavar="FILE", help=f"The result file. [default: {DEFAULT_RESULT_FILE}]"
+)
+def run(
+    backends: tuple[str, ...], json_file: str | None, write_known_failures: str | None, **settings: Any
+) -> None:
+    """Check backends against the reference.
+
+    BACKEND is a name from `lodcheck backends`, a file.py[:object] or a package.module[:object]. Failing cases are
+    saved beside the result file.
+    """
+    cases_dir = Path(json_file).parent / "lodcheck-cases" if json_file else Path(runner.DEFAULT_CASES_DIR)
+    shard = f"-{settings['shard'].replace('/', '-of-')}" if settings["shard"] else ""
+    json_file = json_file or DEFAULT_RESULT_FILE.replace(".json", f"{shard}.json")
+    for path in filter(None, (json_file, write_known_failures)):
+        check_writable(path)
+    progress = _Progress()
+    try:
+        outcome = runner.run(backends, cases_dir=cases_dir, progress=progress, **settings)
+    finally:
+        progress.close()
+    save_run(outcome, json_file)
+    click.echo(render_run(outcome))
+    click.echo(
+        f"Result file: {json_file} ({outcome.profile} profile, seed {outcome.seed}, {outcome.seconds:.1f} s)"
+    )
+    if write_known_failures:
+        kept = load_known_failures(settings["known_failures"]) if settings["known_failures"] else ()
+        write_atomically(write_known_failures, known_failures_text(outcome, kept))
+        click.echo(f"Known failures: {write_known_failures}")
+    sys.exit(outcome.exit_status)

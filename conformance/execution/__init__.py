@@ -1,0 +1,1 @@
+"""Calling a backend, in a worker process or in this one."""

@@ -1,0 +1,134 @@
+"""Sequences of calls that run beside the backend, since they need its own buffers.
+
+Each takes an adapter and a case, and returns host arrays. `route` is None for the forward pass.
+"""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.case import Case, Tensors
+from lodcheck.conformance.execution.adapter import Adapter
+from lodcheck.conformance.rounding import is_float
+from lodcheck.conformance.verdict import Declined, Stop
+from lodcheck.reference.lod_tensor import Array, like, rows_of
+from lodcheck.reports.model import Phase
+
+STRIDED, SLICED, FORTRAN, READ_ONLY = "strided", "a slice of wider rows", "in Fortran order", "read-only"
+
+
+def phase_of(route: str | None) -> Phase:
+    return "forward" if route is None else "backward"
+
+
+def once(adapter: Adapter, case: Case, route: str | None) -> Tensors:
+    result = _run(adapter, case, route, adapter.upload(case.inputs), _upstream(adapter, case, route))
+    return adapter.download(result, phase_of(route))
+
+
+def in_layout(
+    adapter: Adapter, case: Case, route: str | None, layout: str, names: Collection[str]
+) -> Tensors:
+    """One call in which the named inputs, and upstream gradients by output name, are not plain arrays."""
+
+    def upload(tensors: Tensors) -> Tensors:
+        return {
+            name: like(value, _view(adapter, rows_of(value), layout if name in names else None))
+            for name, value in tensors.items()
+        }
+
+    result = _run(adapter, case, route, upload(case.inputs), upload(case.grads if route else {}))
+    return adapter.download(result, phase_of(route))
+
+
+@dataclass(frozen=True)
+class History:
+    """One pass, repeated among other calls."""
+
+    first: Tensors
+    inputs_after: Tensors
+    grads_after: Tensors
+    first_read_later: Tensors  # the first result's own buffers, after the other calls
+    repeated: Tensors
+    interleaved: Tensors | None  # forward A, forward B, backward A
+    changed: Tensors  # the changed case, in fresh buffers
+    changed_in_place: Tensors | None  # the changed case, written into the buffers of an earlier call
+
+
+def among_other_calls(
+    adapter: Adapter, case: Case, route: str | None, changed: Case, others: list[Case]
+) -> History:
+    """`changed` has the case's shapes and other values. `others` have other sizes."""
+    phase = phase_of(route)
+    inputs, grads = adapter.upload(case.inputs), _upstream(adapter, case, route)
+    result = _run(adapter, case, route, inputs, grads)
+    first = adapter.download(result, phase)
+    inputs_after, grads_after = adapter.download(inputs, phase), adapter.download(grads, phase)
+
+    changed_result = once(adapter, changed, route)
+    for other in others:
+        with suppress(Stop):  # a fault on another case is for that case to show
+            once(adapter, other, route)
+    first_read_later, repeated = adapter.download(result, phase), once(adapter, case, route)
+
+    interleaved = None
+    if route is not None:
+        _, backward = adapter.prepare_backward(case, adapter.upload(case.inputs), route)
+        adapter.prepare_backward(changed, adapter.upload(changed.inputs), route)
+        interleaved = adapter.download(backward(adapter.upload(case.grads)), phase)
+
+    _run(adapter, case, route, inputs, grads)
+    in_place = None
+    if _overwrite(inputs, adapter.upload(changed.inputs)) and _overwrite(
+        grads, _upstream(adapter, changed, route)
+    ):
+        in_place = adapter.download(_run(adapter, changed, route, inputs, grads), phase)
+    return History(
+        first, inputs_after, grads_after, first_read_later, repeated, interleaved, changed_result, in_place
+    )
+
+
+def _run(adapter: Adapter, case: Case, route: str | None, inputs: Tensors, grads: Tensors) -> Tensors:
+    if route is None:
+        return adapter.forward(case, inputs)
+    return adapter.prepare_backward(case, inputs, route)[1](grads)
+
+
+def _upstream(adapter: Adapter, case: Case, route: str | None) -> Tensors:
+    return adapter.upload(case.grads if route else {})
+
+
+def _overwrite(buffers: Tensors, values: Tensors) -> bool:
+    try:
+        for name, buffer in buffers.items():
+            rows_of(buffer)[...] = rows_of(values[name])
+    except (TypeError, ValueError):  # immutable arrays, as in JAX
+        return False
+    return True
+
+
+def _view(adapter: Adapter, array: Array, layout: str | None) -> Any:
+    if layout is None or array.ndim == 0:
+        return adapter.to_device(array)
+    if layout == READ_ONLY:
+        view = adapter.to_device(array)
+        if adapter.on_host:
+            view.flags.writeable = False
+        return view
+    if layout == FORTRAN:
+        return _on_device(adapter, array.swapaxes(0, -1), lambda base: base.swapaxes(0, -1))
+    size = array.shape[-1]
+    columns = slice(0, 2 * size, 2) if layout == STRIDED else slice(1, size + 1)
+    base = np.full((*array.shape[:-1], 2 * size + 1), np.nan if is_float(array) else 0, array.dtype)
+    base[..., columns] = array
+    return _on_device(adapter, base, lambda base: base[..., columns])
+
+
+def _on_device(adapter: Adapter, base: Array, view: Callable[[Any], Any]) -> Any:
+    try:
+        return view(adapter.to_device(base))
+    except (TypeError, AttributeError, NotImplementedError):
+        raise Stop(Declined("the device's arrays have no views")) from None

@@ -1,0 +1,65 @@
+"""A backend as the checks see it."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+from lodcheck.conformance.case import Case, Tensors
+from lodcheck.conformance.execution import scenarios
+from lodcheck.conformance.execution.description import Description, Support
+from lodcheck.conformance.execution.worker import Host
+from lodcheck.conformance.rounding import Rounding, rounding_of
+
+T = TypeVar("T")
+
+
+class Session:
+    """Every call returns the backend's result or raises `Stop` with a verdict."""
+
+    description: Description
+    isolated = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.expense = 0  # grows with each death and hang, in units of one small call
+        self.impatient = False  # a hang is established: do not wait out the whole timeout again
+        self.memo: dict[Any, Any] = {}  # for checks to remember what the backend can do
+
+    def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+        raise NotImplementedError
+
+    def restart(self) -> None:
+        """Forget all earlier calls, if the backend has a process of its own."""
+
+    def close(self) -> None:
+        pass
+
+    def forward(self, case: Case) -> Tensors:
+        return self.call(scenarios.once, case, None)
+
+    def backward(self, case: Case, route: str) -> Tensors:
+        return self.call(scenarios.once, case, route)
+
+    def support(self, op: str) -> Support:
+        return self.description.operators.get(op, Support(dtypes=(), routes=()))
+
+    def rounding(self, dtype: str) -> Rounding:
+        return rounding_of(dtype, self.description.precision.get(dtype))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class InProcessSession(Session):
+    """For debuggers, and for backends given as objects. A crash ends the process, and a hang never ends."""
+
+    def __init__(self, backend: Any, name: str) -> None:
+        super().__init__(name)
+        self._host = Host(backend, name)
+        self.description = self._host.description
+
+    def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+        result: T = self._host.run(scenario, case, route, *arguments)
+        return result

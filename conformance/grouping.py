@@ -1,0 +1,78 @@
+"""Which elements of a tensor belong to one sequence, so that each sequence is judged at its own scale."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+
+
+class Layout(Enum):
+    ROWS = "rows"  # one row per step, divided by its LoD; without a LoD, each row stands alone
+    SEQUENCES = "sequences"  # one row per sequence
+    ELEMENTS = "elements"  # each element stands alone
+    SHARED = "shared"  # a parameter, common to all sequences
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The groups of one tensor: its sequences, its elements, or the whole of it."""
+
+    layout: Layout
+    shape: tuple[int, ...]
+    offsets: Array | None  # of the groups along the first dimension, for a LoDTensor of rows
+
+    @classmethod
+    def of(cls, layout: Layout, value: Any) -> "Grouping":
+        shape = rows_of(value).shape
+        if not shape:
+            return cls(Layout.ELEMENTS, shape, None)
+        divided = layout is Layout.ROWS and isinstance(value, LoDTensor)
+        return cls(layout, shape, value.offsets if divided else None)
+
+    def largest(self, values: Array) -> Array:
+        """The maximum of each group of non-negative `values`; 0 for an empty one."""
+        if self.layout is Layout.ELEMENTS:
+            return np.asarray(values)
+        if self.layout is Layout.SHARED:
+            return np.asarray(values.max(initial=0))
+        by_row: Array = values.max(axis=tuple(range(1, values.ndim)), initial=0)
+        if self.offsets is None:
+            return by_row
+        starts, filled = self.offsets[:-1], self.offsets[1:] > self.offsets[:-1]
+        by_sequence = np.zeros(len(starts), values.dtype)
+        by_sequence[filled] = np.maximum.reduceat(by_row, starts[filled])
+        return by_sequence
+
+    def spread(self, by_group: Array) -> Array:
+        """From one value per group to an array that broadcasts against the tensor."""
+        if self.layout in (Layout.ELEMENTS, Layout.SHARED):
+            return by_group
+        by_row = by_group if self.offsets is None else np.repeat(by_group, np.diff(self.offsets))
+        return by_row.reshape(-1, *[1] * (len(self.shape) - 1))
+
+    def gather(self, others: Iterable[Array]) -> Array:
+        """For each group, the largest of other tensors' values by group.
+
+        Tensors with equally many groups are taken to be about the same sequences. Any other counts for all.
+        """
+        if self.layout in (Layout.ELEMENTS, Layout.SHARED):
+            shape = self.shape if self.layout is Layout.ELEMENTS else ()
+        else:
+            shape = (self.shape[0] if self.offsets is None else len(self.offsets) - 1,)
+        result = np.zeros(shape)
+        for values in others:
+            result = np.maximum(result, values if values.shape == shape else values.max(initial=0))
+        return result
+
+    def locate(self, index: tuple[int, ...]) -> tuple[int | None, int | None, tuple[int, ...]]:
+        """An element's sequence, step and unit."""
+        if self.offsets is not None:
+            sequence = int(np.searchsorted(self.offsets, index[0], side="right")) - 1
+            return sequence, index[0] - int(self.offsets[sequence]), index[1:]
+        if self.layout is Layout.SEQUENCES:
+            return index[0], None, index[1:]
+        return None, None, index

@@ -1,0 +1,199 @@
+"""The known-failures file: TOML, written by people or from a run's findings."""
+
+import json
+import tomllib
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from lodcheck.backends.errors import did_you_mean
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.features import MAGNITUDES, feature_names, length_features
+from lodcheck.conformance.known import KnownFailure
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.rounding import DTYPES
+from lodcheck.conformance.spec import Operator
+from lodcheck.reports.causes import causes
+from lodcheck.reports.conditions import Condition, Value
+from lodcheck.reports.files import FileError, PathLike, read_bytes
+from lodcheck.reports.model import FAILING, Finding, Result, Run
+
+VERSION = 1
+SIZE_LIMIT = 2**20
+# Key -> its field, and the names that it may hold (None: any text).
+_FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
+    "op": ("ops", OPERATORS),
+    "backend": ("backends", None),
+    "dtype": ("dtypes", DTYPES),
+    "check": ("checks", CHECKS),
+    "kind": ("kinds", FAILING),
+    "phase": ("phases", ("forward", "backward")),
+    "symptom": ("symptoms", None),
+}
+_BOUNDS = ("min", "max", "multiple_of", "not_multiple_of")
+
+
+class _Invalid(Exception):
+    pass
+
+
+def load_known_failures(path: PathLike) -> tuple[KnownFailure, ...]:
+    """Read a file of at most 1 MiB. Raises `FileError`, naming the entry at fault."""
+    try:
+        document = tomllib.loads(read_bytes(path, SIZE_LIMIT).decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise FileError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FileError(f"{path} is not valid TOML: {error}") from None
+    where = str(path)
+    try:
+        version = next((value for key, value in document.items() if key.lower() == "version"), VERSION)
+        if type(version) is not int or not 1 <= version <= VERSION:
+            raise _Invalid(f"version is {version!r}, and this lodcheck reads version {VERSION}")
+        tables = _table(document, ("version", "known")).get("known", [])
+        entries = []
+        for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
+            reason = table.get("reason") if isinstance(table, dict) else None
+            where = f"{path}, entry {number}" + (f" ({reason!r:.60})" if reason else "")
+            entries.append(_entry(number, table))
+    except _Invalid as error:
+        raise FileError(f"{where}: {error}") from None
+    return tuple(entries)
+
+
+def known_failures_text(run: Run, kept: Iterable[KnownFailure] = ()) -> str:
+    """A file with the entries in `kept`, and those that cover the run's new findings."""
+    entries = list(kept)
+    several = len({result.backend for result in run.results}) > 1
+    for cause in causes(run.results):
+        for result, finding in [(cause.result, cause.finding), *cause.repeats]:
+            if finding.known is None:
+                entry = _from_finding(result, finding, cause.finding, several)
+                entries += [entry] if entry not in entries else []
+    return f"version = {VERSION}\n" + "".join(map(_entry_text, entries))
+
+
+def _table(table: Any, keys: Collection[str]) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise _Invalid(f"found {table!r:.60} where a table of {', '.join(list(keys)[:4])}, ... belongs")
+    lowered = {}
+    for key, value in table.items():
+        if key.lower() not in keys:
+            raise _Invalid(f"unknown key {key!r}; {did_you_mean(key, keys)}")
+        if key.lower() in lowered:
+            raise _Invalid(f"the key {key.lower()!r} is given twice")
+        lowered[key.lower()] = value
+    return lowered
+
+
+def _entry(number: int, given: Any) -> KnownFailure:
+    features = {name for operator in OPERATORS.values() for name in feature_names(operator)} - {"dtype"}
+    for key in given if isinstance(given, dict) else ():
+        if key.lower() in features:
+            raise _Invalid(
+                f"{key!r} is a feature of the case, and belongs under 'when': when.{key.lower()} = ..."
+            )
+    table = _table(given, ("reason", *_FILTERS, "when"))
+    if not isinstance(table.get("reason"), str) or not table["reason"].strip():
+        raise _Invalid("it needs a reason, as text")
+    if "op" not in table:
+        raise _Invalid("it needs an op")
+    filters = {
+        field: _names(key, table[key], known) for key, (field, known) in _FILTERS.items() if key in table
+    }
+    operators = [OPERATORS[name] for name in filters["ops"]]
+    common = [
+        name for name in feature_names(operators[0]) if all(name in feature_names(o) for o in operators)
+    ]
+    when = _table(table.get("when", {}), common)
+    conditions = tuple(_condition(feature, value, operators[0]) for feature, value in when.items())
+    return KnownFailure(number, table["reason"], when=conditions, **filters)
+
+
+def _names(key: str, given: Any, known: Collection[str] | None) -> tuple[str, ...]:
+    names = given if isinstance(given, list) else [given]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise _Invalid(f"{key} is {given!r:.60}; expected text, or a list of texts")
+    for name in names if known else ():
+        if known and name.strip().lower() not in known:
+            raise _Invalid(f"{key} is {name!r}; {did_you_mean(name, known)}")
+    return tuple(name.strip().lower() if known else name for name in names)
+
+
+def _condition(feature: str, given: Any, operator: Operator) -> Condition:
+    samples: dict[str, tuple[Value, ...]] = {
+        **{name: (value,) for name, value in length_features([]).items()},
+        **dict.fromkeys(MAGNITUDES, (0.0,)),
+        **operator.axes,
+        "values": operator.regimes + operator.extremes,
+        "upstream_values": ("normal", "large", "small", "zeros", "few_sequences"),
+        "dtype": tuple(DTYPES),
+    }
+    sample = samples.get(feature, (False,))
+    if words := [value for value in sample if isinstance(value, str) and len(set(map(type, sample))) == 1]:
+        return Condition(feature, _names(feature, given, words))
+    flag = isinstance(sample[0], bool)
+    bounds = (
+        _table(given, (*_BOUNDS, "one_of")) if isinstance(given, dict) and not flag else {"one_of": given}
+    )
+    if "one_of" in bounds:
+        bounds["one_of"] = (
+            tuple(bounds["one_of"]) if isinstance(bounds["one_of"], list) else (bounds["one_of"],)
+        )
+    values = [*bounds.get("one_of", ()), *(bounds[key] for key in _BOUNDS if key in bounds)]
+    mixed = any(isinstance(value, str) for value in sample)
+    if not values or not all(
+        isinstance(value, bool) if flag else type(value) in (int, float) or (mixed and value in sample)
+        for value in values
+    ):
+        expected = "true or false" if flag else "a number, a list of numbers, or a table such as { min = 8 }"
+        raise _Invalid(f"{feature} is {given!r:.60}; expected {expected}")
+    if any(type(bounds.get(key, 1)) is not int or bounds.get(key, 1) < 1 for key in _BOUNDS[2:]):
+        raise _Invalid(f"{feature} is {given!r:.60}; a multiple must be of a positive integer")
+    return Condition(feature, **bounds)
+
+
+def _from_finding(result: Result, finding: Finding, leading: Finding, name_backend: bool) -> KnownFailure:
+    dtypes = [str(each) for c in finding.conditions if c.feature == "dtype" for each in c.one_of or ()]
+    # These two say nothing about the results of a plain call, which must stay checked.
+    own_check = result.check in ("purity", "layout") and finding.kind == "fail"
+    return KnownFailure(
+        0,
+        f"{result.op} {leading.phase}, {leading.symptom}: {leading.explanation.partition('; passes')[0]}".strip(
+            ": "
+        ),
+        (result.op,),
+        (result.backend,) if name_backend else (),
+        tuple(sorted(dtypes)),
+        (result.check,) if own_check else (),
+        (finding.kind,),
+        (finding.phase,),
+        (finding.symptom,),
+        tuple(sorted((c for c in finding.conditions if c.feature != "dtype"), key=lambda c: c.feature)),
+    )
+
+
+def _entry_text(entry: KnownFailure) -> str:
+    lines = ["", "[[known]]", f"reason = {_toml(entry.reason)}"]
+    lines += [
+        f"{key} = {_toml(names)}" for key, (field, _) in _FILTERS.items() if (names := getattr(entry, field))
+    ]
+    by_feature: dict[str, dict[str, Any]] = {}
+    for condition in entry.when:
+        parts = {
+            key: getattr(condition, key)
+            for key in ("one_of", *_BOUNDS)
+            if getattr(condition, key) is not None
+        }
+        by_feature.setdefault(condition.feature, {}).update(parts)
+    for feature, parts in by_feature.items():
+        if None in parts.get("one_of", ()):  # TOML has no null; the entry is the wider for it
+            continue
+        table = "{ " + ", ".join(f"{key} = {_toml(value)}" for key, value in parts.items()) + " }"
+        lines.append(f"when.{feature} = {_toml(parts['one_of']) if list(parts) == ['one_of'] else table}")
+    return "\n".join(lines) + "\n"
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings, numbers, booleans and lists are valid TOML, but for the delete character."""
+    single = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+    return json.dumps(single, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,63 @@
+"""sequence_pool."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from lodcheck import reference
+from lodcheck.conformance.allowance import Allowance, Exact, Summed
+from lodcheck.conformance.case import Case, Tensors, widened
+from lodcheck.conformance.grouping import Layout
+from lodcheck.conformance.rounding import rounding_of
+from lodcheck.conformance.spec import WIDTHS, Operator, Requirement, Tensor
+from lodcheck.conformance.values import ROW_REGIMES
+from lodcheck.reference.pool_op import POOL_TYPES
+
+
+def _terms(case: Case, name: str) -> Any:
+    return case.first.lengths if name == "out" else 1
+
+
+def _allowance(case: Case) -> Allowance:
+    pool_type = case.attributes["pool_type"].lower()
+    if pool_type in ("sum", "average", "sqrt"):
+        return Summed(_terms, exact_on_integers=pool_type == "sum")
+    return Exact()
+
+
+def _shared_among_ties(case: Case, expected: Tensors, actual: Tensors) -> Tensors:
+    """The backend's own gradient wherever it splits a tied maximum's in shares that add up to one."""
+    if case.attributes["pool_type"].lower() != "max" or "x" not in actual:
+        return {}
+    rounding, accepted = rounding_of(case.dtype), expected["x"].copy()
+    for n, (start, end) in enumerate(pairwise(case.first.offsets.tolist())):
+        if end - start < 2 or (actual["x"][start:end] == accepted[start:end]).all():
+            continue
+        rows, upstream = case.first.data[start:end], widened(case.grads["out"][n])
+        rows = np.where(np.abs(rows) < rounding.smallest, 0.0, rows)  # flushed denormals tie with zero
+        tied = rows == rows.max(axis=0)
+        count, shares = tied.sum(axis=0), np.where(tied, actual["x"][start:end], 0.0)
+        slack = (2 * rounding.epsilon + count * rounding.accumulator_epsilon) * np.abs(upstream)
+        adds_up = np.abs(shares.sum(axis=0) - upstream) <= slack + count * rounding.smallest
+        valid = (count > 1) & adds_up & (shares * np.sign(upstream) >= 0).all(axis=0)
+        accepted[start:end] = np.where(valid, shares, accepted[start:end])
+    return {"x": accepted}
+
+
+SEQUENCE_POOL = Operator(
+    "sequence_pool",
+    reference.sequence_pool,
+    reference.sequence_pool_grad,
+    inputs=(Tensor("x", Layout.ROWS),),
+    outputs=(Tensor("out", Layout.SEQUENCES),),
+    fill=lambda recipe, values: {"x": values.ragged(values.rows("x", *values.shape()))},
+    allowance=_allowance,
+    attributes={"pool_type": POOL_TYPES, "pad_value": (0.0, 1.5, -3.0)},
+    sizes={"lod_depth": (1, 2, 3), "rank": (2, 1, 3), "width": WIDTHS},
+    regimes=ROW_REGIMES,
+    requirements=(Requirement("rank", (1,), "width", (1,)),),
+    nearest_gradients=_shared_among_ties,
+    effort=1.25,
+    scale_rounds=len(POOL_TYPES),
+)

@@ -1,0 +1,1 @@
+"""Finding failing cases, shrinking them, and working out what they need."""

@@ -1,0 +1,137 @@
+"""From failing and passing variations of a case to the few conditions that tell them apart."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lodcheck.conformance.features import MAGNITUDES, length_features
+from lodcheck.conformance.search.trials import Trial
+from lodcheck.reports.conditions import Condition, all_hold, statement, subject
+
+# Ordinary values stay below this, so a smaller threshold would be an accident of the values drawn.
+NOTABLE_MAGNITUDE = 5.0
+_SIZES = ("width", "sequences", "max_length", "rows")
+_LENGTH_FEATURES = tuple(length_features([]))
+# How a case's values were made. Used only where nothing measured on the case explains as much.
+_REGIMES = ("values", "upstream_values")
+
+
+@dataclass(frozen=True)
+class Inference:
+    conditions: list[Condition]
+    unexplained: int  # passing variations that meet the conditions all the same
+
+
+def infer(failing: Sequence[Trial], passing: Sequence[Trial], necessary_only: bool = False) -> Inference:
+    """Conditions that the failing trials meet and the passing ones do not. The first failing one leads."""
+    # With no rows there is nothing to get wrong, which says nothing about the fault.
+    left = [trial for trial in passing if trial.features["rows"] or not failing[0].features["rows"]]
+    names = [name for name in failing[0].features if all(name in trial.features for trial in failing)]
+    values = {name: [trial.features[name] for trial in failing] for name in names}
+    measured = sorted((name for name in names if name not in _REGIMES), key=_preference)
+    chosen: list[Condition] = []
+    for candidates in (
+        [condition for name in measured for condition in _necessary(name, values[name])],
+        [
+            Condition(name, tuple(dict.fromkeys(values[name])))
+            for name in (*_REGIMES, "width")
+            if name in values
+        ],
+    ):
+        while left and candidates:
+            best = max(candidates, key=lambda condition: sum(not condition.holds(t.features) for t in left))
+            if len(rest := [trial for trial in left if best.holds(trial.features)]) == len(left):
+                break
+            chosen, left = [*chosen, best], rest
+    if left and not necessary_only and (sufficient := _sufficient(failing[0], left)):
+        chosen, left = chosen + sufficient, [trial for trial in left if all_hold(sufficient, trial.features)]
+    return Inference(_without_redundant(chosen, passing), len(left))
+
+
+def passes_in_words(conditions: Sequence[Condition], smallest: Trial, passing: Sequence[Trial]) -> list[str]:
+    """For each condition, the nearest variations that break it and pass."""
+    phrases = []
+    for condition in sorted(conditions, key=lambda condition: condition.feature == "dtype"):
+        feature = condition.feature
+        breaking = [
+            trial for trial in passing if feature in trial.features and not condition.holds(trial.features)
+        ]
+        alone = [t for t in breaking if sum(not each.holds(t.features) for each in conditions) == 1]
+        if trials := alone or breaking:
+            phrases.append(_phrase(feature, smallest, trials))
+    return list(dict.fromkeys(phrases))
+
+
+def _preference(name: str) -> int:
+    return 0 if name in ("has_nan", "has_inf") else 2 if name in MAGNITUDES else 1
+
+
+def _necessary(name: str, values: list[Any]) -> Iterator[Condition]:
+    """Conditions on one feature that all of `values` meet, the plainest first."""
+    if name in MAGNITUDES:
+        if name.endswith("max") and min(values) >= NOTABLE_MAGNITUDE:
+            yield Condition(name, min=_toward_zero(min(values)))
+        if name.endswith("min") and max(values) <= -NOTABLE_MAGNITUDE:
+            yield Condition(name, max=_toward_zero(max(values)))
+    elif name in _SIZES:
+        if len(set(values)) == 1 and name == "width":
+            yield Condition(name, (values[0],))
+        yield Condition(name, min=min(values))
+        yield Condition(name, max=max(values))
+        if len(set(values)) > 1:
+            if (divisor := math.gcd(*values)) > 1:
+                yield Condition(name, multiple_of=divisor)
+            divisors = [
+                n for n in (64, 32, 16, 8, 4, 2) if name == "width" and all(value % n for value in values)
+            ]
+            yield from (Condition(name, not_multiple_of=n) for n in divisors[-1:])
+    else:
+        yield Condition(name, tuple(dict.fromkeys(values)))
+
+
+def _sufficient(smallest: Trial, left: list[Trial]) -> list[Condition]:
+    """When two faults answer to different lengths, no condition is common to both. Describe this one's."""
+    others = [trial for trial in left if trial.recipe.lengths != smallest.recipe.lengths]
+    for name in _LENGTH_FEATURES:
+        if (
+            others
+            and smallest.features.get(name) is True
+            and not any(trial.features[name] for trial in others)
+        ):
+            return [Condition(name, (True,))]
+    return []
+
+
+def _without_redundant(chosen: list[Condition], passing: Sequence[Trial]) -> list[Condition]:
+    kept = list(chosen)
+    for condition in chosen:
+        others = [each for each in kept if each is not condition]
+        if not any(all_hold(others, t.features) and not condition.holds(t.features) for t in passing):
+            kept = others
+    return kept
+
+
+def _toward_zero(value: float) -> float:
+    """To three digits."""
+    unit = 10.0 ** (math.floor(math.log10(abs(value))) - 2)
+    return float(f"{math.trunc(value / unit) * unit:.3g}")
+
+
+def _phrase(feature: str, smallest: Trial, trials: list[Trial]) -> str:
+    own: Any = smallest.features[feature]
+    seen: list[Any] = list(dict.fromkeys(trial.features[feature] for trial in trials))
+    if feature == "dtype":
+        return f"in {', '.join(seen)}"
+    if feature in _LENGTH_FEATURES and "sequences" in smallest.features and smallest.recipe.rows < 12:
+        batches = list(dict.fromkeys(trial.recipe.lengths for trial in trials))
+        return f"with lengths {', '.join(str(list(lengths)) for lengths in batches[:2])}"
+    if isinstance(own, bool):
+        return f"when {statement(feature, not own)}"
+    if feature in _SIZES or feature in MAGNITUDES:
+        nearest = sorted(
+            sorted(seen, key=lambda value: abs(value - own))[: 1 if feature in MAGNITUDES else 2]
+        )
+        shown = ", ".join(f"{value:.4g}" if feature in MAGNITUDES else str(value) for value in nearest)
+        return f"at D = {shown}" if feature == "width" else f"when {subject(feature)} is {shown}"
+    return f"when {subject(feature)} is {', '.join(map(str, seen))}"
