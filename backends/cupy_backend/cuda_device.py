@@ -40,7 +40,7 @@ class CudaDevice:
     def owns(self, value: Any) -> bool:
         if not isinstance(value, self._cupy.ndarray):
             return False
-        if value.data.device_id != (current := self._cupy.cuda.runtime.getDevice()):
+        if value.size and value.data.device_id != (current := self._cupy.cuda.runtime.getDevice()):
             raise ValueError(
                 f"an array is on GPU {value.data.device_id}; expected the current GPU, {current}"
             )
@@ -83,7 +83,7 @@ class CudaDevice:
         cublas, dtype = self._cublas, c.array.dtype
         one = self._scales[dtype]
         (cublas.sgemm if dtype.itemsize == 4 else cublas.dgemm)(
-            self._cupy.cuda.device.get_cublas_handle(),
+            self._cupy.cuda.get_cublas_handle(),
             cublas.CUBLAS_OP_T if a.transposed else cublas.CUBLAS_OP_N,
             cublas.CUBLAS_OP_T if b.transposed else cublas.CUBLAS_OP_N,
             *(m, n, k, one),

@@ -13,10 +13,14 @@ using u64 = unsigned long long;
 
 inline void __syncthreads() { emulator::pause(emulator::State::at_barrier); }
 inline char* shared_memory() { return emulator::block->shared.data() + emulator::GUARD_BYTES; }
+inline float reciprocal(float x) { return 1 / x; }
+inline double reciprocal(double x) { return 1 / x; }
 inline void prefetch(const void*) {}
 
 inline void check_alignment(const void* address, int bytes) {
-  if (reinterpret_cast<uintptr_t>(address) % bytes) emulator::fail("a vector access is misaligned");
+  if (reinterpret_cast<uintptr_t>(address) % bytes == 0) return;
+  emulator::fail("a vector access is misaligned");
+  emulator::pause(emulator::State::faulted);  // for good: the host would fault too
 }
 
 // Like the hardware's, the copy may land at any time until it is awaited: so far, the target is spoilt.
@@ -31,7 +35,11 @@ inline void finish_copies() {
   emulator::fiber->copies.clear();
 }
 
-inline void arrive(u64* counter) { ++*counter; }
+// Other blocks go next, so that they miss whatever this one has announced too early.
+inline void arrive(u64* counter) {
+  ++*counter;
+  emulator::pause(emulator::State::giving_way);
+}
 
 inline void await_arrivals(const u64* counter, u64 expected) {
   while (*static_cast<const volatile u64*>(counter) < expected) emulator::pause(emulator::State::spinning);

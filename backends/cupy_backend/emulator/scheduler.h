@@ -19,7 +19,7 @@ constexpr int GUARD_BYTES = 256;
 constexpr int POISON = 0xff;  // NaN in every float type, -1 in every integer type
 constexpr size_t STACK_BYTES = 48 * 1024;
 
-enum class State { idle, at_barrier, spinning };
+enum class State { idle, at_barrier, giving_way, spinning, faulted };
 
 struct Copy { void* to; const void* from; };
 
@@ -101,23 +101,33 @@ inline Fiber* take_fiber() {
   return taken;
 }
 
-inline void resume(Fiber* next, std::vector<Fiber*>& spinning) {
+inline void resume(Fiber* next, std::vector<Fiber*>& postponed) {
   fiber = next;
   threadIdx.x = fiber->thread;
   scheduler.switch_to(fiber->context);
-  if (fiber->state == State::spinning) return spinning.push_back(fiber);
-  (fiber->state == State::idle ? idle_fibers : block->at_barrier).push_back(fiber);
+  switch (fiber->state) {
+    case State::idle: idle_fibers.push_back(fiber); break;
+    case State::at_barrier: block->at_barrier.push_back(fiber); break;
+    case State::giving_way: postponed.push_back(fiber); break;
+    case State::spinning: postponed.push_back(fiber); return;
+    case State::faulted: return;
+  }
   progressed = true;
 }
 
-// Runs a block until it ends (true) or waits for another block (false).
+// Runs a block until it ends (true), or waits for or gives way to another block (false).
 inline bool advance(Block& next) {
   block = &next;
   blockIdx.x = block->index;
-  for (std::vector<Fiber*> spinning;;) {
-    while (!block->unstarted.empty()) resume(take_fiber(), spinning);
-    while (!block->runnable.empty()) resume(draw(block->runnable), spinning);
-    if (!spinning.empty()) return block->runnable = spinning, false;
+  for (std::vector<Fiber*> postponed;;) {
+    while (!block->unstarted.empty() || !block->runnable.empty()) {
+      resume(block->unstarted.empty() ? draw(block->runnable) : take_fiber(), postponed);
+      if (fiber->state == State::giving_way) break;
+    }
+    if (!postponed.empty()) {
+      block->runnable.insert(block->runnable.end(), postponed.begin(), postponed.end());
+      return false;
+    }
     if (block->at_barrier.empty()) break;
     if (block->at_barrier.size() != blockDim.x) fail("some threads ended while others waited at a barrier");
     std::swap(block->runnable, block->at_barrier);

@@ -122,7 +122,7 @@ persistent(Cell<T> cell, Walk walk, Teams plan, Phase<T> first_phase, Phase<T> l
         const T* batch = vectors + (alone ? read * plan.batch * plan.pitch : 0);
         int tile = thread - phase.first_tile;
         if (tile >= 0 && tile < phase.tiles()) {
-          multiply_tile<1>(weights, phase, batch + tile / phase.groups * LANES<T>, plan.pitch, count, sums + tile);
+          multiply_tile<1>(weights, phase, batch + source.split * LANES<T>, plan.pitch, count, sums + tile);
         }
         for (tile += threads; tile < phase.tiles(); tile += threads) {
           if (tile < 0) continue;

@@ -24,6 +24,16 @@ INLINE unsigned short float_to_half(float value) {
   return bits;
 }
 
+// 1 / x for x from 1 to 4, to within an ulp. A division's branch for other ranges would keep the compiler from
+// interleaving the gates.
+INLINE float reciprocal(float x) {
+  float guess;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(guess) : "f"(x));
+  return fmaf(guess, fmaf(-x, guess, 1.0f), guess);
+}
+
+INLINE double reciprocal(double x) { return 1 / x; }
+
 INLINE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
 }

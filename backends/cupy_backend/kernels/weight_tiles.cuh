@@ -26,7 +26,8 @@ struct Phase {
   INLINE int tiles() const { return groups * splits; }
 };
 
-// Finds a tile's weights in the matrix. They are zero past its edges.
+// Finds a tile's weights in the matrix. They are zero past its last input. Past its last column they repeat
+// that column, and nobody collects their sums.
 template <class T>
 struct TileSource {
   const T* columns[4];
@@ -39,17 +40,20 @@ struct TileSource {
     split = tile / phase.groups;
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
-      const int column = tile % phase.groups * 4 + c, gate = column / units, unit = first_unit + column % units;
-      const bool exists = split < splits && gate < phase.gates && unit < width;
-      columns[c] = exists ? phase.matrix + (i64(gate) * width + unit) * phase.output_stride : nullptr;
+      const int column = tile % phase.groups * 4 + c;
+      const int gate = smaller(column / units, phase.gates - 1);
+      const int unit = smaller(first_unit + column % units, width - 1);
+      columns[c] = phase.matrix + (i64(gate) * width + unit) * phase.output_stride;
     }
   }
 
   INLINE Quad<T> operator()(int k) const {
     const int input = (k / LANES<T> * splits + split) * LANES<T> + k % LANES<T>;
-    Quad<T> weights;
+    Quad<T> weights = filled<4>(T(0));
+    if (input < inputs) {
 #pragma unroll
-    for (int c = 0; c < 4; ++c) weights[c] = columns[c] && input < inputs ? columns[c][input * stride] : T(0);
+      for (int c = 0; c < 4; ++c) weights[c] = columns[c][input * stride];
+    }
     return weights;
   }
 };

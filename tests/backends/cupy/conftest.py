@@ -12,6 +12,8 @@ def or_skip(kind):
         device = kind()
         if kind is EmulatedDevice:
             device.build_all()
+        else:  # without the pool, compute-sanitizer knows where each array ends
+            pytest.importorskip("cupy").cuda.set_allocator(None)
     except BackendUnavailable as error:
         pytest.skip(str(error))
     return device

@@ -9,6 +9,7 @@ from lodcheck import reference
 from lodcheck.backends.cupy_backend.backend import KernelBackend
 from lodcheck.backends.cupy_backend.device import Limits
 from lodcheck.backends.cupy_backend.emulator.device import EmulatedDevice
+from lodcheck.reference.lod_tensor import rows_of
 from tests.backends.cupy.cases import (
     DTYPES,
     PATHS,
@@ -143,11 +144,9 @@ def test_a_nan_stays_in_its_sequence(backend, op, attributes, width):
 def test_results_repeat_bit_for_bit(backend, op, attributes):
     arguments = recurrent(op, LENGTHS, 150, **attributes)
     grads = upstream(op, arguments)
-    first, second = (
-        moved(np.ndarray.tobytes, results(backend, op, arguments, grads) | {"hidden": 0, "cell": 0})
-        for _ in range(2)
-    )
-    assert first == second
+    first, second = (results(backend, op, arguments, grads) for _ in range(2))
+    for name in first:
+        np.testing.assert_array_equal(rows_of(first[name]), rows_of(second[name]), name)
 
 
 @every_variant
@@ -194,7 +193,7 @@ def test_memory_follows_the_rows_and_not_the_longest_sequence(backend, op, attri
 
 def test_nothing_is_transferred_in_the_time_loop(backend):
     arguments = moved(backend.to_device, recurrent("lstm", [40, 3], 4))
-    with mock.patch.multiple(backend.device, download=None, synchronize=None):
-        with mock.patch.object(backend.device, "upload", wraps=backend.device.upload) as upload:
-            backend.lstm_grad({}, **arguments)
+    upload = mock.Mock(wraps=backend.device.upload)
+    with mock.patch.multiple(backend.device, upload=upload, download=None, synchronize=None):
+        backend.lstm_grad({}, **arguments)
     assert upload.call_count == 2  # the schedule, and the offsets of the bias's sum

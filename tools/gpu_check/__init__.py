@@ -1,0 +1,1 @@
+"""Everything about the CuPy backend that needs a GPU: `make gpu-check`."""
