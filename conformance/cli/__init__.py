@@ -15,7 +15,11 @@ from lodcheck.reports.terminal import printable
 _COMMANDS = {
     "run": "cli.run",
     "replay": "cli.replay",
+    "report": "cli.report",
     "backends": "cli.backends",
+    "bench": "bench.command",
+    "export": "cli.export",
+    "verify": "cli.verify",
 }
 
 
