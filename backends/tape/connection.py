@@ -11,6 +11,7 @@ from lodcheck import reference
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.loader import load
 from lodcheck.backends.tape.graph import Node
+from lodcheck.backends.tape.limits import unsupported
 from lodcheck.backends.tape.operators import OPERATORS, Form
 from lodcheck.backends.tape.storage import Device, Storage, Withheld
 from lodcheck.backends.tape.variable import Variable, origin_of, storage_of
@@ -38,8 +39,8 @@ class Connection:
         """Run an operator as the reference would be called, and record how to get its gradients."""
         arguments, dtype = _read_arguments(op, args, kwargs)
         forms = OPERATORS[op].forms(**arguments)
-        if dtype.name not in getattr(self.backend, "dtypes", ("float32", "float64")):
-            raise NotImplementedError(self._lacks(op, f"{dtype} {op}"))
+        if needed := unsupported(self.backend, op, arguments, dtype.name):
+            raise NotImplementedError(self._lacks(op, needed))
         tracked = {
             name: origin for name in OPERATORS[op].floats if (origin := origin_of(rows_of(arguments[name])))
         }

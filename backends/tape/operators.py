@@ -20,11 +20,23 @@ class Form(NamedTuple):
     is_integer: bool = False
 
 
+def _columns(name: str, row_axes_from: int = 1) -> Callable[[Mapping[str, Any]], int]:
+    return lambda arguments: int((1, *rows_of(arguments[name]).shape[row_axes_from:])[-1])
+
+
+def _hidden_size(arguments: Mapping[str, Any]) -> int:
+    return len(rows_of(arguments["weight"]))
+
+
+_COLUMNS_OF_X = _columns("x")
+
+
 @dataclass(frozen=True)
 class Operator:
     floats: tuple[str, ...]  # the inputs that get gradients; the first gives the dtype of the call
     forms: Callable[..., Mapping[str, Form]]  # checks the arguments, which come by name
     others: tuple[str, ...] = ()  # the inputs that get none
+    width: Callable[[Mapping[str, Any]], int] = _COLUMNS_OF_X  # as a backend's `supports` means it
 
 
 def _rowwise(first: str, check: Callable[..., Shape]) -> Callable[..., Mapping[str, Form]]:
@@ -80,15 +92,20 @@ _ELEMENTWISE = Operator(("x", "y"), _rowwise("x", dense_shapes.check_elementwise
 
 OPERATORS: Mapping[str, Operator] = {
     **dict.fromkeys(("identity", "sigmoid", "tanh", "relu"), _ACTIVATION),
-    "lstm": Operator(("x", "weight", "bias", "h0", "c0"), _lstm),
-    "gru": Operator(("x", "weight", "bias", "h0", "recurrent_bias"), _gru),
+    "lstm": Operator(("x", "weight", "bias", "h0", "c0"), _lstm, width=_hidden_size),
+    "gru": Operator(("x", "weight", "bias", "h0", "recurrent_bias"), _gru, width=_hidden_size),
     "sequence_pool": Operator(("x",), _pool),
     "sequence_softmax": Operator(("x",), _sequence_softmax),
     "sequence_reverse": Operator(("x",), _reverse),
     "sequence_expand": Operator(("x",), _expand, others=("y",)),
     "sequence_pad": Operator(("x",), _pad),
-    "sequence_unpad": Operator(("padded",), _unpad, others=("lengths",)),
-    "embedding": Operator(("table",), _rowwise("ids", dense_shapes.check_embedding_shapes), others=("ids",)),
+    "sequence_unpad": Operator(("padded",), _unpad, others=("lengths",), width=_columns("padded", 2)),
+    "embedding": Operator(
+        ("table",),
+        _rowwise("ids", dense_shapes.check_embedding_shapes),
+        others=("ids",),
+        width=_columns("table"),
+    ),
     "fc": Operator(("x", "weight", "bias"), _rowwise("x", dense_shapes.check_fc_shapes)),
     "softmax": Operator(("x",), _rowwise("x", dense_shapes.check_softmax_shapes)),
     "cross_entropy": Operator(

@@ -147,6 +147,28 @@ def test_a_partial_backend_works_until_its_gap_is_used():
 
 
 @pytest.mark.parametrize(
+    ("key", "enough", "too_little", "found"),
+    [
+        ("width", range(1, 3), lambda width: width % 8 == 0, "2"),
+        ("h0", [True], [False], "True"),
+        ("bias", False, True, "False"),
+        ("gate_activation", "Sigmoid", ["tanh"], "'sigmoid'"),
+        ("empty_sequences", [False, True], [False], "True"),
+        ("lod_depth", [1], [2], "1"),
+        ("dtype", ["float64"], ["float32"], "'float64'"),
+    ],
+)
+def test_a_kernel_is_not_called_outside_its_declared_domain(key, enough, too_little, found):
+    def run(allowed):
+        backend = SimpleNamespace(lstm=ops.lstm, supports={"lstm": {key: allowed}})
+        return Tape(backend).run(lambda p: ops.lstm(**p), LSTM.inputs)
+
+    assert run(enough).outputs[0].data.shape == (5, 2)
+    with pytest.raises(NotImplementedError, match=f"has no lstm with {key}={found};"):
+        run(too_little)
+
+
+@pytest.mark.parametrize(
     ("members", "error", "message"),
     [
         ({}, NotImplementedError, "has no tanh; take tanh from another backend"),
