@@ -40,11 +40,11 @@ SEQUENCE_SOFTMAX = Operator(
     reference.sequence_softmax_grad,
     inputs=(_X,),
     outputs=(Tensor("out", Layout.ROWS, bounds=(0, 1)),),
-    fill=_fill_x,
+    fill=lambda recipe, values: {"x": values.ragged(values.rows("x", recipe.rows, 1))},
     allowance=lambda case: Normalized(
         _largest_in_sequence, size=lambda x: Grouping.of(Layout.ROWS, x).spread(x.lengths)
     ),
-    sizes={"lod_depth": (1, 2), "width": (1,)},
+    sizes={"lod_depth": (1, 2)},
     regimes=("normal", "negative", "ties", "small", "large"),
     mistakes=_as_one_sequence,
 )
@@ -111,7 +111,7 @@ SEQUENCE_PAD = Operator(
     reference.sequence_pad,
     reference.sequence_pad_grad,
     inputs=(_X,),
-    outputs=(Tensor("padded", Layout.SEQUENCES), Tensor("lengths", Layout.SEQUENCES)),
+    outputs=(Tensor("padded", Layout.SEQUENCES), Tensor("lengths", Layout.SEQUENCES, differentiable=False)),
     fill=_fill_pad,
     allowance=lambda case: Exact(),
     attributes={"pad_value": (0.0, 1.5, -3.0), "padded_length": (None, "longest", "longer")},

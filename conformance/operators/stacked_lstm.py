@@ -4,13 +4,14 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 from lodcheck import reference
-from lodcheck.backends.tape import Run, Tape, stacked_lstm
+from lodcheck.backends.tape import Tape, stacked_lstm
 from lodcheck.backends.tape.operators import OPERATORS
 from lodcheck.conformance.allowance import Perturbed
-from lodcheck.conformance.case import Case, Recipe
+from lodcheck.conformance.case import Case, Recipe, Tensors
 from lodcheck.conformance.grouping import Layout
 from lodcheck.conformance.spec import Operator, Requirement, Tensor
 from lodcheck.conformance.values import Values
@@ -19,46 +20,51 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 _LAYERS = 3
 _VOCABULARY = 23
 _LAYER_PARAMETERS = ("fc{}_weight", "fc{}_bias", "lstm{}_weight", "lstm{}_bias")
+_PARTS = ("embedding", "fc", "lstm", "sequence_pool", "softmax", "cross_entropy")
+# No case varies these. They are attributes so that the allowance can add noise to them.
+_ACTIVATIONS = {"gate_activation": "sigmoid", "cell_activation": "tanh", "candidate_activation": "tanh"}
 _OUTPUTS = ("loss", "probabilities")
 
 
-class _Model:
-    """The model on one backend, in the form of an operator. `fc0.weight` is the keyword `fc0_weight`."""
+def _model(parameters: Mapping[str, Any], ids: LoDTensor, label: Array, **others: Any) -> Any:
+    """The model with its parameters as keywords, `fc0_weight` for `fc0.weight`, in either dict."""
+    activations = {name: others.pop(name) for name in _ACTIVATIONS if name in others}
+    named = {
+        name.replace("_", "."): rows for name, rows in (others | dict(parameters)).items() if rows is not None
+    }
+    return stacked_lstm.forward(named, ids, label, **activations)
 
-    def __init__(self, backend: Any) -> None:
-        self._tape = Tape(backend)
 
-    def stacked_lstm(
-        self,
-        ids: LoDTensor,
-        label: Array,
-        *,
-        gate_activation: Any = "sigmoid",  # the three are here so that the allowance can add noise to them
-        cell_activation: Any = "tanh",
-        candidate_activation: Any = "tanh",
-        **parameters: Array | None,
-    ) -> Any:
-        activations = {
-            "gate_activation": gate_activation,
-            "cell_activation": cell_activation,
-            "candidate_activation": candidate_activation,
-        }
-        return self._run(ids, label, parameters | activations).outputs
+def _forward(ids: LoDTensor, label: Array, **arguments: Any) -> Any:
+    return _model({}, ids, label, **arguments)
 
-    def stacked_lstm_grad(
-        self, grads: Mapping[str, Array], ids: LoDTensor, label: Array, **arguments: Any
-    ) -> dict[str, Array]:
-        gradients = self._run(ids, label, arguments).gradients([grads.get(name) for name in _OUTPUTS])
-        return {name.replace(".", "_"): gradient for name, gradient in gradients.items()}
 
-    def _run(self, ids: LoDTensor, label: Array, arguments: Mapping[str, Any]) -> Run:
-        activations = {name: value for name, value in arguments.items() if name.endswith("_activation")}
-        parameters = {
-            name.replace("_", "."): array
-            for name, array in arguments.items()
-            if name not in activations and array is not None
-        }
-        return self._tape.run(stacked_lstm.forward, parameters, ids, label, **activations)
+def _vjp(tape: Tape, ids: LoDTensor, label: Array, **arguments: Any) -> tuple[Any, Callable[..., Tensors]]:
+    activations = {name: arguments.pop(name) for name in _ACTIVATIONS if name in arguments}
+    parameters = {name: rows for name, rows in arguments.items() if rows is not None}
+    run = tape.run(_model, parameters, ids, label, **activations)
+    return run.outputs, lambda grads: run.gradients([grads.get(name) for name in _OUTPUTS])
+
+
+def _backward(grads: Mapping[str, Array], backend: Any = reference, **arguments: Any) -> Tensors:
+    return _vjp(Tape(backend), **arguments)[1](grads)
+
+
+def _compose(backend: Any) -> SimpleNamespace:
+    def has(*suffixes: str) -> bool:
+        return all(any(hasattr(backend, op + suffix) for suffix in suffixes) for op in _PARTS)
+
+    if not has("", "_vjp"):
+        raise NotImplementedError(f"the model needs {', '.join(_PARTS)}")
+    tape = Tape(backend)
+
+    def forward(ids: LoDTensor, **arguments: Any) -> Any:
+        return tape.run(_model, {}, ids, **arguments).outputs
+
+    def vjp(ids: LoDTensor, **arguments: Any) -> Any:
+        return _vjp(tape, ids, **arguments)
+
+    return SimpleNamespace(stacked_lstm=forward, stacked_lstm_vjp=vjp if has("_grad", "_vjp") else None)
 
 
 class _Recorder:
@@ -96,7 +102,7 @@ class _Recorder:
 def _steps(case: Case) -> Iterator[tuple[str, Case]]:
     """The model's calls in the order in which they run, each on the reference's values at that point."""
     recorder = _Recorder(case.dtype)
-    _Model(recorder).stacked_lstm_grad(case.grads, **case.arguments)
+    _backward(case.grads, recorder, **case.arguments)
     total = len(recorder.forward)
     for place, step in enumerate(recorder.forward):
         yield f"{step.op} (call {place + 1} of {total})", step
@@ -140,12 +146,19 @@ def _layer(k: int) -> Iterator[Tensor]:
     yield from (Tensor(name, Layout.SHARED, given_with=first if k else None) for name in others)
 
 
-_ON_THE_REFERENCE = _Model(reference)
+# An operator's defaults are read from its signature.
+_DEFAULTS = {tensor.name: None for k in range(1, _LAYERS) for tensor in _layer(k)} | _ACTIVATIONS
+_forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+        for name, value in _DEFAULTS.items()
+    ]
+)
 
 STACKED_LSTM = Operator(
     "stacked_lstm",
-    _ON_THE_REFERENCE.stacked_lstm,
-    _ON_THE_REFERENCE.stacked_lstm_grad,
+    _forward,
+    _backward,
     inputs=(
         Tensor("ids", Layout.ROWS),
         Tensor("label", Layout.SEQUENCES),
@@ -157,12 +170,13 @@ STACKED_LSTM = Operator(
     outputs=(Tensor("loss", Layout.SHARED), Tensor("probabilities", Layout.SEQUENCES)),
     fill=_fill,
     allowance=lambda case: Perturbed(recurrent=True),
+    attributes={name: (default,) for name, default in _ACTIVATIONS.items()},
     sizes={"classes": (2, 3), "embedding_size": (1, 3, 8), "width": (1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33)},
     extremes=(),  # each operator has its own
     requirements=(Requirement("has_fc2_weight", (True,), "has_fc1_weight", (True,)),),
     width=lambda inputs: len(inputs["lstm0_weight"]),
-    activations=("gate_activation", "cell_activation", "candidate_activation"),
-    compose=_Model,
+    activations=tuple(_ACTIVATIONS),
+    compose=_compose,
     diagnose=_first_divergence,
     effort=0.05,
     scale_rounds=0,
