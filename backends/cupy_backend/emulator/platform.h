@@ -35,10 +35,10 @@ inline void finish_copies() {
   emulator::fiber->copies.clear();
 }
 
-// Other blocks go next, so that they miss whatever this one has announced too early.
+// Either other blocks go next, and miss whatever this one announced too early, or this one runs ahead.
 inline void arrive(u64* counter) {
   ++*counter;
-  emulator::pause(emulator::State::giving_way);
+  if (emulator::random_below(2)) emulator::pause(emulator::State::giving_way);
 }
 
 inline void await_arrivals(const u64* counter, u64 expected) {
@@ -52,8 +52,8 @@ inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, b
 inline float half_to_float(unsigned short bits) {
   const unsigned sign = unsigned(bits & 0x8000) << 16, magnitude = bits & 0x7fff;
   if (magnitude >= 0x7c00) return __uint_as_float(sign | 0x7f800000 | magnitude << 13);
-  const float value = magnitude < 0x400 ? magnitude * 0x1p-24f : __uint_as_float((magnitude << 13) + (112 << 23));
-  return __uint_as_float(sign | __float_as_uint(value));
+  if (magnitude < 0x400) return __uint_as_float(sign | __float_as_uint(magnitude * 0x1p-24f));
+  return __uint_as_float(sign | ((magnitude << 13) + (112 << 23)));
 }
 
 inline unsigned short float_to_half(float value) {

@@ -1,8 +1,8 @@
 // Runs a one-dimensional grid on one host thread, in a shuffled order.
 //
 // A fiber runs one CUDA thread after another until one of them has to wait; only then does the block take
-// another fiber. A kernel without barriers therefore needs one. Blocks run one at a time, unless the launch is
-// cooperative: then each runs ahead until it waits for another.
+// another fiber. A kernel without barriers therefore needs one. Blocks run one at a time, unless the launch
+// is cooperative: then each runs ahead until it waits for another, or gives way.
 #include "context.h"
 
 #include <cstdlib>
@@ -56,11 +56,15 @@ inline void fail(const char* why) {
   if (!failure) failure = why;
 }
 
+inline size_t random_below(size_t end) {
+  random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+  return (random_state >> 32) * end >> 32;
+}
+
 // Removes a random item.
 template <class T>
 T draw(std::vector<T>& items) {
-  random_state = random_state * 6364136223846793005u + 1442695040888963407u;
-  T& chosen = items[(random_state >> 32) * items.size() >> 32];
+  T& chosen = items[random_below(items.size())];
   const T item = chosen;
   chosen = items.back();
   items.pop_back();
@@ -205,7 +209,7 @@ struct Launch {
 // Returns what went wrong, or null. `guards` are the bands on both sides of each array argument.
 template <auto function>
 const char* launch(const Launch* shape, const char* packed, const char* const* guards) {
-  if (!sizes_match(function, packed, shape->argument_bytes)) return "the arguments' sizes are not the kernel's";
+  if (!sizes_match(function, packed, shape->argument_bytes)) return "an argument has the wrong size";
   kernel = [](const char* values) { call(function, values); };
   arguments = packed, failure = nullptr, random_state = shape->seed, blockDim.x = shape->threads;
   run_grid(shape->blocks, shape->shared_bytes, shape->cooperative);

@@ -91,7 +91,7 @@ struct GruBackward {
   Optional<const T> d_last_hidden;  // N x D
   T* d_gates;                       // T x 3D
   Optional<T> d_reset;              // T x D, given with reset_after
-  T* d_h0;                          // N x D; on the way, the part of the state's gradient that needs no product
+  T* d_h0;                          // N x D; on the way, the state's gradient less the coming product
   int gate_activation;
   int activation;
   int origin_mode;

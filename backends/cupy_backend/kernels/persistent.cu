@@ -1,8 +1,9 @@
 // The persistent path: a whole pass in one launch.
 //
-// A team of blocks holds one copy of the weights and runs the slots team, team + teams, and so on. Teams never
-// wait for each other. A team of one keeps its vectors in shared memory. Members of a larger team divide the
-// hidden units, trade vectors through L2 and meet at a barrier after each tick, so their launch is cooperative.
+// A team of blocks holds one copy of the weights and runs the slots team, team + teams, and so on. Teams
+// never wait for each other. A team of one keeps its vectors in shared memory. Members of a larger team
+// divide the hidden units, trade vectors through L2 and meet at a barrier after each tick, so their launch is
+// cooperative.
 #include "gru.cuh"
 #include "lstm.cuh"
 #include "weight_tiles.cuh"
@@ -55,9 +56,9 @@ persistent(Cell<T> cell, Walk walk, Teams plan, Phase<T> first_phase, Phase<T> l
   const bool alone = plan.members == 1;
   T* const vectors = reinterpret_cast<T*>(shared_memory());
   Quad<T>* const sums = reinterpret_cast<Quad<T>*>(shared_memory() + plan.sums_offset);
-  Quad<T>* const overflow =
-      reinterpret_cast<Quad<T>*>(far_overflow ? reinterpret_cast<char*>(far_overflow) + blockIdx.x * plan.overflow_bytes
-                                              : shared_memory() + plan.overflow_offset);
+  Quad<T>* const overflow = reinterpret_cast<Quad<T>*>(
+      far_overflow ? reinterpret_cast<char*>(far_overflow) + blockIdx.x * plan.overflow_bytes
+                   : shared_memory() + plan.overflow_offset);
 
   const auto source_of = [&](int tile) {
     const Phase<T> phase = tile < last_phase.first_tile ? first_phase : last_phase;

@@ -24,8 +24,8 @@ INLINE unsigned short float_to_half(float value) {
   return bits;
 }
 
-// 1 / x for x from 1 to 4, to within an ulp. A division's branch for other ranges would keep the compiler from
-// interleaving the gates.
+// 1 / x for x from 1 to 4, to within an ulp. A division's branch for other ranges would keep the compiler
+// from interleaving the gates.
 INLINE float reciprocal(float x) {
   float guess;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(guess) : "f"(x));

@@ -1,7 +1,7 @@
 // Sums and maxima over the rows of each sequence, and their gradients.
 //
-// A thread walks down N neighbouring columns, so a warp reads whole lines. A long sequence is cut into chunks,
-// whose results are pooled by the next launch: the order of a sum depends on that sequence's length alone.
+// A thread walks down N neighbouring columns, so a warp reads whole lines. A long sequence is cut into
+// chunks, whose results the next launch pools, so a sum is always formed in the same order.
 #include "numbers.cuh"
 
 enum Scaling { UNSCALED, BY_LENGTH, BY_ROOT };

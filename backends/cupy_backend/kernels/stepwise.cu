@@ -12,6 +12,8 @@ __global__ void stepwise(Cell<T> cell, Walk walk, const T* products, T* sent, i6
   const Place place = place_of(walk, slot, step, unit);
   T product[MAX_GATES];
 #pragma unroll
-  for (int g = 0; g < MAX_GATES; ++g) product[g] = g < gates ? products[slot * pitch + g * walk.width + unit] : 0;
+  for (int g = 0; g < MAX_GATES; ++g) {
+    product[g] = g < gates ? products[slot * pitch + g * walk.width + unit] : 0;
+  }
   cell.apply(phase, place, cell.read(phase, place), product, sent + slot * pitch + unit);
 }

@@ -65,8 +65,8 @@ INLINE i64 stored_tile(int n) { return i64(n / WARP) * WARP * DEPTH<T> + n % WAR
 // Multiplies `count` vectors, `pitch` apart, by one tile, whose row k is weights[k * stride].
 // `vectors` and `sums` point at this tile's first input and first result.
 template <int stride, class T>
-INLINE void multiply_tile(const Quad<T>* weights, const Phase<T>& phase, const T* vectors, int pitch, int count,
-                          Quad<T>* sums) {
+INLINE void multiply_tile(const Quad<T>* weights, const Phase<T>& phase, const T* vectors, int pitch,
+                          int count, Quad<T>* sums) {
 #pragma unroll 1
   for (int n = 0; n < count; ++n, vectors += pitch, sums += phase.tiles()) {
     Quad<T> sum = filled<4>(T(0));
