@@ -2,27 +2,24 @@
 
 import json
 import math
-import os
 import statistics
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from tabulate import tabulate
 
+from lodcheck.reports.files import FileError, PathLike, read_json, write_atomically
+from lodcheck.reports.records import RecordError, from_json, to_json
+from lodcheck.reports.terminal import printable
+
 SCHEMA = 1
 KIND = "lodcheck-benchmark"
-MAX_BYTES = 16 * 2**20
+SIZE_LIMIT = 16 * 2**20
 
 Mode = Literal["forward", "forward+backward"]
 # The first three have times. "unchecked" means that the check was switched off or was inconclusive.
 Status = Literal["correct", "wrong", "unchecked", "unsupported", "crash", "timeout"]
-
-
-class BenchmarkFileError(Exception):
-    """A file cannot be read as a benchmark. The message names the file and the cause."""
+FAILING = ("wrong", "crash", "timeout")
 
 
 @dataclass
@@ -35,6 +32,7 @@ class Timing:
     detail: str = ""  # why it is not "correct"
     seconds: list[float] = field(default_factory=list)  # per call, one sample per round
     peak_bytes: int | None = None  # host memory that its first call took
+    device_peak_bytes: int | None = None  # the size of CuPy's or PyTorch's pool on the GPU after that call
 
     @property
     def label(self) -> str:
@@ -100,31 +98,38 @@ class Benchmark:
     backends: dict[str, dict[str, str]]  # each one's `info()`
     comparisons: list[Comparison]
 
+    @property
+    def exit_status(self) -> int:
+        """1: a result is wrong, or a backend crashed or hung. 130: interrupted. 3: one had nothing timed."""
+        timings = [timing for comparison in self.comparisons for timing in comparison.timings]
+        if any(timing.status in FAILING for timing in timings):
+            return 1
+        if not self.complete:
+            return 130
+        return 0 if {timing.backend for timing in timings if timing.seconds} >= self.backends.keys() else 3
 
-def write_benchmark(benchmark: Benchmark, path: Path) -> None:
-    text = json.dumps({"schema": SCHEMA, "kind": KIND, **asdict(benchmark)}, indent=1, allow_nan=False)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+
+def write_benchmark(benchmark: Benchmark, path: PathLike) -> None:
+    document = {"schema": SCHEMA, "kind": KIND} | to_json(benchmark)
+    write_atomically(path, json.dumps(document, indent=1, allow_nan=False) + "\n")
+
+
+def read_benchmark(path: PathLike) -> Benchmark:
+    """Read a benchmark file of at most 16 MiB. Raises `FileError` with the cause."""
+    document = read_json(path, SIZE_LIMIT)
+    if not is_benchmark(document) or type(document.get("schema")) is not int:
+        raise FileError(f"{path} is not a benchmark file: `lodcheck bench --json` writes those")
+    if document["schema"] > SCHEMA:
+        raise FileError(
+            f"{path} has schema {document['schema']}; this lodcheck reads up to {SCHEMA}: upgrade lodcheck"
+        )
     try:
-        draft.write_text(text + "\n", encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def read_benchmark(path: Path) -> Benchmark:
-    """Raises `BenchmarkFileError` for anything but a benchmark file of a known schema, up to 16 MiB."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB")
-        return parse_benchmark(json.loads(content))
-    except OSError as error:
-        raise BenchmarkFileError(f"cannot read {path}: {error.strerror}") from None
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-        raise BenchmarkFileError(f"{path} is empty, cut short or not JSON: {error}") from None
-    except ValueError as error:
-        raise BenchmarkFileError(f"cannot use {path}: {error}") from None
+        benchmark: Benchmark = from_json(Benchmark, document)
+        for comparison in benchmark.comparisons:
+            _check_ranges(comparison)
+    except RecordError as error:
+        raise FileError(f"{path} is not a valid benchmark file: {error}") from None
+    return benchmark
 
 
 def is_benchmark(document: Any) -> bool:
@@ -132,75 +137,53 @@ def is_benchmark(document: Any) -> bool:
     return isinstance(document, dict) and document.get("kind") == KIND
 
 
-def parse_benchmark(document: Any) -> Benchmark:
-    """From parsed JSON. Raises `ValueError` that names the field at fault."""
-    if not is_benchmark(document):
-        raise ValueError("it was not written by `lodcheck bench --json`")
-    if (schema := _typed(document.get("schema"), int, "schema")) != SCHEMA:
-        raise ValueError(f"it has schema {schema}, and this version of lodcheck reads schema {SCHEMA}")
-    benchmark: Benchmark = _typed(document, Benchmark, "")
-    return benchmark
-
-
-def _typed(value: Any, kind: Any, where: str) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType and NoneType in arguments:
-        return None if value is None else _typed(value, arguments[0], where)
-    if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        hints = get_type_hints(kind)
-        return kind(*(_typed(value.get(f.name), hints[f.name], f"{where}.{f.name}") for f in fields(kind)))
-    if origin is list and isinstance(value, list):
-        return [_typed(item, arguments[0], f"{where}[{n}]") for n, item in enumerate(value)]
-    if origin is dict and isinstance(value, dict):
-        return {key: _typed(item, arguments[1], f"{where}[{key!r}]") for key, item in value.items()}
-    if (origin is Literal and value in arguments) or (kind in (str, bool) and type(value) is kind):
-        return value
-    if kind is int and type(value) is int and 0 <= value < 2**64:
-        return value
-    if kind is float and type(value) in (int, float) and 1e-12 <= value <= 1e12:
-        return float(value)
-    names = {
-        str: "text",
-        bool: "true or false",
-        int: "a whole number",
-        float: "a positive time",
-        list: "a list",
-    }
-    expected = " or ".join(arguments) if origin is Literal else names.get(origin or kind, "an object")
-    found = "missing" if value is None else f"{value!r:.40}"
-    raise ValueError(f"{where.lstrip('.')} is {found}; expected {expected}")
+def _check_ranges(comparison: Comparison) -> None:
+    """So that every figure derived from a file is finite."""
+    for timing in comparison.timings:
+        if not all(1e-12 <= seconds <= 1e12 for seconds in timing.seconds):
+            raise RecordError(f"seconds is {timing.seconds!r:.60}; expected positive, finite times")
+        for count in (comparison.rows, timing.peak_bytes or 0, timing.device_peak_bytes or 0):
+            if not 0 <= count < 2**64:
+                raise RecordError(f"a count of rows or bytes is {count!r:.60}")
 
 
 def benchmark_table(benchmark: Benchmark) -> str:
     """For a terminal."""
-    parts = ["\n".join(_section(comparison, benchmark.baseline)) for comparison in benchmark.comparisons]
+    parts = [comparison_table(comparison, benchmark.baseline) for comparison in benchmark.comparisons]
     if not benchmark.complete:
         parts.append("Interrupted: the remaining workloads were not timed.")
     return "\n\n".join(parts)
 
 
-def _section(comparison: Comparison, baseline: str) -> Iterator[str]:
+def comparison_table(comparison: Comparison, baseline: str) -> str:
     c, base = comparison, comparison.baseline(baseline)
-    checked = f"; {c.checked_rows:,} checked" if 0 < c.checked_rows < c.rows else ""
-    yield _plain(f"{c.title}: {c.sequences:,} sequences, {c.rows:,} {c.unit}, longest {c.longest:,}{checked}")
-    against = "ratio" if base is None else f"time / {base.label}" + " (WRONG)" * (base.status == "wrong")
-    headers = ["backend", "result", "median ms", "spread", f"{c.unit}/s", "peak MiB", against]
-    rows = [
-        [
-            _plain(timing.label),
-            timing.status.upper() if timing.status in ("wrong", "crash", "timeout") else timing.status,
-            _figure(timing.median, 1000),
-            "" if timing.spread is None else f"{timing.spread:.0%}",
-            _figure(c.rate(timing)),
-            "" if timing.peak_bytes is None else f"{timing.peak_bytes / 2**20:,.1f}",
-            _figure(c.ratio(timing, baseline)),
-        ]
-        for timing in c.timings
+    columns = {
+        "backend": [_plain(t.label) for t in c.timings],
+        "result": [t.status.upper() if t.status in FAILING else t.status for t in c.timings],
+        "median ms": [_figure(t.median, 1000) for t in c.timings],
+        "spread": ["" if t.spread is None else f"{t.spread:.0%}" for t in c.timings],
+        "samples": [str(len(t.seconds) or "") for t in c.timings],
+        _plain(f"{c.unit}/s"): [_figure(c.rate(t)) for t in c.timings],
+        "peak MiB": [_mebibytes(t.peak_bytes) for t in c.timings],
+        "GPU MiB": [_mebibytes(t.device_peak_bytes) for t in c.timings],
+    }
+    if base is not None:
+        header = _plain(f"time / {base.label}" + " (WRONG)" * (base.status == "wrong"))
+        columns[header] = [_figure(c.ratio(t, baseline)) for t in c.timings]
+    columns = {header: cells for header, cells in columns.items() if any(cells)}
+    aligned = ["left" if n < 2 else "right" for n in range(len(columns))]
+    checked = f", {c.checked_rows:,} {c.unit} checked" if 0 < c.checked_rows < c.rows else ""
+    lines = [
+        _plain(c.title),
+        _plain(f"{c.sequences:,} sequences, {c.rows:,} {c.unit}, longest {c.longest:,}{checked}"),
+        tabulate(columns, "keys", disable_numparse=True, colalign=aligned),
+        *(f"  {_plain(t.label)}: {_plain(t.detail)}" for t in c.timings if t.detail),
     ]
-    if rows:
-        aligned = ("left", "left", *["right"] * 5)
-        yield tabulate(rows, list(map(_plain, headers)), disable_numparse=True, colalign=aligned)
-    yield from (_plain(f"  {timing.label}: {timing.detail}") for timing in c.timings if timing.detail)
+    return "\n".join(lines)
+
+
+def _mebibytes(count: int | None) -> str:
+    return "" if count is None else f"{count / 2**20:,.1f}"
 
 
 def _figure(value: float | None, scale: float = 1) -> str:
@@ -211,5 +194,4 @@ def _figure(value: float | None, scale: float = 1) -> str:
 
 
 def _plain(text: str) -> str:
-    """With control characters spelled out, so that a backend's text cannot drive the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return printable(" ".join(text.split()))

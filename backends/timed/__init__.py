@@ -1,0 +1,38 @@
+"""The forms in which `lodcheck bench` times a backend, with set-up and conversion done beforehand.
+
+A backend offers its own as `timed_forms`, a dict from a name to a function `prepare(task)`. That function
+returns `(run, collect)`, or raises NotImplementedError. Only `run()` is timed. `collect` takes what `run`
+returned, and gives `(output, gradients)` on the host in the reference's layout.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lodcheck.reference.lod_tensor import Array
+
+__all__ = ["Task"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One workload to prepare.
+
+    Attributes:
+        op: "lstm" or "gru", as the layer `op(x @ input_weight, ...)`; "sequence_pool"; or "stacked_lstm".
+        inputs: Arrays and LoDTensors on the host, by name. Every float input gets a gradient.
+        attributes: The operator's attributes that differ from their defaults.
+        upstream: The gradient of the output (`hidden`, `out` or the loss). None for a forward pass alone.
+        threads: How many CPU threads every backend may use.
+    """
+
+    op: str
+    inputs: Mapping[str, Any]
+    attributes: Mapping[str, Any]
+    upstream: Array | None
+    threads: int
+
+
+Results = tuple[Any, Mapping[str, Any]]
+Prepared = tuple[Callable[[], Any], Callable[[Any], Results]]
+Prepare = Callable[[Task], Prepared]

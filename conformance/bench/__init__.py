@@ -1,0 +1,1 @@
+"""`lodcheck bench`: times backends side by side, on equal work, after checking their results."""

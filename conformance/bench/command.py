@@ -1,0 +1,197 @@
+"""The `lodcheck bench` command."""
+
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+from click.core import ParameterSource
+
+from lodcheck.backends.errors import did_you_mean
+from lodcheck.backends.tape.operators import OPERATORS
+from lodcheck.conformance.bench.lengths import log_normal_lengths, read_lengths
+from lodcheck.conformance.bench.session import Contender, Settings, compare_on, meet
+from lodcheck.conformance.bench.workload import MODEL, WORKLOADS, Workload
+from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.rounding import DTYPES
+from lodcheck.reports.benchmark import Benchmark, Mode, comparison_table, write_benchmark
+from lodcheck.reports.files import check_writable
+
+DEFAULT_WORKLOADS = ("lstm", "gru", "gru_reset_after", "sequence_pool")
+MODEL_SIZES = ("vocabulary_size", "embedding_size", "hidden_size", "layers")
+_SIZE = click.IntRange(1, 10**7)
+_SECONDS = click.IntRange(1, 10**6)
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
+    return click.option(
+        *names, type=_SIZE, metavar="N", default=default, show_default=True, help=help, **more
+    )
+
+
+@click.command(short_help="Time backends side by side, after checking their results.")
+@click.argument("backends", metavar="BACKEND...", nargs=-1, required=True)
+@click.option("--op", "ops", multiple=True, metavar="NAME", help=f"A workload: {', '.join(WORKLOADS)}.")
+@click.option("--dtype", "dtypes", multiple=True, default=["float32"], show_default=True, metavar="DTYPE")
+@click.option("--mode", "modes", multiple=True, type=click.Choice(get_args(Mode)), help="[default: both]")
+@_size("--width", "widths", default=[32, 128, 512], multiple=True, help="D of the operators.")
+@_size("--sequences", "--batch-size", "sequences", default=32, help="Sequences in the batch.")
+@_size("--median-length", default=180, help="Of their log-normal lengths.")
+@click.option("--lengths", metavar="LIST|FILE", help="Your own lengths instead: 12,0,7 or a file of them.")
+@_size("--vocabulary-size", default=5000, help=f"Of {MODEL}.")
+@_size("--embedding-size", default=128, help=f"Of {MODEL}.")
+@_size("--hidden-size", default=128, help=f"Of {MODEL}.")
+@_size("--layers", default=3, help=f"Of {MODEL}.")
+@click.option(
+    "--borrow", multiple=True, metavar="OP=BACKEND", help=f"Take an operator of {MODEL} from there."
+)
+@click.option(
+    "--form", "forms", multiple=True, metavar="NAME", help="Of a backend that has it, only this form."
+)
+@click.option("--baseline", metavar="BACKEND[/FORM]", help="What ratios are taken to.  [default: the first]")
+@click.option(
+    "--threads", type=click.IntRange(1, 1024), metavar="N", help="For each backend.  [default: all cores]"
+)
+@_size("--repeats", default=9, help="Samples of each time.")
+@click.option(
+    "--max-seconds",
+    type=_SECONDS,
+    metavar="S",
+    default=15,
+    show_default=True,
+    help="Stop sampling a backend whose samples add up to this.",
+)
+@click.option(
+    "--timeout", type=_SECONDS, metavar="S", default=300, show_default=True, help="For a warm-up or a sample."
+)
+@click.option(
+    "--check",
+    type=click.Choice(["sample", "all", "none"]),
+    default="sample",
+    show_default=True,
+    help="Which sequences of a large workload to compare with the reference.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**63), metavar="N", default=0, show_default=True)
+@click.option("--json", "json_path", metavar="FILE", help="Write the benchmark file, for `lodcheck report`.")
+@click.option(
+    "--cprofile", type=Path, metavar="FOLDER", help="Profile one more call of each, to .prof files."
+)
+@click.option("--cuda-profile", is_flag=True, help="Run one more call of each in a CUDA profiler range.")
+def bench(**options: Any) -> None:
+    """Time BACKENDs on ragged workloads, in turns, each in a process of its own.
+
+    lstm and gru are timed as layers, with the input projection. Options that name one thing may be repeated.
+    Exit status: 0 all is well; 1 a result is wrong, or a backend crashed or hung; 2 wrong usage;
+    3 a backend had nothing timed.
+    """
+    raise SystemExit(_run(options).exit_status)
+
+
+def _run(options: dict[str, Any]) -> Benchmark:
+    specs, settings = list(dict.fromkeys(options["backends"])), _settings(options)
+    workloads = list(_workloads(options))
+    if options["json_path"] is not None:
+        check_writable(options["json_path"])
+    contenders = meet(specs, settings)
+    meet(sorted(set(settings.borrow.values())), settings)
+    _keep_forms(contenders, options["forms"])
+    if not options["ops"]:
+        offered = [w for w in workloads if any(c.forms or w.name in c.workloads for c in contenders)]
+        workloads = offered or workloads[:1]
+    benchmark = Benchmark(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        complete=False,
+        seed=options["seed"],
+        baseline=_baseline(options["baseline"] or specs[0], contenders),
+        machine=_machine(settings.threads),
+        backends={contender.spec: contender.info for contender in contenders},
+        comparisons=[],
+    )
+    if settings.cprofile:
+        settings.cprofile.mkdir(parents=True, exist_ok=True)
+    try:
+        for workload, mode in product(workloads, dict.fromkeys(options["modes"] or get_args(Mode))):
+            benchmark.comparisons.append(compare_on(workload, mode, contenders, settings))
+            click.echo(comparison_table(benchmark.comparisons[-1], benchmark.baseline) + "\n")
+        benchmark.complete = True
+    except KeyboardInterrupt:
+        click.echo("Interrupted: the remaining workloads were not timed.", err=True)
+    if options["json_path"] is not None:
+        write_benchmark(benchmark, options["json_path"])
+    return benchmark
+
+
+def _workloads(options: dict[str, Any]) -> Iterator[Workload]:
+    names = chosen("workload", options["ops"] or DEFAULT_WORKLOADS, WORKLOADS)
+    if MODEL not in names:
+        _refuse_given((*MODEL_SIZES, "borrow"), f"applies only to --op {MODEL}")
+    if names == [MODEL]:
+        _refuse_given(["widths"], f"does not apply to {MODEL}; use --hidden-size")
+    if options["lengths"] is None:
+        lengths = log_normal_lengths(options["sequences"], options["median_length"], options["seed"])
+    else:
+        _refuse_given(["sequences", "median_length"], "does not go with --lengths")
+        lengths = read_lengths(options["lengths"])
+    for name, dtype in product(names, chosen("dtype", options["dtypes"], DTYPES)):
+        widths = [{"width": width} for width in dict.fromkeys(options["widths"])]
+        for sizes in [{size: options[size] for size in MODEL_SIZES}] if name == MODEL else widths:
+            yield Workload(name, dtype, lengths, sizes, options["seed"])
+
+
+def _refuse_given(names: Sequence[str], why: str) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+            raise UsageError(f"{option.opts[0]} {why}")
+
+
+def _settings(options: dict[str, Any]) -> Settings:
+    borrow = {}
+    for item in options["borrow"]:
+        op, _, lender = item.partition("=")
+        if not lender:
+            raise UsageError(f"--borrow is {item!r}; expected OP=BACKEND, such as embedding=numpy")
+        borrow[chosen("operator", op, OPERATORS)[0]] = lender
+    if options["cprofile"]:
+        check_writable(options["cprofile"] / "bench.prof")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    plain = ("repeats", "max_seconds", "timeout", "check", "cprofile", "cuda_profile")
+    return Settings(options["threads"] or cores, borrow=borrow, **{name: options[name] for name in plain})
+
+
+def _keep_forms(contenders: list[Contender], wanted: Sequence[str]) -> None:
+    known = list(dict.fromkeys(form for contender in contenders for form in contender.forms))
+    for form in wanted:
+        if form not in known:
+            raise UsageError(
+                f"unknown form {form!r}; {did_you_mean(form, known) if known else 'these backends have none'}"
+            )
+    for contender in contenders:
+        contender.forms = [form for form in contender.forms if form in wanted] or contender.forms
+
+
+def _baseline(name: str, contenders: list[Contender]) -> str:
+    labels = [label for c in contenders for label in (c.spec, *(f"{c.spec}/{form}" for form in c.forms))]
+    if name not in labels:
+        raise UsageError(f"the baseline {name!r} is not among those timed; {did_you_mean(name, labels)}")
+    return name
+
+
+def _machine(threads: int) -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "", re.MULTILINE)
+    return {
+        "lodcheck": version("lodcheck"),
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": model[1] if model else platform.processor(),
+        "cores": str(os.cpu_count()),
+        "threads": str(threads),
+    }

@@ -1,0 +1,167 @@
+"""Timing several backends on one workload, in turns."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tqdm import tqdm
+
+from lodcheck.backends import BackendError
+from lodcheck.conformance.bench.checking import Checker
+from lodcheck.conformance.bench.gauges import settle
+from lodcheck.conformance.bench.process import Process, Refusal
+from lodcheck.conformance.bench.workload import MODEL, Workload
+from lodcheck.reports.benchmark import Comparison, Mode, Timing
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    repeats: int
+    max_seconds: float
+    timeout: float
+    check: str  # "sample", "all" or "none"
+    borrow: Mapping[str, str] = field(default_factory=dict)
+    cprofile: Path | None = None
+    cuda_profile: bool = False
+
+
+@dataclass
+class Contender:
+    """A backend, as its process described it."""
+
+    spec: str
+    info: dict[str, str]
+    forms: list[str]
+    workloads: set[str]
+
+
+def meet(specs: Sequence[str], settings: Settings) -> list[Contender]:
+    """Raises `BackendError` if one of them does not load."""
+    with ExitStack() as stack:
+        processes = [_start(stack, spec, settings) for spec in specs]
+        contenders = []
+        for spec, process in zip(specs, processes, strict=True):
+            try:
+                contenders.append(Contender(spec, *process.loaded()))
+            except Refusal as refusal:
+                named = spec in str(refusal)
+                raise BackendError(
+                    refusal if named else f"backend {spec!r} does not load: {refusal}"
+                ) from None
+        return contenders
+
+
+def _start(stack: ExitStack, spec: str, settings: Settings) -> Process:
+    return stack.enter_context(closing(Process(spec, settings.threads, settings.timeout)))
+
+
+@dataclass
+class _Entry:
+    timing: Timing
+    process: Process
+
+    @property
+    def is_running(self) -> bool:
+        return self.timing.status in ("correct", "wrong", "unchecked")
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A refusal ends this entry, and no other."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.timing.status, self.timing.detail, self.timing.seconds = refusal.status, str(refusal), []
+            self.timing.peak_bytes = self.timing.device_peak_bytes = None
+
+
+def compare_on(
+    workload: Workload, mode: Mode, contenders: Sequence[Contender], settings: Settings
+) -> Comparison:
+    backward = mode == "forward+backward"
+    checker = None if settings.check == "none" else Checker(workload, backward, settings.check == "all")
+    comparison = Comparison(
+        workload.name,
+        workload.dtype,
+        mode,
+        dict(workload.sizes),
+        len(workload.lengths),
+        workload.rows,
+        max(workload.lengths),
+        "words" if workload.op == MODEL else "rows",
+        checker.rows if checker else 0,
+        timings=[],
+    )
+    with ExitStack() as stack:
+        progress = stack.enter_context(
+            tqdm(desc=comparison.title, total=settings.repeats, leave=False, disable=None)
+        )
+        # A fresh process for each form, so that no earlier workload hides its memory or fills its caches.
+        groups = [
+            [
+                _Entry(Timing(c.spec, form, "unchecked"), _start(stack, c.spec, settings))
+                for form in c.forms or [""]
+            ]
+            for c in contenders
+        ]
+        entries = []
+        for group in groups:
+            for entry in group:
+                with entry.guarded():
+                    entry.process.loaded()
+                if entry.is_running:
+                    _warm_up(entry, workload, backward, checker, settings)
+            if group[0].timing.form and all(entry.timing.status == "unsupported" for entry in group):
+                group = [_Entry(Timing(group[0].timing.backend, "", "unchecked"), group[0].process)]
+                _warm_up(group[0], workload, backward, checker, settings)
+            entries += group
+        comparison.timings = [entry.timing for entry in entries]
+        settle()  # the reference has used this process's threads
+
+        for turn in range(settings.repeats):
+            first = turn % len(entries)  # so that none always follows the same other
+            for entry in entries[first:] + entries[:first]:
+                seconds = entry.timing.seconds
+                if entry.is_running and sum(seconds) < settings.max_seconds:
+                    with entry.guarded():
+                        seconds.append(entry.process.ask("sample"))
+            progress.update()
+        for entry in filter(lambda entry: entry.is_running, entries):
+            _profile(entry, comparison.title, settings)
+    return comparison
+
+
+def _warm_up(
+    entry: _Entry, workload: Workload, backward: bool, checker: Checker | None, settings: Settings
+) -> None:
+    timing = entry.timing
+    with entry.guarded():
+        timing.peak_bytes, timing.device_peak_bytes = entry.process.ask(
+            "warm_up", timing.form, workload, backward, settings.threads, settings.borrow
+        )
+        if checker:
+            timing.status, timing.detail = checker.judge(entry.process)
+        if workload.op == MODEL and not timing.form:
+            for op, lender in settings.borrow.items():
+                _note(timing, f"{op} is borrowed from {lender}")
+
+
+def _profile(entry: _Entry, title: str, settings: Settings) -> None:
+    """On calls of their own, so that profiling slows no sample."""
+    title = f"{entry.timing.label} {title}"
+    with entry.guarded():
+        if settings.cprofile:
+            path = settings.cprofile / (re.sub(r"[^\w+]+", "-", title).strip("-")[-200:] + ".prof")
+            entry.process.ask("cprofile", path)
+            _note(entry.timing, f"profile in {path}")
+        if settings.cuda_profile:
+            if entry.process.ask("cuda_profile", title):
+                entry.process.grace = 30  # a profiler writes its records as the process ends
+            else:
+                _note(entry.timing, "no CUDA profiler range: it has neither CuPy nor PyTorch on a GPU")
+
+
+def _note(timing: Timing, text: str) -> None:
+    timing.detail = f"{timing.detail}; {text}" if timing.detail else text

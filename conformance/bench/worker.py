@@ -1,0 +1,138 @@
+"""The process that holds one backend on one workload, and does what the parent asks of it."""
+
+import cProfile
+import gc
+import math
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lodcheck.backends import BackendError, load
+from lodcheck.backends.timed import Prepare, Results, Task
+from lodcheck.backends.timed.builtin import timed_forms
+from lodcheck.conformance.bench import cuda
+from lodcheck.conformance.bench.gauges import MemoryGauge, seconds_per_call, settle
+from lodcheck.conformance.bench.ordinary import prepare_ordinary
+from lodcheck.conformance.bench.workload import WORKLOADS, Workload, part_of
+from lodcheck.reference.lod_tensor import Array, like, rows_of
+
+WARM_UP_SECONDS = 0.25
+SLOW_CALL_SECONDS = 5
+SAMPLE_SECONDS = 0.05  # a quicker call is repeated for this long, and the sample is the mean
+
+
+class Worker:
+    """Each public method is a request."""
+
+    def load(self, spec: str) -> tuple[dict[str, str], list[str], set[str]]:
+        """The backend's `info()`, its timed forms, and the workloads whose operator it has."""
+        backend = self._backend = load(spec)
+        self._synchronize = getattr(backend, "synchronize", lambda: None)
+        self._forms = timed_forms(backend)
+        info = {str(key): str(value) for key, value in getattr(backend, "info", dict)().items()}
+        has = {n for n, (op, _) in WORKLOADS.items() if hasattr(backend, op) or hasattr(backend, f"{op}_vjp")}
+        return info, list(self._forms), has
+
+    def warm_up(
+        self, form: str, workload: Workload, backward: bool, threads: int, borrow: Mapping[str, str]
+    ) -> tuple[int | None, int | None]:
+        """Prepare the workload and run it for a while. Returns the first call's host and device memory."""
+        self._task: Task = workload.task(backward, threads)
+        if workload.dtype not in getattr(self._backend, "dtypes", ("float32", "float64")):
+            raise NotImplementedError(f"it has no {workload.dtype}")
+        self._prepare: Prepare = (
+            self._forms[form] if form else partial(prepare_ordinary, self._backend, borrow)
+        )
+        # A tiny batch first, so that what a framework imports on first use is not counted as memory.
+        with suppress(NotImplementedError):
+            self._prepare(replace(workload, lengths=(2, 1)).task(backward, threads))[0]()
+        gc.collect()
+        memory = MemoryGauge()
+        run, self._collect = self._prepare(self._task)
+
+        def call() -> None:
+            self._result = None  # or two results would be in memory at once
+            self._result = run()
+
+        self._call = call
+        memory.forget_peak()
+        latest = seconds_per_call(call, self._synchronize, 1)
+        peaks = memory.peak(), cuda.device_bytes()
+        # A later call is the one that is checked, unless calls are too slow to make one more.
+        spent = latest if latest > SLOW_CALL_SECONDS else 0.0
+        while spent < WARM_UP_SECONDS:
+            latest = seconds_per_call(call, self._synchronize, 1)
+            spent += max(latest, 1e-3)
+        self._calls = math.ceil(SAMPLE_SECONDS / max(latest, 1e-5))
+        return peaks
+
+    def results(self) -> Results:
+        """Of the latest call."""
+        return _plain(self._collect(self._result))
+
+    def results_on(self, sequences: Array) -> Results:
+        """Of a new call on some of the sequences."""
+        run, collect = self._prepare(part_of(self._task, sequences))
+        result = run()
+        self._synchronize()
+        return _plain(collect(result))
+
+    def precision(self, dtype: str) -> str | None:
+        declared: str | None = getattr(self._backend, "precision", {}).get(dtype)
+        return declared
+
+    def sample(self) -> float:
+        return seconds_per_call(self._call, self._synchronize, self._calls)
+
+    def cprofile(self, path: Path) -> None:
+        with cProfile.Profile() as profile:
+            seconds_per_call(self._call, self._synchronize, 1)
+        profile.dump_stats(path)
+
+    def cuda_profile(self, title: str) -> bool:
+        if not cuda.uses_cuda():
+            return False
+        with cuda.profiled(title):
+            seconds_per_call(self._call, self._synchronize, 1)
+        return True
+
+
+def _plain(results: Results) -> Results:
+    """As numpy arrays, so that the parent needs no framework to receive them."""
+    output, gradients = results
+    return like(output, _numbers(output)), {name: _numbers(value) for name, value in gradients.items()}
+
+
+def _numbers(value: Any) -> Array:
+    array = np.asarray(rows_of(value))
+    if array.dtype.hasobject:
+        raise TypeError(f"a result is of type {type(value).__name__}; expected an array")
+    return array
+
+
+def main(connection: Connection) -> None:
+    worker = Worker()
+    while True:
+        try:
+            request, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            reply = "done", getattr(worker, request)(*arguments)
+        except NotImplementedError as error:
+            reply = "unsupported", str(error) or "it raised NotImplementedError"
+        except BackendError as error:
+            reply = "crash", str(error)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}, line {frame.lineno}"
+            reply = "crash", f"{type(error).__name__}: {error!s:.500} ({place})"
+        settle()
+        connection.send(reply)
