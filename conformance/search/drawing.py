@@ -1,6 +1,8 @@
 """Hypothesis strategies for the structure of a case. numpy fills its arrays later, from a drawn seed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import count
 from random import Random
 from typing import TypeVar
 
@@ -31,30 +33,44 @@ def short_lengths(draw: st.DrawFn) -> list[int]:
 
 
 @st.composite
-def recipes(draw: st.DrawFn, domain: Domain, dtype: str, patterned: bool = True) -> Recipe:
-    """`patterned=False` leaves the short lengths as drawn, for the caller to shape."""
+def recipes(draw: st.DrawFn, domain: Domain, dtype: str) -> Recipe:
     wishes: dict[str, Value] = {}
     for axis in sorted(domain.axes, key=lambda axis: axis != "values"):  # the regime limits other axes
         options = domain.options(wishes, axis) or list(domain.axes[axis])
         usual = [options[0]] * len(options) if axis in domain.operator.activations else []
         wishes[axis] = pick(draw, usual + options)
     lengths, case_seed = short_lengths(draw), pick(draw, range(_RANGE))
-    if patterned:
-        pattern = pick(draw, list(patterns(domain.operator.ragged, domain.allows_empty).values()))
-        lengths = pattern(lengths, Random(case_seed))
+    pattern = pick(draw, list(patterns(domain.operator.ragged, domain.allows_empty).values()))
+    lengths = pattern(lengths, Random(case_seed))
     choices = domain.simplest(**wishes) or domain.simplest()
     assert choices is not None
     return Recipe(domain.operator.name, dtype, tuple(lengths), choices, case_seed)
 
 
-def examples(strategy: st.SearchStrategy[T], count: int, from_seed: int) -> list[T]:
-    """Up to `count` examples, the simplest first."""
+@st.composite
+def _skeleton(draw: st.DrawFn) -> tuple[list[int], int]:
+    return short_lengths(draw), pick(draw, range(_RANGE))
+
+
+@cache
+def skeletons(from_seed: int) -> list[tuple[list[int], int]]:
+    """Short lengths with a seed each. Starting Hypothesis costs more than a small check, so checks share these."""
+    return examples(_skeleton(), 128, from_seed)
+
+
+def endless(strategy: st.SearchStrategy[T], batch: int, from_seed: int) -> Iterator[T]:
+    for number in count():
+        yield from examples(strategy, batch, from_seed + number)
+
+
+def examples(strategy: st.SearchStrategy[T], most: int, from_seed: int) -> list[T]:
+    """Up to `most` examples, the simplest first."""
     found: list[T] = []
 
     @seed(from_seed)
     @settings(
         settings.get_profile("default"),
-        max_examples=count,
+        max_examples=most,
         phases=[Phase.generate],
         database=None,
         deadline=None,

@@ -67,7 +67,8 @@ class Fault:
             features=trial.features,
             conditions=self.conditions,
             passes=passes_in_words(self.conditions, trial, self.evidence.passing),
-            explained=self.explained,
+            explained=self.explained
+            and bool(self.conditions or not (self.evidence.doubtful or self.inference.unexplained)),
             hints=self.hints,
             mismatch=failure.mismatch,
             error_map=failure.error_map,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lodcheck.conformance.case import Case, float_arrays
+from lodcheck.conformance.case import Case, float_arrays, widened
 from lodcheck.conformance.checks import GRADIENT, OUTPUT
 from lodcheck.conformance.comparison import compare
 from lodcheck.conformance.execution.session import Session
@@ -87,11 +87,18 @@ def _fits(session: Session, operator: Operator, mistake: Mistake, trial: Trial) 
     translated = mistake.translate(failure.actual)
     if failure.mismatch is None or failure.mismatch.tensor not in translated:
         return False
+    name = failure.mismatch.tensor
     try:
         with np.errstate(all="ignore"):
-            rounding = session.rounding(trial.case.dtype)
-            compare(Expectation(operator, mistake.case, rounding, failure.phase), translated)
-    except (Stop, ValueError, TypeError):  # not every changed attribute leaves the arguments valid
+            expectation = Expectation(
+                operator, mistake.case, session.rounding(trial.case.dtype), failure.phase
+            )
+            # The mistake must account for the error, and not merely have a wider allowance.
+            gap = np.abs(widened(rows_of(translated[name])) - expectation.values[name]).max(initial=0)
+            if not gap < failure.mismatch.error / 2:
+                return False
+            compare(expectation, translated)
+    except (Stop, ValueError, TypeError, KeyError):  # not every changed attribute leaves the arguments valid
         return False
     return True
 

@@ -28,22 +28,22 @@ def infer(failing: Sequence[Trial], passing: Sequence[Trial], necessary_only: bo
     # With no rows there is nothing to get wrong, which says nothing about the fault.
     left = [trial for trial in passing if trial.features["rows"] or not failing[0].features["rows"]]
     names = [name for name in failing[0].features if all(name in trial.features for trial in failing)]
-    values = {name: [trial.features[name] for trial in failing] for name in names}
+    values: dict[str, list[Any]] = {name: [trial.features[name] for trial in failing] for name in names}
     measured = sorted((name for name in names if name not in _REGIMES), key=_preference)
     chosen: list[Condition] = []
     for candidates in (
         [condition for name in measured for condition in _necessary(name, values[name])],
-        [
-            Condition(name, tuple(dict.fromkeys(values[name])))
-            for name in (*_REGIMES, "width")
-            if name in values
-        ],
+        [Condition(name, tuple(dict.fromkeys(values[name]))) for name in _REGIMES if name in values],
     ):
         while left and candidates:
             best = max(candidates, key=lambda condition: sum(not condition.holds(t.features) for t in left))
             if len(rest := [trial for trial in left if best.holds(trial.features)]) == len(left):
                 break
             chosen, left = [*chosen, best], rest
+    if left and "width" in values:  # widths with nothing plain in common
+        widths = Condition("width", tuple(sorted(set(values["width"]))))
+        if not any(widths.holds(trial.features) for trial in left):
+            chosen, left = [*chosen, widths], []
     if left and not necessary_only and (sufficient := _sufficient(failing[0], left)):
         chosen, left = chosen + sufficient, [trial for trial in left if all_hold(sufficient, trial.features)]
     return Inference(_without_redundant(chosen, passing), len(left))
@@ -78,7 +78,8 @@ def _necessary(name: str, values: list[Any]) -> Iterator[Condition]:
         if len(set(values)) == 1 and name == "width":
             yield Condition(name, (values[0],))
         yield Condition(name, min=min(values))
-        yield Condition(name, max=max(values))
+        if max(values):  # "no rows" has a name of its own
+            yield Condition(name, max=max(values))
         if len(set(values)) > 1:
             if (divisor := math.gcd(*values)) > 1:
                 yield Condition(name, multiple_of=divisor)

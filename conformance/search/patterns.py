@@ -1,6 +1,7 @@
 """The kinds of batch that go wrong in different ways."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from random import Random
 
 Lengths = tuple[int, ...]
@@ -54,3 +55,38 @@ DENSE_EMPTY: dict[str, Pattern] = {"no_rows": lambda drawn, random: [0]}
 def patterns(ragged: bool, allows_empty: bool) -> dict[str, Pattern]:
     filled, empty = (RAGGED, WITH_EMPTY) if ragged else (DENSE, DENSE_EMPTY)
     return filled | empty if allows_empty else filled
+
+
+@dataclass(frozen=True)
+class Large:
+    """A fixed case of the `scale` check, across a limit of blocks, grids or 16-bit indices."""
+
+    size: int  # 0: in every profile; 1: from standard; 2: in deep
+    width: int
+    sequences: int
+    longest: int
+    costly: bool = False
+
+    def lengths(self, random: Random, allows_empty: bool) -> Lengths:
+        if self.sequences <= 3:
+            return (max(self.longest // 100, 1), self.longest, 2)[self.sequences == 1 :][: self.sequences]
+        return (
+            *random.choices(range(not allows_empty, self.longest + 1), k=self.sequences - 1),
+            self.longest,
+        )
+
+
+LARGE_CASES = (
+    Large(0, width=130, sequences=3, longest=3),
+    Large(0, width=2, sequences=1025, longest=2),
+    Large(1, width=256, sequences=3, longest=3),
+    Large(1, width=257, sequences=2, longest=3),
+    Large(1, width=3, sequences=2, longest=300),
+    Large(1, width=1025, sequences=2, longest=2, costly=True),
+    Large(1, width=2, sequences=1, longest=65_537, costly=True),
+    Large(1, width=2, sequences=4500, longest=31, costly=True),
+    Large(2, width=2, sequences=66_000, longest=3),
+    Large(2, width=1024, sequences=3, longest=4),
+    Large(2, width=512, sequences=33, longest=9),
+    Large(2, width=32, sequences=256, longest=600),
+)

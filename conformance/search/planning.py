@@ -13,8 +13,8 @@ from lodcheck.conformance.checks import Check
 from lodcheck.conformance.domain import Domain
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.drawing import examples, recipes
-from lodcheck.conformance.search.patterns import Lengths, patterns
+from lodcheck.conformance.search.drawing import endless, recipes, skeletons
+from lodcheck.conformance.search.patterns import LARGE_CASES, patterns
 from lodcheck.conformance.spec import Operator
 from lodcheck.reports.conditions import Value
 
@@ -56,8 +56,10 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
     return domain.with_axes(upstream=upstream, upstream_values=UPSTREAM_VALUES)
 
 
-def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: str) -> Iterator[Recipe]:
-    operator, random = domain.operator, Random(seed)
+def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: int) -> Iterator[Recipe]:
+    """The same for a seed whatever else is run, so that shards add up to the unsplit run."""
+    operator = domain.operator
+    random = Random(f"{seed} {operator.name} {dtype} {check.name}")
     if "upstream" in domain.axes and check.forward:  # these checks are not about which output has one
         domain = domain.with_axes(upstream=domain.axes["upstream"][-1:])
     if check is checks.SCALE:
@@ -66,53 +68,45 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: st
         domain = domain.with_axes(values=operator.extremes)
     if domain.simplest() is None:
         return iter(())
-    return _varied(domain, dtype, profile.budget(operator, check, dtype), random, trivial=not check.backward)
+    return _varied(domain, dtype, profile.budget(operator, check, dtype), seed, random)
 
 
-def _varied(domain: Domain, dtype: str, batch: int, random: Random, trivial: bool) -> Iterator[Recipe]:
-    """Hypothesis draws every recipe. Seven in eight then take their choices from the covering design."""
-    shapes = patterns(domain.operator.ragged, domain.allows_empty)
+def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) -> Iterator[Recipe]:
+    """Hypothesis draws all lengths and seeds, and one recipe in eight whole. The design chooses for the rest."""
+    operator = domain.operator
+    shapes = patterns(operator.ragged, domain.allows_empty)
     covering = Covering(domain.with_axes(pattern=tuple(shapes)), random)
-    strategy = recipes(domain, dtype, patterned=False)
-    drawn = (recipe for _ in count() for recipe in examples(strategy, max(batch, 4), random.getrandbits(32)))
-    for number, recipe in enumerate(drawn):
-        as_drawn = number % 8 == (0 if trivial else 7)
-        row = (
-            None
-            if as_drawn
-            else covering.next(usual=number % 2 == trivial and bool(domain.operator.activations))
-        )
-        shape = shapes[str(row.pop("pattern"))] if row else shapes["drawn"]
-        lengths = tuple(shape(list(recipe.lengths), random))
-        yield replace(recipe, lengths=lengths, choices=row or recipe.choices, seed=recipe.seed + number)
+    whole = endless(recipes(domain, dtype), max(budget // 8, 4), random.getrandbits(32))
+    for number in count():
+        usual = number % 2 == 0 and bool(operator.activations)
+        if number % 8 == 7 or (row := covering.next(usual)) is None:
+            yield next(whole)
+            continue
+        drawn, case_seed = random.choice(skeletons(seed * 1000 + number // 256))
+        lengths = tuple(shapes[str(row.pop("pattern"))](drawn, random))
+        yield Recipe(operator.name, dtype, lengths, row, case_seed + random.randrange(1000))
 
 
 def _large(domain: Domain, dtype: str, profile: Profile, random: Random) -> Iterator[Recipe]:
     operator = domain.operator
     slow = operator.as_single_steps is not None  # the reference takes 0.1 ms a row
-    regime = "integers" if "integers" in operator.regimes else operator.regimes[0]
-    fixed: dict[str, tuple[Value, ...]] = {axis: domain.axes[axis][:1] for axis in operator.activations}
-    fixed |= {
-        axis: domain.axes[axis][:1]
-        for axis in ("rank", "lod_depth", "upstream_values")
-        if axis in domain.axes
-    }
-    # Only float32 gets the costliest cases, unless they are cheap or the profile is deep.
-    tier = profile.size + (profile.size == 1 and (dtype == "float32" or not slow)) * 0.5
-    for least_tier, width, lengths in _large_shapes(random, domain.allows_empty):
-        if tier < least_tier:
+    plain = (*operator.activations, "rank", "lod_depth", "upstream_values")
+    domain = domain.with_axes(**{axis: domain.axes[axis][:1] for axis in plain if axis in domain.axes})
+    # The costliest cases are about indices and launches, which a backend's dtypes share.
+    costly = profile.size == 2 or dtype == "float32" or (not slow and operator.effort >= 1)
+    for large in LARGE_CASES:
+        if large.size > profile.size or (large.costly and not costly):
             continue
-        allowed = [each for each in domain.limits.get("width", (width,)) if isinstance(each, int)]
-        width = min(allowed, key=lambda each: (each < width, abs(each - width)), default=width)
-        many_rows = sum(lengths) > 1000
-        values = regime if many_rows else operator.regimes[0]
-        covering = Covering(domain.with_axes(**fixed, width=(width,), values=(values,)), random)
-        rounds = (
-            operator.scale_rounds
-            if (least_tier <= 1 and profile.size) or not slow
-            else min(1, operator.scale_rounds)
+        allowed = [each for each in domain.limits.get("width", ()) if isinstance(each, int)]
+        width = min(
+            allowed, key=lambda each: (each < large.width, abs(each - large.width)), default=large.width
         )
-        for number in range(rounds):
+        lengths = large.lengths(random, domain.allows_empty)
+        many_rows = sum(lengths) > 1000
+        regime = "integers" if many_rows and "integers" in operator.regimes else operator.regimes[0]
+        covering = Covering(domain.with_axes(width=(width,), values=(regime,)), random)
+        once = slow and (large.costly or profile.size == 0)
+        for number in range(1 if once else operator.scale_rounds):
             if (choices := covering.next(usual=False)) is None:
                 continue
             if operator.scale_rounds > 2 and (axis := next(iter(operator.attributes), None)):
@@ -123,22 +117,3 @@ def _large(domain: Domain, dtype: str, profile: Profile, random: Random) -> Iter
                     choices["upstream"] = None
             shape = lengths if operator.ragged else (sum(lengths),)
             yield Recipe(operator.name, dtype, shape, choices, random.randrange(1000))
-
-
-def _large_shapes(random: Random, allows_empty: bool) -> Iterator[tuple[float, int, Lengths]]:
-    """(tier, width, lengths), across the limits of blocks, grids and 16-bit indices."""
-
-    def batch(sequences: int, longest: int) -> Lengths:
-        return (*(random.randint(not allows_empty, longest) for _ in range(sequences - 1)), longest)
-
-    yield 0, 130, (2, 3, 1)
-    yield 0, 2, batch(1025, 2)
-    yield 1, 256, (1, 3, 2)
-    yield 1, 257, (3, 1, 2)
-    yield 1, 3, (300, 2)
-    yield 1.5, 1025, (1, 2)
-    yield 1.5, 2, (65_537,)
-    yield 1.5, 2, batch(66_000, 3)
-    yield 2, 1024, (2, 4, 3)
-    yield 2, 512, batch(33, 9)
-    yield 2, 32, batch(256, 600)

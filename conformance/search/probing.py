@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from lodcheck.conformance.case import Recipe
 from lodcheck.conformance.search.inference import NOTABLE_MAGNITUDE
 from lodcheck.conformance.search.patterns import Lengths
-from lodcheck.conformance.search.trials import Trial, Trials
+from lodcheck.conformance.search.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.conformance.verdict import Passed
 
 _PANEL: tuple[Lengths, ...] = (
@@ -21,9 +21,27 @@ _GAIN_STEPS = 9
 class Evidence:
     failing: list[Trial] = field(default_factory=list)
     passing: list[Trial] = field(default_factory=list)
+    doubtful: int = 0  # variations that passed too narrowly to count
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.failing + other.failing, self.passing + other.passing)
+        return Evidence(
+            self.failing + other.failing, self.passing + other.passing, self.doubtful + other.doubtful
+        )
+
+
+def magnified(trials: Trials, marginal: Trial) -> Trial | None:
+    """The same error in float64, whose allowance is far below it, if it shows there too."""
+    recipe, mismatch = marginal.recipe, marginal.failure.mismatch
+    if (
+        marginal.share >= CLEAR_SHARE
+        or mismatch is None
+        or "float64" not in trials.session.support(recipe.op).dtypes
+    ):
+        return None
+    twin = trials.run(replace(recipe, dtype="float64"))
+    if twin is None or not trials.shows_fault(twin) or twin.failure.mismatch is None:
+        return None
+    return twin if twin.share >= CLEAR_SHARE and twin.failure.mismatch.error > mismatch.error / 1000 else None
 
 
 def probe(trials: Trials, smallest: Trial) -> Evidence:
@@ -34,7 +52,11 @@ def probe(trials: Trials, smallest: Trial) -> Evidence:
         if attempts and trials.shows_fault(attempts[-1]):
             evidence.failing.append(attempts[-1])
         elif attempts and isinstance(attempts[-1].verdict, Passed):
-            evidence.passing += attempts
+            # A pass with nearly the error of the failure is the same fault, just under the allowance.
+            if max(trial.share for trial in attempts) < smallest.share / CLEAR_SHARE:
+                evidence.passing += attempts
+            else:
+                evidence.doubtful += 1
     if max(abs(float(smallest.features[f"input_{end}"] or 0)) for end in ("max", "min")) >= NOTABLE_MAGNITUDE:
         evidence += _scaled_down(trials, smallest)
     return evidence

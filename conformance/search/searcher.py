@@ -19,7 +19,7 @@ from lodcheck.conformance.search.faults import Fault
 from lodcheck.conformance.search.hints import hints
 from lodcheck.conformance.search.inference import infer
 from lodcheck.conformance.search.planning import Profile, planned, search_space
-from lodcheck.conformance.search.probing import Evidence, probe
+from lodcheck.conformance.search.probing import Evidence, magnified, probe
 from lodcheck.conformance.search.shrinking import shrink
 from lodcheck.conformance.search.tally import Tally
 from lodcheck.conformance.search.trials import Trial, Trials
@@ -30,6 +30,7 @@ from lodcheck.reports.model import KnownUse, Result
 MOST_FAULTS = 6
 MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
 REPEATS = 3
+REPLAY_CANDIDATES = 6
 # Declined and skipped cases are replaced by others, up to this many times the budget.
 DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
 
@@ -79,8 +80,7 @@ class _Search:
         if task.dtype not in self._support.dtypes or lacks_backward:
             return result
         budget = options.profile.budget(self._operator, self._check, task.dtype)
-        seed = f"{options.seed} {task.op} {task.dtype} {task.check}"
-        plan = planned(self._domain, self._check, task.dtype, options.profile, seed)
+        plan = planned(self._domain, self._check, task.dtype, options.profile, options.seed)
         last_expense = self._session.expense + MOST_EXPENSE
         try:
             for recipe in islice(plan, max(FEWEST_DRAWS, DRAWS_PER_CASE * budget)):
@@ -170,7 +170,7 @@ class _Search:
         signature, hang = trial.failure.signature, trial.failure.kind == "timeout"
         alike = [fault for fault in self._faults if fault.failure.signature == signature and not fault.known]
         self._session.impatient |= hang
-        if not hang and not self._repeats(trial, REPEATS):
+        if not hang and not self._repeats(trial):
             self._add_intermittent(trial, alike)
             return
         # Each variation of a hang or a costly crash takes seconds, so the search's own cases must do.
@@ -179,10 +179,11 @@ class _Search:
             return
 
         trials = Trials(self._session, self._check, self._domain, self._is_new_fault(signature))
-        smallest = shrink(trials, trial)
+        clearer = magnified(trials, trial)
+        smallest = shrink(trials, clearer or trial)
         if not hang:
             trials.renew_budget()
-        evidence = probe(trials, smallest)
+        evidence = probe(trials, smallest) + Evidence([trial] if clearer else [])
         explained = not trials.exhausted or trial.failure.kind == "fail"
         if not explained:
             evidence += Evidence([trial], self._passed_trials())
@@ -190,11 +191,32 @@ class _Search:
         if any(earlier.absorb(fault) for earlier in alike):
             return
         fault.hints = hints(self._session, self._operator, evidence.failing)
+        if clearer:
+            fault.hints.append(
+                f"In {self._task.dtype} it is barely beyond the allowance, so it is shown in float64."
+            )
         if self._session.isolated and not hang:
-            self._session.restart()
-            if not self._repeats(smallest, 1):
-                fault.hints.append("It passes as a new process's first call: it depends on earlier calls.")
+            self._settle_on_replayable(fault, trial)
         self._faults.append(fault)
+
+    def _settle_on_replayable(self, fault: Fault, original: Trial) -> None:
+        """A read of stale memory may need a slightly larger case to show in a new process."""
+        alike = [
+            trial
+            for trial in fault.evidence.failing
+            if trial.recipe.choices == fault.smallest.recipe.choices
+            and trial.recipe.dtype == fault.smallest.recipe.dtype
+        ]
+        alike.sort(
+            key=lambda trial: (trial is not fault.smallest, trial.recipe.rows + len(trial.recipe.lengths))
+        )
+        for trial in dict.fromkeys([*alike[:REPLAY_CANDIDATES], original]):
+            self._session.restart()
+            verdict = self._check.judge(self._session, trial.case)
+            if isinstance(verdict, Failure) and verdict.signature == fault.failure.signature:
+                fault.smallest = Trial(trial.recipe, trial.case, verdict)
+                return
+        fault.hints.append("It passes as a new process's first call: it depends on earlier calls.")
 
     def _add_intermittent(self, trial: Trial, alike: list[Fault]) -> None:
         if earlier := next((fault for fault in alike if not fault.repeatable), None):
@@ -205,8 +227,8 @@ class _Search:
         )
         self._faults.append(Fault(trial, repeatable=False, hints=[hint]))
 
-    def _repeats(self, trial: Trial, times: int) -> bool:
-        times = times if trial.recipe.rows < 1000 and trial.failure.kind == "fail" else 1
+    def _repeats(self, trial: Trial) -> bool:
+        times = REPEATS if trial.recipe.rows < 1000 and trial.failure.kind == "fail" else 1
         verdicts = (self._check.judge(self._session, trial.case) for _ in range(times))
         return all(
             isinstance(each, Failure) and each.signature == trial.failure.signature for each in verdicts

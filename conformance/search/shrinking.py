@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from lodcheck.conformance.case import Recipe
 from lodcheck.conformance.search.patterns import Lengths
-from lodcheck.conformance.search.trials import Trial, Trials
+from lodcheck.conformance.search.trials import CLEAR_SHARE, Trial, Trials
 
 _SMALLEST: tuple[Lengths, ...] = ((1,), (0,), (2,), (1, 1), (1, 2), (2, 1), (0, 1), (1, 0), (3,), (2, 2))
 _FEW = 10
@@ -28,6 +28,8 @@ class _Shrinker:
     def __init__(self, trials: Trials, failing: Trial) -> None:
         self._trials, self._best = trials, failing
         self._seeds = 3 if failing.failure.kind == "fail" else 1
+        # A case at the very edge of its allowance would not replay on another machine.
+        self._least_share = min(failing.share, CLEAR_SHARE) / 2
 
     @property
     def _recipe(self) -> Recipe:
@@ -49,7 +51,7 @@ class _Shrinker:
 
     def _accept(self, recipe: Recipe) -> bool:
         attempts = self._trials.attempts(recipe, self._seeds)
-        if attempts and self._trials.shows_fault(attempts[-1]):
+        if attempts and self._trials.shows_fault(attempts[-1]) and attempts[-1].share >= self._least_share:
             self._best = attempts[-1]
             return True
         return False

@@ -1,5 +1,6 @@
 """Recipes judged while a failure is shrunk and explained, each once and within a budget."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,6 +19,8 @@ from lodcheck.reports.conditions import Value
 # In units of one small call. It counts work and not time, so that a seed always gives the same findings.
 BUDGET = 900
 ROWS_PER_UNIT, ELEMENTS_PER_UNIT = 150, 50_000
+# Below this share a failure is marginal: changing anything at all may tip it back under the allowance.
+CLEAR_SHARE = 16.0
 
 
 @dataclass(eq=False)
@@ -34,6 +37,18 @@ class Trial:
     def failure(self) -> Failure:
         assert isinstance(self.verdict, Failure)
         return self.verdict
+
+    @property
+    def share(self) -> float:
+        """Its error over its allowance. A failure that is not a matter of degree counts as infinite."""
+        if isinstance(self.verdict, Passed):
+            return self.verdict.share or 0.0
+        mismatch = self.verdict.mismatch if isinstance(self.verdict, Failure) else None
+        return (
+            mismatch.error / mismatch.allowance
+            if mismatch and 0 < mismatch.allowance and mismatch.error < math.inf
+            else math.inf
+        )
 
 
 class Trials:
