@@ -9,11 +9,12 @@ from tqdm import tqdm
 
 from lodcheck.conformance import runner
 from lodcheck.conformance.cli import options
+from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
 from lodcheck.conformance.known_file import known_failures_text, load_known_failures
-from lodcheck.reports.files import check_writable, write_atomically
+from lodcheck.reports.files import write_atomically
 from lodcheck.reports.model import FAILING, Result
 from lodcheck.reports.result_file import save_run
-from lodcheck.reports.terminal import render_run
+from lodcheck.reports.terminal import printable
 
 DEFAULT_RESULT_FILE = "lodcheck-results/result.json"
 
@@ -63,8 +64,13 @@ class _Progress:
 @click.option(
     "--json", "json_file", metavar="FILE", help=f"The result file. [default: {DEFAULT_RESULT_FILE}]"
 )
+@output_options
 def run(
-    backends: tuple[str, ...], json_file: str | None, write_known_failures: str | None, **settings: Any
+    backends: tuple[str, ...],
+    json_file: str | None,
+    write_known_failures: str | None,
+    outputs: Outputs,
+    **settings: Any,
 ) -> None:
     """Check backends against the reference.
 
@@ -74,20 +80,19 @@ def run(
     cases_dir = Path(json_file).parent / "lodcheck-cases" if json_file else Path(runner.DEFAULT_CASES_DIR)
     shard = f"-{settings['shard'].replace('/', '-of-')}" if settings["shard"] else ""
     json_file = json_file or DEFAULT_RESULT_FILE.replace(".json", f"{shard}.json")
-    for path in filter(None, (json_file, write_known_failures)):
-        check_writable(path)
+    outputs.check(backends, writes=[json_file, write_known_failures])
     progress = _Progress()
     try:
         outcome = runner.run(backends, cases_dir=cases_dir, progress=progress, **settings)
     finally:
         progress.close()
     save_run(outcome, json_file)
-    click.echo(render_run(outcome))
-    click.echo(
-        f"Result file: {json_file} ({outcome.profile} profile, seed {outcome.seed}, {outcome.seconds:.1f} s)"
-    )
     if write_known_failures:
         kept = load_known_failures(settings["known_failures"]) if settings["known_failures"] else ()
         write_atomically(write_known_failures, known_failures_text(outcome, kept))
-        click.echo(f"Known failures: {write_known_failures}")
-    sys.exit(outcome.exit_status)
+    status = publish(outcome, outputs, json_file)
+    settings_used = f"{outcome.profile} profile, seed {outcome.seed}, {outcome.seconds:.1f} s"
+    click.echo(printable(f"Result file: {json_file} ({settings_used})"))
+    if write_known_failures:
+        click.echo(printable(f"Known failures: {write_known_failures}"))
+    sys.exit(status)
