@@ -7,12 +7,22 @@ if TYPE_CHECKING:
     from lodcheck.conformance.assertions import NotJudged, assert_conforms, make_case, replay
     from lodcheck.conformance.case import Case
     from lodcheck.conformance.errors import UsageError
+    from lodcheck.conformance.pytest_suite import conformance_tests
     from lodcheck.conformance.runner import run
 
-__all__ = ["Case", "NotJudged", "UsageError", "assert_conforms", "make_case", "replay", "run"]
+__all__ = [
+    "Case",
+    "NotJudged",
+    "UsageError",
+    "assert_conforms",
+    "conformance_tests",
+    "make_case",
+    "replay",
+    "run",
+]
 
 # Imported on first use: every pytest start and every worker process passes through this file.
-_MODULES = {"Case": "case", "UsageError": "errors", "run": "runner"}
+_MODULES = {"Case": "case", "UsageError": "errors", "conformance_tests": "pytest_suite", "run": "runner"}
 
 
 def __getattr__(name: str) -> Any:
