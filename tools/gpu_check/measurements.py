@@ -1,5 +1,6 @@
 """What the benchmark measures, and its targets. The backends and the clock are the caller's."""
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -99,7 +100,9 @@ def time_pooling(backend: Any, clock: Clock, size: int) -> list[Bandwidth]:
     lengths = lengths_of(max(1, rows * 256 // sum(lengths_of(256))))
     values = np.random.default_rng(0).random((sum(lengths), POOL_WIDTH), np.float32)
     x = LoDTensor.from_lengths(backend.to_device(values), [lengths])
-    copy_rate = 2 * values.nbytes / clock(x.data.copy)
+    target = x.data.copy()
+    # CuPy makes this assignment a cudaMemcpyAsync, whereas copy() is a kernel of its own.
+    copy_rate = 2 * values.nbytes / clock(lambda: operator.setitem(target, ..., x.data))
 
     def bandwidth(what: str, work: Callable[[], Any]) -> Bandwidth:
         rate = values.nbytes / clock(work)

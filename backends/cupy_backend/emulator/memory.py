@@ -56,6 +56,9 @@ class EmulatedArray:
     def transpose(self, *axes: Any) -> "EmulatedArray":
         return self._wrap(self.values.transpose(*axes))
 
+    def swapaxes(self, first: int, second: int) -> "EmulatedArray":
+        return self._wrap(self.values.swapaxes(first, second))
+
     def reshape(self, *shape: Any) -> "EmulatedArray":
         return self._wrap(self.values.reshape(*shape))
 

@@ -1,7 +1,9 @@
 """The GPU check's own logic, with the emulator, PyTorch on the CPU and a clock that reads from a list."""
 
 import importlib
+import json
 import sys
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -88,3 +90,27 @@ def test_without_cupy_it_exits_2(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "cupy", None)
     result = CliRunner().invoke(command.main, ["--out", str(tmp_path)])
     assert result.exit_code == 2 and "CuPy is not installed" in result.output
+
+
+def test_the_benchmark_command(measurements, emulator, monkeypatch, tmp_path):
+    cuda = mock.Mock(spec=dir(pytest.importorskip("cupy").cuda), get_elapsed_time=lambda start, end: 20.0)
+    benchmark = importlib.import_module("tools.gpu_check.benchmark")
+    torch = mock.Mock(__version__="2")
+    replacements = {
+        "cupy": mock.Mock(cuda=cuda),
+        "torch": torch,
+        "load": lambda name: KernelBackend(emulator),
+        "lengths_of": lambda count: (2,) * count,
+        "time_pooling": lambda backend, clock, size: measurements.time_pooling(backend, clock, 1),
+        "time_layer": lambda backends, clock, _, *size: measurements.time_layer(
+            backends, clock, "cpu", *size
+        ),
+    }
+    for name, replacement in replacements.items():
+        monkeypatch.setattr(benchmark, name, replacement)
+    path = tmp_path / "times.json"
+    result = CliRunner().invoke(benchmark.main, ["--width", "4", "--sequences", "2", "--json", str(path)])
+    assert (result.exit_code, result.output.count("1.00x packed, target 2x: MISSED")) == (1, 2)
+    assert torch.backends.cudnn.allow_tf32 is torch.backends.cuda.matmul.allow_tf32 is False
+    saved = json.loads(path.read_text())["results"]
+    assert (len(saved), saved[-1]["op"], saved[-1]["milliseconds"]["stepwise"]) == (8, "gru", 20)
