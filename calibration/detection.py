@@ -1,0 +1,103 @@
+"""Prints how many of the planted faults each profile catches, beside the two baselines."""
+
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+from tabulate import tabulate
+
+from calibration.baselines import onnx_style_catches, paddle_style_catches
+from calibration.faults import FAULTS, Fault
+from lodcheck.conformance.execution.session import InProcessSession
+from lodcheck.conformance.runner import selected_tasks
+from lodcheck.conformance.search.planning import PROFILES
+from lodcheck.conformance.search.searcher import Options, Task, search
+
+
+@dataclass(frozen=True)
+class Score:
+    fault: Fault
+    standard: list[Task | None]  # for each seed, a task that caught it
+    quick: list[Task | None]
+    paddle_style: bool
+    onnx_style: bool
+
+
+def catching_task(
+    fault: Fault, profile: str, seed: int, folder: Path, first: Task | None = None
+) -> Task | None:
+    """A task of that run which fails. Tasks are independent, so trying `first` first only saves time."""
+    options = Options(PROFILES[profile], seed, explain=False)
+    for task in sorted(selected_tasks(fault.op, None, None), key=lambda task: task != first):
+        if search(InProcessSession(fault.load(folder), fault.name), task, options).findings:
+            return task
+    return None
+
+
+def score(fault: Fault, seeds: Iterable[int]) -> Score:
+    with tempfile.TemporaryDirectory() as name, np.errstate(all="ignore"):
+        folder, caught, latest = Path(name), dict[str, list[Task | None]](quick=[], standard=[]), None
+        for profile, tasks in caught.items():
+            for seed in seeds:
+                tasks.append(catching_task(fault, profile, seed, folder, latest))
+                latest = tasks[-1] or latest
+        paddle_style = paddle_style_catches(fault.load(folder), fault.op)
+        onnx_style = onnx_style_catches(fault.load(folder), fault.op)
+    return Score(fault, caught["standard"], caught["quick"], paddle_style, onnx_style)
+
+
+def _by_fault(scores: Sequence[Score]) -> str:
+    rows = [
+        [
+            each.fault.op,
+            each.fault.name,
+            *(f"{sum(map(bool, tasks))}/{len(tasks)}" for tasks in (each.standard, each.quick)),
+            next((task.check for task in each.standard if task), "MISSED"),
+            *("caught" if caught else "-" for caught in (each.paddle_style, each.onnx_style)),
+        ]
+        for each in scores
+    ]
+    return tabulate(
+        rows, ["operator", "fault", "standard", "quick", "by", "Paddle-style", "ONNX-style"], "github"
+    )
+
+
+def _by_kind(scores: Sequence[Score]) -> str:
+    groups = {
+        kind: [each for each in scores if each.fault.kind == kind] for kind in (s.fault.kind for s in scores)
+    }
+    rows = [
+        [
+            kind,
+            len(group),
+            sum(all(each.standard) for each in group),
+            f"{sum(sum(map(bool, each.quick)) / len(each.quick) for each in group):.1f}",
+            sum(each.paddle_style for each in group),
+            sum(each.onnx_style for each in group),
+        ]
+        for kind, group in (groups | {"All": list(scores)}).items()
+    ]
+    headers = ["Kind", "Faults", "standard, on every seed", "quick, mean", "Paddle-style", "ONNX-style"]
+    return tabulate(rows, headers, "github", disable_numparse=True)
+
+
+@click.command(help=__doc__)
+@click.option("--seeds", default=5, show_default=True, type=click.IntRange(1))
+@click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
+@click.option("--match", default="", help="Only the faults whose name, kind or operator holds this text.")
+def main(seeds: int, jobs: int, match: str) -> None:
+    faults = [fault for fault in FAULTS if match in f"{fault.name} {fault.kind} {fault.op}"]
+    with ProcessPoolExecutor(jobs) as pool:
+        scores = list(pool.map(partial(score, seeds=range(seeds)), faults))
+    click.echo(f"{_by_fault(scores)}\n\n{_by_kind(scores)}")
+    sys.exit(0 if scores and all(all(each.standard) for each in scores) else 1)
+
+
+if __name__ == "__main__":
+    main()
