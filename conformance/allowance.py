@@ -93,10 +93,10 @@ class Perturbed:
         noise = Noise(expectation.operator, expectation.case, epsilon)
         for runs in (noise.first_runs(), noise.confirming_runs()):
             allowances = dict(allowances)
-            for noisy in runs:
+            for noisy, loudness in runs:
                 for name, moved in expectation.evaluate(noisy).items():
                     values, grouping = expectation.values[name], expectation.groupings[name]
-                    move = np.where(np.isfinite(values), np.abs(moved - values), 0.0)
+                    move = np.where(np.isfinite(values), np.abs(moved - values) / loudness, 0.0)
                     unit = grouping.spread(grouping.largest(np.nan_to_num(move, nan=np.inf, posinf=np.inf)))
                     allowances[name] = np.maximum(allowances[name], units_at(epsilon) * unit)
             yield allowances

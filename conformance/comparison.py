@@ -17,6 +17,7 @@ from lodcheck.reports.model import Phase
 CLEARLY_INSIDE = 0.25
 # An allowance beyond this share of the values themselves would pass nearly anything.
 TOO_WIDE = 0.5
+ALL_FREE = Inconclusive("every sequence overflows or is not finite, where any result is right")
 
 
 def compare(expectation: Expectation, actual: Tensors) -> Passed:
@@ -32,6 +33,11 @@ def compare(expectation: Expectation, actual: Tensors) -> Passed:
         expected = expected | expectation.operator.nearest_gradients(expectation.case, expected, values)
     errors = {name: _errors(expectation, name, expected[name], values[name]) for name in names}
     _check_bounds(expectation, values)
+
+    if any(values[name].size for name in names) and all(
+        expectation.free(name).all() for name in names if values[name].size
+    ):
+        raise Stop(ALL_FREE)
 
     first: Allowances | None = None
     for allowances in expectation.allowance.estimates(expectation):

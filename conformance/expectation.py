@@ -46,7 +46,11 @@ class Expectation:
     def free(self, name: str) -> Array:
         """Where any value is right, as the table of non-finite values in docs/operators.md has it."""
         grouping = self.groupings[name]
-        return grouping.spread(grouping.gather(self._spoilt_groups) > 0)
+        return (
+            grouping.spread(grouping.gather(self._spoilt_groups) > 0)
+            if self._spoilt_groups
+            else np.zeros((), bool)
+        )
 
     def _run(self, case: Case) -> Tensors:
         return self.operator.run_backward(case) if self.backward else self.operator.run_forward(case)

@@ -12,10 +12,14 @@ from lodcheck.reference.activations import ACTIVATIONS
 from lodcheck.reference.lod_tensor import Array
 
 FIRST_RUNS = 4
-CONFIRMING_RUNS = 8
+CONFIRMING_RUNS = 4
+# Louder noise crosses a near tie or kink that rounding can cross only now and then. Its moves are scaled back.
+LOUD_RUNS, LOUDNESS = 4, 6.0
 
 
 class Noise:
+    """Yields noisy cases, each with the factor by which its noise exceeds an epsilon."""
+
     def __init__(self, operator: Operator, case: Case, epsilon: float) -> None:
         self._case, self._epsilon = case, epsilon
         self._random = np.random.default_rng(0)  # the same case always gets the same verdict
@@ -23,23 +27,34 @@ class Noise:
             name: case.attributes.get(name, operator.defaults[name]) for name in operator.activations
         }
 
-    def first_runs(self) -> Iterator[Case]:
+    def first_runs(self) -> Iterator[tuple[Case, float]]:
         return (self._noisy() for _ in range(FIRST_RUNS))
 
-    def confirming_runs(self) -> Iterator[Case]:
-        """More of the same, then what random noise misses: errors that keep their sign, and a relu's kink."""
+    def confirming_runs(self) -> Iterator[tuple[Case, float]]:
+        """More of the same, then what random noise misses: ties, kinks, and errors that keep their sign."""
         yield from (self._noisy() for _ in range(CONFIRMING_RUNS))
+        yield from (self._noisy(loudness=LOUDNESS) for _ in range(LOUD_RUNS))
         if self._activations:
             yield from (self._noisy(lean=sign) for sign in (-1, 1))
 
-    def _noisy(self, lean: int = 0) -> Case:
-        case = self._case.map_floats(lambda array: array + array * self._draw(array))
-        return case.with_attributes(
-            **{name: _NoisyActivation(kind, self, lean) for name, kind in self._activations.items()}
-        )
+    def _noisy(self, loudness: float = 1.0, lean: int = 0) -> tuple[Case, float]:
+        source = _Source(self._random, loudness * self._epsilon, lean)
+        case = self._case.map_floats(lambda array: array + array * source.draw(array))
+        activations = {name: _NoisyActivation(kind, source) for name, kind in self._activations.items()}
+        return case.with_attributes(**activations), loudness
 
-    def _draw(self, like: Array) -> Array:
-        return self._random.uniform(-self._epsilon, self._epsilon, like.shape)
+
+@dataclass(frozen=True)
+class _Source:
+    random: np.random.Generator
+    size: float
+    lean: int  # 1 or -1: an activation always errs that way
+
+    def draw(self, like: Array) -> Array:
+        return self.random.uniform(-self.size, self.size, like.shape)
+
+    def error(self, like: Array) -> Array | float:
+        return self.lean * self.size / 4 if self.lean else self.draw(like)
 
 
 @dataclass(frozen=True)
@@ -47,23 +62,19 @@ class _NoisyActivation:
     """Noise on the input alone would vanish in a saturated gate, so the result gets its own."""
 
     kind: str
-    noise: Noise
-    lean: int  # 1 or -1: always err that way
+    noise: _Source
 
     def function(self, x: Array) -> Array:
-        exact = ACTIVATIONS[self.kind].function
+        exact, noise = ACTIVATIONS[self.kind].function, self.noise
         if self.kind in ("sigmoid", "tanh"):
-            return exact(x + self.noise._draw(x)) + self._error(x)
+            return exact(x + noise.draw(x)) + noise.error(x)
         # An exact zero stays one in any kernel, and noise would push it across relu's kink.
-        return exact(x + self.noise._draw(x) * (x != 0)) * (1 + self._error(x))
+        return exact(x + noise.draw(x) * (x != 0)) * (1 + noise.error(x))
 
     def derivative(self, x: Array) -> Array:
-        exact = ACTIVATIONS[self.kind].derivative
+        exact, noise = ACTIVATIONS[self.kind].derivative, self.noise
         if self.kind in ("sigmoid", "tanh"):
-            return exact(x) + self._error(x)
-        epsilon = self.noise._epsilon
-        reach = self.lean * units_at(epsilon) * epsilon * max(1.0, np.nan_to_num(np.abs(x)).max())
-        return exact(x + reach * (x != 0)) * (1 + self._error(x))
-
-    def _error(self, x: Array) -> Array | float:
-        return self.lean * self.noise._epsilon / 4 if self.lean else self.noise._draw(x)
+            return exact(x) + noise.error(x)
+        if noise.lean:  # every input within rounding of the kink is taken across it
+            x = x + noise.lean * units_at(noise.size) * noise.size * np.fmax(1.0, np.abs(x).max()) * (x != 0)
+        return exact(x) * (1 + noise.error(x))

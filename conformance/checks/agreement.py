@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lodcheck.conformance.case import Case, Tensors
 from lodcheck.conformance.checks.upstream import with_usable_upstream
-from lodcheck.conformance.comparison import check_structure, compare
+from lodcheck.conformance.comparison import ALL_FREE, check_structure, compare
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.expectation import Expectation
 from lodcheck.conformance.rounding import Rounding
@@ -32,11 +32,11 @@ def check_both_passes(session: Session, operator: Operator, case: Case) -> Passe
 
 
 def and_backward(forward: Passed, judge_backward: Callable[[], Passed]) -> Passed:
-    """A declined backward pass leaves the forward verdict standing."""
+    """A backward pass that is declined, or that a NaN sets free, leaves the forward verdict standing."""
     try:
         return forward | judge_backward()
     except Stop as stop:
-        if isinstance(stop.verdict, Declined):
+        if isinstance(stop.verdict, Declined) or stop.verdict is ALL_FREE:
             return forward
         raise
 

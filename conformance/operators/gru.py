@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
     return recurrent.fill(recipe, values, blocks=3, memory_block=0, memory_sign=memory_sign, bias_blocks=3)
 
 
+@wraps(reference.gru)  # for its signature, which holds the defaults
 def _single_steps(h_before: Array, **arguments: Any) -> Any:
     arguments = GRU.defaults | arguments
     del arguments["is_reverse"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import wraps
 from itertools import permutations
 from typing import Any
 
@@ -28,6 +29,7 @@ def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
     return recurrent.fill(recipe, values, blocks=4, memory_block=2, memory_sign=1, bias_blocks=bias_blocks)
 
 
+@wraps(reference.lstm)  # for its signature, which holds the defaults
 def _single_steps(h_before: Array, c_before: Array, **arguments: Any) -> tuple[Any, Any]:
     arguments = LSTM.defaults | arguments
     del arguments["is_reverse"]
