@@ -1,14 +1,14 @@
 """Checks of a single case: a user's own inputs, a case made to order, or a saved one."""
 
-import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.conformance.building import FEW_SEQUENCES, UPSTREAM_VALUES, build, upstream_gradients
+from lodcheck.conformance.building import build, upstream_gradients
 from lodcheck.conformance.case import Case, Recipe, float_arrays, map_floats
 from lodcheck.conformance.case_file import check_arguments, load_case
 from lodcheck.conformance.checks import CHECKS
@@ -18,8 +18,8 @@ from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_sessi
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.operators import OPERATORS
 from lodcheck.conformance.reproducer import case_in_words
-from lodcheck.conformance.rounding import DTYPES
 from lodcheck.conformance.spec import Operator
+from lodcheck.conformance.user_choices import checked_choice, dtype_name, operator_named, whole_number
 from lodcheck.conformance.values import Values
 from lodcheck.conformance.verdict import Declined, Failure, Passed, Verdict
 from lodcheck.reference.lod_tensor import has_own_dtype, like, rows_of
@@ -31,7 +31,7 @@ class NotJudged(AssertionError):
     """The backend declined the case, or rounding alone could explain any result. That is not a pass."""
 
 
-def make_case(op: str, dtype: str, lengths: Iterable[int], *, seed: int = 0, **choices: Any) -> Case:
+def make_case(op: str, dtype: DTypeLike, lengths: Iterable[int], *, seed: int = 0, **choices: Any) -> Case:
     """A case with random values, as the search makes them.
 
     `choices` are the operator's attributes and `width`, `has_<optional input>`, `lod_depth`, `rank`, `values`,
@@ -40,31 +40,26 @@ def make_case(op: str, dtype: str, lengths: Iterable[int], *, seed: int = 0, **c
     >>> make_case("sequence_pool", "float32", [2, 0, 3], width=4, pool_type="max").first
     LoDTensor(shape=(5, 4), dtype=float32, lengths=[[2, 0, 3]])
     """
-    operator, dtype = _operator(op), chosen("dtype", dtype, DTYPES)[0]
-    words: dict[str, tuple[Any, ...]] = {
-        "values": operator.regimes + operator.extremes,
-        "upstream": (*(tensor.name for tensor in operator.outputs if tensor.differentiable), "all"),
-        "upstream_values": (*UPSTREAM_VALUES, FEW_SEQUENCES),
-    }
-    for axis, value in choices.items():
-        if axis not in (known := [*operator.axes, "upstream", "upstream_values"]):
-            raise UsageError(f"{operator.name} has no choice {axis!r}; {did_you_mean(axis, known)}")
-        if axis in words and value is not None and value not in words[axis]:
-            raise UsageError(f"{axis} is {value!r}; {did_you_mean(str(value), words[axis])}")
+    operator, dtype, seed = operator_named(op), dtype_name(dtype), whole_number("seed", seed)
+    choices = {axis: checked_choice(operator, axis, value) for axis, value in choices.items()}
+    batch = tuple(whole_number("a length", each) for each in lengths) if isinstance(lengths, Iterable) else ()
+    if not batch:
+        raise UsageError(f"lengths is {lengths!r}; expected a list with each sequence's number of rows")
     completed = Domain.of(operator, {}).simplest(**choices) or {}
     for axis, value in choices.items():
         if completed.get(axis) != value:
             raise UsageError(f"{axis}={value!r} does not go with the other choices")
-    return build(operator, Recipe(operator.name, dtype, tuple(lengths), completed, seed))
+    return build(operator, Recipe(operator.name, dtype, batch, completed, seed))
 
 
 def assert_conforms(
     backend: Any,
-    op: str,
+    op: str | Case,
     /,
     *inputs: Any,
     grads: Mapping[str, Any] | None = None,
     checks: str | Iterable[str] | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
     **arguments: Any,
 ) -> None:
     """Assert that a backend gets one call right, within that call's own allowance.
@@ -73,16 +68,26 @@ def assert_conforms(
 
     Args:
         backend: A name or path, which is run in a worker process, or a module or object, which is run here.
+        op: An operator's name; or a whole `Case`, with no further arguments.
         inputs, arguments: As for the reference's function.
         grads: Upstream gradients by output name; by default random ones on every output.
         checks: By default "output", and "gradient" if the backend has a backward pass.
+        timeout: Seconds that one call of the backend may take, in a worker process.
 
     Raises `AssertionError` on a failure, and its subclass `NotJudged` if the case was declined or inconclusive.
     """
     __tracebackhide__ = True
-    case = _own_case(_operator(op), inputs, arguments, grads)
-    with open_session(backend) as session:
-        default = ["output", "gradient"] if session.support(case.op).routes or grads else ["output"]
+    if isinstance(op, Case):
+        if inputs or arguments:
+            raise UsageError(
+                "a Case holds all its arguments: change them with with_inputs and with_attributes"
+            )
+        case = _own_case(operator_named(op.op), (), op.arguments, grads or op.grads or None)
+    else:
+        case = _own_case(operator_named(op), inputs, arguments, grads)
+    with open_session(backend, timeout) as session:
+        backward = case.grads and (session.support(case.op).routes or grads is not None)
+        default = ["output", "gradient"] if backward else ["output"]
         for check in chosen("check", checks or default, CHECKS):
             _require_pass(session, case, check, judge_case(session, case, check))
 
@@ -125,14 +130,27 @@ def _require_pass(session: Session, case: Case, check: str, verdict: Verdict) ->
     raise NotJudged(printable(f"{word}: {title}\n{verdict.reason}"))
 
 
-def _operator(name: str) -> Operator:
-    return OPERATORS[chosen("operator", name, OPERATORS)[0]]
+def _bound(operator: Operator, inputs: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The call's arguments by name. The reference names any that are missing."""
+    names = [tensor.name for tensor in operator.inputs]
+    if len(inputs) > len(names):
+        raise TypeError(f"{operator.name} takes only {', '.join(names)} by position")
+    given = dict(zip(names, inputs, strict=False))
+    for name in arguments:
+        if name in given:
+            raise TypeError(f"{name} is given twice")
+        if name not in (known := [*names, *operator.attributes]):
+            raise TypeError(f"{operator.name} has no argument {name!r}; {did_you_mean(name, known)}")
+    return given | arguments
 
 
 def _own_case(
     operator: Operator, inputs: Any, arguments: dict[str, Any], grads: Mapping[str, Any] | None
 ) -> Case:
-    given = inspect.signature(operator.forward).bind(*inputs, **arguments).arguments
+    given = _bound(operator, inputs, arguments)
+    if not isinstance(grads, Mapping | None):
+        example = f"{{{operator.returned[0]!r}: ...}}"
+        raise TypeError(f"grads is of type {type(grads).__name__}; expected a dict by output name: {example}")
     tensors = {
         tensor.name: given[tensor.name] for tensor in operator.inputs if given.get(tensor.name) is not None
     }
@@ -148,10 +166,13 @@ def _own_case(
         result = operator.forward(**given)  # names any wrong argument, and settles the dtype
     dtype = rows_of(result[0] if isinstance(result, tuple) else result).dtype
 
+    # Whole numbers in a list may be ids, or floats written short. A case of the search shows which.
+    floats = float_arrays(make_case(operator.name, dtype, [1]).inputs)
+
     def as_array(name: str, value: Any) -> Any:
         rows = np.asarray(rows_of(value))
-        integers = rows.dtype.kind in "iu" and not operator.tensors[name].differentiable
-        return like(value, rows if has_own_dtype(value) or integers else rows.astype(dtype))
+        is_float = name in floats or operator.tensors[name].axis
+        return like(value, rows if has_own_dtype(value) else rows.astype(dtype if is_float else np.int64))
 
     case = Case(
         operator.name, dtype.name, {name: as_array(name, v) for name, v in tensors.items()}, attributes

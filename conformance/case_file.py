@@ -12,6 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from lodcheck.backends.errors import did_you_mean
 from lodcheck.conformance.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.operators import OPERATORS
@@ -23,7 +24,7 @@ from lodcheck.reports.records import from_json, to_json
 
 VERSION = 1
 SIZE_LIMIT = 256 * 2**20
-_DTYPE_CODES: dict[str, Any] = {
+DTYPE_CODES: dict[str, Any] = {
     **dict(zip(("F32", "F64", "F16", "BF16"), DTYPES.values(), strict=True)),
     **{f"{code}{bits}": f"<{code.lower()}{bits // 8}" for code in "IU" for bits in (8, 16, 32, 64)},
 }
@@ -41,41 +42,64 @@ class _Header:
 
 def encode_case(case: Case, check: str) -> bytes:
     header = _Header(VERSION, case.op, case.dtype, check, case.attributes, dict(case.choices))
-    tensors = flattened("input", case.inputs) | flattened("grad", case.grads)
-    return safetensors.numpy.save(tensors, {"lodcheck": json.dumps(to_json(header))})
+    return safetensors.numpy.save(_tensors_of(case), {"lodcheck": json.dumps(to_json(header))})
 
 
 def load_case(path: PathLike) -> tuple[Case, str]:
     """The case and the name of its check. Raises `FileError`."""
-    tensors, metadata = read_tensors(path)
+    case, check = decode_case(read_bytes(path, SIZE_LIMIT), path)
+    try:
+        check_arguments(case)
+    except (ValueError, TypeError) as error:
+        raise FileError(f"{path} is not a valid case: {error}") from None
+    return case, check
+
+
+def decode_case(content: bytes, path: PathLike) -> tuple[Case, str]:
+    """As `load_case`, without running the reference to see whether the call is valid."""
+    tensors, metadata = decode_tensors(content, path)
     if "lodcheck" not in metadata:
         raise FileError(f"{path} is not a lodcheck case: it has no lodcheck metadata")
     try:
         document = json.loads(metadata["lodcheck"])
-        version = document.get("version") if isinstance(document, dict) else None
-        if isinstance(version, int) and version > VERSION:
+        if not isinstance(document, dict):
+            raise ValueError("its lodcheck metadata is no JSON object")
+        if isinstance(version := document.get("version"), int) and version > VERSION:
             raise ValueError(
                 f"it has version {version}, and this lodcheck reads up to {VERSION}: upgrade lodcheck"
             )
         header = from_json(_Header, document)
-        return _checked_case(header, gathered("input", tensors), gathered("grad", tensors)), header.check
+        case = _checked_case(header, gathered("input", tensors), gathered("grad", tensors))
+        if strays := tensors.keys() - _tensors_of(case).keys():
+            raise ValueError(f"the tensor {min(strays)!r} is no input, LoD level or upstream gradient")
     except (ValueError, TypeError, RecursionError) as error:
         raise FileError(f"{path} is not a valid case: {error}") from None
+    return case, header.check
 
 
-def read_tensors(path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
-    content = read_bytes(path, SIZE_LIMIT)
+def decode_tensors(content: bytes, path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
+    """The tensors and the metadata of any safetensors file."""
+    tensors = {}
     try:
-        entries = safetensors.deserialize(content)
+        for name, entry in safetensors.deserialize(content):
+            if entry["dtype"] not in DTYPE_CODES:
+                raise ValueError(f"{name} has the dtype {entry['dtype']}, which no operator uses")
+            tensors[name] = np.frombuffer(entry["data"], DTYPE_CODES[entry["dtype"]]).reshape(entry["shape"])
     except safetensors.SafetensorError as error:
         raise FileError(f"{path} is not a safetensors file, or is cut short: {error}") from None
-    tensors = {}
-    for name, entry in entries:
-        if entry["dtype"] not in _DTYPE_CODES:
-            raise FileError(f"{path}: {name} has the dtype {entry['dtype']}, which no operator uses")
-        tensors[name] = np.frombuffer(entry["data"], _DTYPE_CODES[entry["dtype"]]).reshape(entry["shape"])
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return tensors, header.get("__metadata__") or {}
+    except ValueError as error:
+        raise FileError(f"{path}: {error}") from None
+    return tensors, header_of(content)[0].get("__metadata__") or {}
+
+
+def header_of(content: bytes) -> tuple[dict[str, Any], int]:
+    """A valid safetensors file's header, and the offset at which its data starts."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:start]), start
+
+
+def _tensors_of(case: Case) -> dict[str, Array]:
+    return flattened("input", case.inputs) | flattened("grad", case.grads)
 
 
 def flattened(prefix: str, tensors: Tensors) -> dict[str, Array]:
@@ -94,7 +118,10 @@ def gathered(prefix: str, flat: dict[str, Array]) -> Tensors:
             levels: list[Array] = []
             while f"{key}.lod.{len(levels)}" in flat:
                 levels.append(flat[f"{key}.lod.{len(levels)}"])
-            tensors[key.removeprefix(f"{prefix}.")] = LoDTensor(rows, levels) if levels else rows
+            try:
+                tensors[key.removeprefix(f"{prefix}.")] = LoDTensor(rows, levels) if levels else rows
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"{key}: {error}") from None
     return tensors
 
 
@@ -105,16 +132,25 @@ def _checked_case(header: _Header, inputs: Tensors, grads: Tensors) -> Case:
         ("check", header.check, CHECKS),
     ):
         if name not in known:
-            raise ValueError(f"it names the unknown {what} {name!r}")
+            raise ValueError(f"it names the unknown {what} {name!r}; {did_you_mean(name, known)}")
     operator = OPERATORS[header.op]
+    for what, given, names in (
+        ("input", inputs, [tensor.name for tensor in operator.inputs]),
+        ("output", grads, [tensor.name for tensor in operator.outputs]),
+        ("attribute", header.attributes, list(operator.attributes)),
+    ):
+        for name in given.keys() - names:
+            hint = did_you_mean(name, names) if names else "it has none"
+            raise ValueError(f"{header.op} has no {what} {name!r}; {hint}")
+    for tensor in operator.inputs:
+        if not tensor.axis and tensor.name not in inputs:
+            raise ValueError(f"it lacks the tensor input.{tensor.name}")
     ordered = {tensor.name: inputs[tensor.name] for tensor in operator.inputs if tensor.name in inputs}
-    grads = {tensor.name: grads[tensor.name] for tensor in operator.outputs if tensor.name in grads} | grads
-    case = Case(header.op, header.dtype, ordered | inputs, header.attributes, grads, header.choices)
-    for name, rows in (float_arrays(inputs) | grads).items():
+    grads = {tensor.name: rows_of(grads[tensor.name]) for tensor in operator.outputs if tensor.name in grads}
+    for name, rows in (*float_arrays(inputs).items(), *grads.items()):
         if rows.dtype != DTYPES[header.dtype]:
             raise ValueError(f"{name} has dtype {rows.dtype}; expected {header.dtype}")
-    check_arguments(case)
-    return case
+    return Case(header.op, header.dtype, ordered, header.attributes, grads, header.choices)
 
 
 def check_arguments(case: Case) -> None:

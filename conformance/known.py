@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from lodcheck.conformance.verdict import Failure, Passed
 from lodcheck.reports.conditions import Condition, Features, all_hold
 
+# `lodcheck verify` has no result to judge. No entry covers these: a result that is not there never passes.
+MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
+WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
+
 
 @dataclass(frozen=True)
 class KnownFailure:
@@ -26,7 +30,11 @@ class KnownFailure:
         return (Condition("dtype", self.dtypes), *self.when) if self.dtypes else self.when
 
     def applies_to(self, backend: str, op: str, dtype: str, check: str) -> bool:
-        return _matches((self.backends, backend), (self.ops, op), (self.dtypes, dtype), (self.checks, check))
+        # A backend in a file is the same backend from whichever folder its path starts.
+        named = not self.backends or any(
+            f"/{backend}".lower().endswith(f"/{name}".lower()) for name in self.backends
+        )
+        return named and _matches((self.ops, op), (self.dtypes, dtype), (self.checks, check))
 
     def covers(self, failure: Failure, features: Features) -> bool:
         return _matches(

@@ -1,14 +1,19 @@
 """The known-failures file: TOML, written by people or from a run's findings."""
 
+import difflib
 import json
+import math
+import re
+import sys
 import tomllib
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from lodcheck.backends.errors import did_you_mean
+from lodcheck.conformance.building import FEW_SEQUENCES, UPSTREAM_VALUES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.features import MAGNITUDES, feature_names, length_features
-from lodcheck.conformance.known import KnownFailure
+from lodcheck.conformance.known import WITHOUT_RESULT, KnownFailure
 from lodcheck.conformance.operators import OPERATORS
 from lodcheck.conformance.rounding import DTYPES
 from lodcheck.conformance.spec import Operator
@@ -30,6 +35,12 @@ _FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
     "symptom": ("symptoms", None),
 }
 _BOUNDS = ("min", "max", "multiple_of", "not_multiple_of")
+_NONE = "none"  # TOML has no null
+# A string or a comment, which stays as it is; or else a bare word, which is a key or a boolean.
+_TOKEN = re.compile(
+    r"""("{3}(?:\\.|[^\\])*?(?:"{3,5}|\Z)|'{3}.*?(?:'{3,5}|\Z)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#[^\n]*)|\w+""",
+    re.DOTALL,
+)
 
 
 class _Invalid(Exception):
@@ -39,10 +50,13 @@ class _Invalid(Exception):
 def load_known_failures(path: PathLike) -> tuple[KnownFailure, ...]:
     """Read a file of at most 1 MiB. Raises `FileError`, naming the entry at fault."""
     try:
-        document = tomllib.loads(read_bytes(path, SIZE_LIMIT).decode("utf-8-sig"))
+        text = read_bytes(path, SIZE_LIMIT).decode("utf-8-sig")
+        document = tomllib.loads(_TOKEN.sub(lambda token: token[1] or token[0].lower(), text))
     except UnicodeDecodeError:
         raise FileError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except FileError:
+        raise
+    except (ValueError, RecursionError) as error:
         raise FileError(f"{path} is not valid TOML: {error}") from None
     where = str(path)
     try:
@@ -66,7 +80,7 @@ def known_failures_text(run: Run, kept: Iterable[KnownFailure] = ()) -> str:
     several = len({result.backend for result in run.results}) > 1
     for cause in causes(run.results):
         for result, finding in [(cause.result, cause.finding), *cause.repeats]:
-            if finding.known is None:
+            if finding.known is None and finding.symptom not in WITHOUT_RESULT:
                 entry = _from_finding(result, finding, cause.finding, several)
                 entries += [entry] if entry not in entries else []
     return f"version = {VERSION}\n" + "".join(map(_entry_text, entries))
@@ -86,13 +100,16 @@ def _table(table: Any, keys: Collection[str]) -> dict[str, Any]:
 
 
 def _entry(number: int, given: Any) -> KnownFailure:
-    features = {name for operator in OPERATORS.values() for name in feature_names(operator)} - {"dtype"}
+    keys = ("reason", *_FILTERS, "when")
+    features = dict.fromkeys(name for operator in OPERATORS.values() for name in feature_names(operator))
     for key in given if isinstance(given, dict) else ():
+        if key.lower() in keys:
+            continue
         if key.lower() in features:
-            raise _Invalid(
-                f"{key!r} is a feature of the case, and belongs under 'when': when.{key.lower()} = ..."
-            )
-    table = _table(given, ("reason", *_FILTERS, "when"))
+            raise _Invalid(f"{key!r} is a feature of the case, and belongs under 'when': when.{key} = ...")
+        nearest = [*keys, *(f"when.{name}" for name in difflib.get_close_matches(key, features, 1, 0.75))]
+        raise _Invalid(f"unknown key {key!r}; {did_you_mean(key, nearest)}")
+    table = _table(given, keys)
     if not isinstance(table.get("reason"), str) or not table["reason"].strip():
         raise _Invalid("it needs a reason, as text")
     if "op" not in table:
@@ -104,8 +121,12 @@ def _entry(number: int, given: Any) -> KnownFailure:
     common = [
         name for name in feature_names(operators[0]) if all(name in feature_names(o) for o in operators)
     ]
+    for key in table["when"] if isinstance(table.get("when"), dict) else ():
+        if key in features and key not in common:
+            lacking = next(operator.name for operator in operators if key not in feature_names(operator))
+            raise _Invalid(f"the cases of {lacking} have no feature {key!r}")
     when = _table(table.get("when", {}), common)
-    conditions = tuple(_condition(feature, value, operators[0]) for feature, value in when.items())
+    conditions = tuple(_condition(feature, value, operators) for feature, value in when.items())
     return KnownFailure(number, table["reason"], when=conditions, **filters)
 
 
@@ -113,24 +134,17 @@ def _names(key: str, given: Any, known: Collection[str] | None) -> tuple[str, ..
     names = given if isinstance(given, list) else [given]
     if not names or not all(isinstance(name, str) for name in names):
         raise _Invalid(f"{key} is {given!r:.60}; expected text, or a list of texts")
-    for name in names if known else ():
+    for name in names:
         if known and name.strip().lower() not in known:
             raise _Invalid(f"{key} is {name!r}; {did_you_mean(name, known)}")
-    return tuple(name.strip().lower() if known else name for name in names)
+    return tuple(name.strip().lower() if known else name.strip() for name in names)
 
 
-def _condition(feature: str, given: Any, operator: Operator) -> Condition:
-    samples: dict[str, tuple[Value, ...]] = {
-        **{name: (value,) for name, value in length_features([]).items()},
-        **dict.fromkeys(MAGNITUDES, (0.0,)),
-        **operator.axes,
-        "values": operator.regimes + operator.extremes,
-        "upstream_values": ("normal", "large", "small", "zeros", "few_sequences"),
-        "dtype": tuple(DTYPES),
-    }
-    sample = samples.get(feature, (False,))
-    if words := [value for value in sample if isinstance(value, str) and len(set(map(type, sample))) == 1]:
-        return Condition(feature, _names(feature, given, words))
+def _condition(feature: str, given: Any, operators: list[Operator]) -> Condition:
+    sample = [value for operator in operators for value in _sample(feature, operator)]
+    if any(isinstance(value, str) for value in sample):
+        words = {_NONE if value is None else str(value): value for value in sample}
+        return Condition(feature, tuple(words[name] for name in _names(feature, given, words)))
     flag = isinstance(sample[0], bool)
     bounds = (
         _table(given, (*_BOUNDS, "one_of")) if isinstance(given, dict) and not flag else {"one_of": given}
@@ -140,31 +154,47 @@ def _condition(feature: str, given: Any, operator: Operator) -> Condition:
             tuple(bounds["one_of"]) if isinstance(bounds["one_of"], list) else (bounds["one_of"],)
         )
     values = [*bounds.get("one_of", ()), *(bounds[key] for key in _BOUNDS if key in bounds)]
-    mixed = any(isinstance(value, str) for value in sample)
-    if not values or not all(
-        isinstance(value, bool) if flag else type(value) in (int, float) or (mixed and value in sample)
-        for value in values
-    ):
+    if not values or not all(isinstance(value, bool) if flag else _is_number(value) for value in values):
         expected = "true or false" if flag else "a number, a list of numbers, or a table such as { min = 8 }"
         raise _Invalid(f"{feature} is {given!r:.60}; expected {expected}")
     if any(type(bounds.get(key, 1)) is not int or bounds.get(key, 1) < 1 for key in _BOUNDS[2:]):
         raise _Invalid(f"{feature} is {given!r:.60}; a multiple must be of a positive integer")
+    if bounds.get("min", -math.inf) > bounds.get("max", math.inf):
+        raise _Invalid(f"{feature} is {given!r:.60}; its min is above its max")
     return Condition(feature, **bounds)
+
+
+def _sample(feature: str, operator: Operator) -> tuple[Value, ...]:
+    """All the values of a feature that is a word. Of any other, enough to show its type."""
+    samples: dict[str, tuple[Value, ...]] = {
+        **{name: (value,) for name, value in length_features([]).items()},
+        **dict.fromkeys(MAGNITUDES, (0.0,)),
+        **operator.axes,
+        "values": operator.regimes + operator.extremes,
+        "upstream_values": (*UPSTREAM_VALUES, FEW_SEQUENCES),
+        "dtype": tuple(DTYPES),
+    }
+    return samples.get(feature, (False,))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
 
 
 def _from_finding(result: Result, finding: Finding, leading: Finding, name_backend: bool) -> KnownFailure:
     dtypes = [str(each) for c in finding.conditions if c.feature == "dtype" for each in c.one_of or ()]
     # These two say nothing about the results of a plain call, which must stay checked.
     own_check = result.check in ("purity", "layout") and finding.kind == "fail"
+    # With no conditions to go by, an entry covers only where the failure was seen.
+    unbounded = not finding.conditions and not finding.explained
+    when = leading.explanation.partition("; passes")[0]
     return KnownFailure(
         0,
-        f"{result.op} {leading.phase}, {leading.symptom}: {leading.explanation.partition('; passes')[0]}".strip(
-            ": "
-        ),
+        f"{result.op} {leading.phase}, {leading.symptom}" + (f": {when}" if when else ""),
         (result.op,),
         (result.backend,) if name_backend else (),
-        tuple(sorted(dtypes)),
-        (result.check,) if own_check else (),
+        (result.dtype,) if unbounded else tuple(sorted(dtypes)),
+        (result.check,) if own_check or unbounded else (),
         (finding.kind,),
         (finding.phase,),
         (finding.symptom,),
@@ -186,8 +216,6 @@ def _entry_text(entry: KnownFailure) -> str:
         }
         by_feature.setdefault(condition.feature, {}).update(parts)
     for feature, parts in by_feature.items():
-        if None in parts.get("one_of", ()):  # TOML has no null; the entry is the wider for it
-            continue
         table = "{ " + ", ".join(f"{key} = {_toml(value)}" for key, value in parts.items()) + " }"
         lines.append(f"when.{feature} = {_toml(parts['one_of']) if list(parts) == ['one_of'] else table}")
     return "\n".join(lines) + "\n"
@@ -195,5 +223,6 @@ def _entry_text(entry: KnownFailure) -> str:
 
 def _toml(value: Any) -> str:
     """JSON's strings, numbers, booleans and lists are valid TOML, but for the delete character."""
-    single = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+    items = [_NONE if item is None else item for item in (value if isinstance(value, tuple) else (value,))]
+    single = items[0] if len(items) == 1 else items
     return json.dumps(single, ensure_ascii=False).replace("\x7f", "\\u007f")

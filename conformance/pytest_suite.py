@@ -19,7 +19,8 @@ from lodcheck.conformance.search.planning import PROFILES, Profile
 from lodcheck.conformance.search.searcher import Options, Task, search
 from lodcheck.reports.files import FileError, PathLike
 from lodcheck.reports.model import FAILING, Result, Run
-from lodcheck.reports.terminal import printable, render_finding, status_label
+from lodcheck.reports.terminal import printable, render_finding
+from lodcheck.reports.verdicts import label_of
 
 GUARD_ID = "is-checked"
 # Enough to see whether the backend takes a case at all: declined ones are replaced by others.
@@ -166,7 +167,7 @@ class _Suite:
         return _known_failures_option(request.config) or own
 
     def _record(self, request: pytest.FixtureRequest, result: Result) -> None:
-        status, path = status_label(result).lower(), self._known_path(request)
+        status, path = label_of([result]), self._known_path(request)
         request.node.user_properties += [("lodcheck_status", status), ("lodcheck_cases", result.cases)]
         known = [
             (printable(f"known failure {use.entry} of {path} ({use.reason})"), use.cases, use.failures)

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
+from numpy.typing import DTypeLike
 
-from lodcheck.backends.errors import did_you_mean
 from lodcheck.conformance.building import build
 from lodcheck.conformance.case import Case
 from lodcheck.conformance.domain import Domain
-from lodcheck.conformance.errors import UsageError, chosen
-from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.rounding import DTYPES
 from lodcheck.conformance.search.drawing import pick, recipes, short_lengths
 from lodcheck.conformance.search.patterns import patterns
 from lodcheck.conformance.spec import WIDTHS
+from lodcheck.conformance.user_choices import checked_choice, dtype_name, operator_named, whole_number
 from lodcheck.reference import LoDTensor
 
 __all__ = ["cases", "lengths", "lod_tensors"]
@@ -28,33 +28,41 @@ def lengths(draw: st.DrawFn, *, allow_empty: bool = True) -> list[int]:
     return pattern(drawn, Random(pick(draw, range(1000))))
 
 
-@st.composite
 def lod_tensors(
-    draw: st.DrawFn, *, width: int | None = None, dtype: str = "float32", allow_empty: bool = True
-) -> LoDTensor:
+    *, width: int | None = None, dtype: DTypeLike = "float32", allow_empty: bool = True
+) -> st.SearchStrategy[LoDTensor]:
     """Normal values under `lengths()`. By default the width is on or beside a vector size."""
-    batch, random = draw(lengths(allow_empty=allow_empty)), np.random.default_rng(pick(draw, range(1000)))
-    rows = random.standard_normal((sum(batch), pick(draw, WIDTHS) if width is None else width))
-    return LoDTensor.from_lengths(rows.astype(DTYPES[chosen("dtype", dtype, DTYPES)[0]]), [batch])
+    widths = WIDTHS if width is None else (whole_number("width", width, least=1),)
+    return _lod_tensors(widths, dtype_name(dtype), allow_empty)
 
 
 def cases(
-    op: str, dtype: str = "float32", *, allow_empty: bool = True, **choices: Any
+    op: str, dtype: DTypeLike = "float32", *, allow_empty: bool = True, **choices: Any
 ) -> st.SearchStrategy[Case]:
-    """Calls of an operator, with upstream gradients on the outputs that it returns.
+    """Calls of an operator, by default with upstream gradients on the outputs that it returns.
 
-    Each of `choices`, named as for `make_case`, is a value or a list of values to draw from.
+    Each of `choices`, named as for `make_case`, is a value, or a list or range of values to draw from.
     """
-    operator = OPERATORS[chosen("operator", op, OPERATORS)[0]]
-    for axis in choices:
-        if axis not in operator.axes:
-            raise UsageError(f"{op} has no choice {axis!r}; {did_you_mean(axis, operator.axes)}")
-    axes = {
-        axis: tuple(value) if isinstance(value, list | tuple) else (value,) for axis, value in choices.items()
-    }
-    domain = Domain.of(operator, {"empty_sequences": (allow_empty,)}).with_axes(
-        **axes, upstream=("returned",)
-    )
+    operator, axes = operator_named(op), {}
+    for axis, given in ({"upstream": "returned"} | choices).items():
+        values = given if isinstance(given, list | tuple | range) else [given]
+        if not values:
+            raise UsageError(f"{axis} has no values to draw from")
+        axes[axis] = tuple(checked_choice(operator, axis, value) for value in values)
+    domain = Domain.of(operator, {"empty_sequences": (allow_empty,)}).with_axes(**axes)
     if domain.simplest() is None:
         raise UsageError(f"these choices do not go together: {choices}")
-    return recipes(domain, chosen("dtype", dtype, DTYPES)[0]).map(lambda recipe: build(operator, recipe))
+    drawn = recipes(domain, dtype_name(dtype))
+
+    @st.composite  # under this name: Hypothesis would otherwise print the operator's whole declaration
+    def case(draw: st.DrawFn) -> Case:
+        return build(operator, draw(drawn))
+
+    return case()
+
+
+@st.composite
+def _lod_tensors(draw: st.DrawFn, widths: tuple[int, ...], dtype: str, allow_empty: bool) -> LoDTensor:
+    batch, random = draw(lengths(allow_empty=allow_empty)), np.random.default_rng(pick(draw, range(1000)))
+    rows = random.standard_normal((sum(batch), pick(draw, widths)))
+    return LoDTensor.from_lengths(rows.astype(DTYPES[dtype]), [batch])

@@ -1,0 +1,59 @@
+"""`lodcheck export`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lodcheck.conformance.exchange import exporting
+from lodcheck.conformance.exchange.manifest import FILE_NAME, RECORDED_CHECKS
+from lodcheck.conformance.rounding import DTYPES
+from lodcheck.reports.terminal import printable
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--op", "ops", multiple=True, metavar="OP", help="Only this operator. Repeatable.")
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    metavar="DTYPE",
+    help=f"{', '.join(DTYPES)}. Repeatable. [default: float32]",
+)
+@click.option(
+    "--check", "checks", multiple=True, metavar="CHECK", help=f"{', '.join(RECORDED_CHECKS)}. Repeatable."
+)
+@click.option(
+    "--limit",
+    "limits",
+    multiple=True,
+    metavar="KEY=VALUE,...",
+    help="The kernel's domain: pool_type=sum,max or width=8..256:8 or h0=false. Repeatable.",
+)
+@click.option(
+    "--output", "outputs", multiple=True, metavar="NAME", help="Ask only for this output. Repeatable."
+)
+@click.option(
+    "--gradient", "gradients", multiple=True, metavar="INPUT", help="Ask only for this gradient. Repeatable."
+)
+@click.option("--forward-only", is_flag=True, help="Ask for no gradients.")
+@click.option(
+    "--profile", default="standard", show_default=True, metavar="quick|standard|deep", help="How many cases."
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same cases.")
+def export(folder: Path, **settings: Any) -> None:
+    """Write cases as files, for a kernel in any language.
+
+    DIR is new, empty, or holds an earlier export. Your program reads DIR/manifest.txt and writes a result
+    beside each case; `lodcheck verify DIR` then judges them.
+    """
+    entries = exporting.export(folder, **settings).entries
+    size = sum((folder / entry.case_file).stat().st_size for entry in entries)
+    click.echo(
+        printable(
+            f"Exported {len(entries):,} cases ({size / 2**20:,.1f} MiB), listed in {folder / FILE_NAME}.\n"
+            f"Write a result beside each, then run: {shlex.join(['lodcheck', 'verify', str(folder)])}"
+        )
+    )

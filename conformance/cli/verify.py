@@ -1,0 +1,74 @@
+"""`lodcheck verify`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from lodcheck.conformance.cli import options
+from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
+from lodcheck.conformance.cli.run import DEFAULT_RESULT_FILE
+from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.exchange import verifying
+from lodcheck.conformance.exchange.manifest import FILE_NAME
+from lodcheck.conformance.known_file import known_failures_text, load_known_failures
+from lodcheck.conformance.rounding import DTYPES, PRECISIONS
+from lodcheck.reports.files import write_atomically
+from lodcheck.reports.result_file import save_run
+from lodcheck.reports.terminal import printable
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--name", metavar="NAME", help="The kernel's name in reports. [default: the folder's]")
+@click.option(
+    "--precision",
+    "precisions",
+    multiple=True,
+    metavar="DTYPE=LOWER",
+    help="Declare a lower internal precision, such as float32=tf32. Repeatable.",
+)
+@options.judgement
+@click.option("--write-known-failures", metavar="FILE", help="Write a known-failures file from the findings.")
+@click.option(
+    "--json",
+    "json_file",
+    default=DEFAULT_RESULT_FILE,
+    show_default=True,
+    metavar="FILE",
+    help="The result file.",
+)
+@output_options
+def verify(
+    folder: Path,
+    name: str | None,
+    precisions: tuple[str, ...],
+    strict: bool,
+    known_failures: str | None,
+    write_known_failures: str | None,
+    json_file: str,
+    outputs: Outputs,
+) -> None:
+    """Judge a program's results for the cases of `lodcheck export`.
+
+    A result that is missing, cut short or left from an earlier export is a failure.
+    """
+    name = name or folder.resolve().name
+    outputs.check([name], writes=[json_file, write_known_failures], reads=[str(folder / FILE_NAME)])
+    known = load_known_failures(known_failures) if known_failures else ()
+    outcome = verifying.verify(folder, name, known, strict, dict(map(_precision, precisions)))
+    save_run(outcome, json_file)
+    if write_known_failures:
+        write_atomically(write_known_failures, known_failures_text(outcome, known))
+    status = publish(outcome, outputs, json_file)
+    click.echo(printable(f"Result file: {json_file}"))
+    if write_known_failures:
+        click.echo(printable(f"Known failures: {write_known_failures}"))
+    sys.exit(status)
+
+
+def _precision(given: str) -> tuple[str, str]:
+    dtype, equals, lower = given.partition("=")
+    if not equals:
+        raise UsageError(f"--precision is {given!r}; expected DTYPE=LOWER, such as float32=tf32")
+    return chosen("dtype", dtype, DTYPES)[0], chosen("precision", lower, PRECISIONS)[0]

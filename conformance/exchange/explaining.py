@@ -1,0 +1,123 @@
+"""Findings from a fixed set of cases. None can be shrunk or varied, so an operator's other cases must do."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.exchange.manifest import Entry
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.known import WITHOUT_RESULT, KnownFailure
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.search.faults import Fault
+from lodcheck.conformance.search.hints import hints
+from lodcheck.conformance.search.inference import Inference, infer
+from lodcheck.conformance.search.probing import Evidence
+from lodcheck.conformance.search.trials import CLEAR_SHARE, Trial
+from lodcheck.conformance.verdict import Failure, Passed
+from lodcheck.reports.conditions import Condition, all_hold
+from lodcheck.reports.model import Finding, Phase
+
+_WITNESSES, _MOST_NAMES = 3, 20
+_MOST_CHANCE = 0.01
+
+
+@dataclass(eq=False)
+class Judged:
+    entry: Entry
+    trial: Trial
+    size: int  # of its inputs, in elements
+    known: KnownFailure | None = None
+
+
+def findings(session: Session, folder: Path, judged: Sequence[Judged]) -> list[tuple[Entry, Finding]]:
+    """For one operator: a finding for each way of failing in each dtype and check, the smallest case first."""
+    failing = [each for each in judged if isinstance(each.trial.verdict, Failure)]
+    found: list[tuple[Judged, Finding]] = []
+    for alike in _grouped(failing, lambda each: each.known or each.trial.failure.signature):
+        if alike[0].trial.failure.symptom in WITHOUT_RESULT:
+            found += [(group[0], _without_result(session, group)) for group in _by_task(alike)]
+            continue
+        alike.sort(key=lambda each: each.size)
+        fault = (
+            Fault(alike[0].trial, known=alike[0].known) if alike[0].known else _fault(session, alike, judged)
+        )
+        for group in _by_task(alike):
+            finding = _finding(session, replace(fault, smallest=group[0].trial), group)
+            entry = group[0].entry
+            finding.case_file = str(folder / entry.case_file)
+            finding.message += f"\nCase file: {finding.case_file}\nResult file: {folder / entry.result_file}"
+            found.append((group[0], finding))
+    return [(each.entry, finding) for each, finding in sorted(found, key=lambda pair: pair[0].size)]
+
+
+def _fault(session: Session, failing: list[Judged], judged: Sequence[Judged]) -> Fault:
+    trials = [each.trial for each in failing]
+    passing = [each.trial for each in judged if _shows_right(each, trials[0].failure.phase)]
+    # A pass with nearly the error of a failure is the same fault, just under the allowance.
+    least = min(trial.share for trial in trials)
+    clear = [trial for trial in passing if trial.share < least / CLEAR_SHARE]
+    conditions = _beyond_chance(infer(trials, clear, necessary_only=True).conditions, trials, clear)
+    inference = Inference(conditions, sum(all_hold(conditions, trial.features) for trial in passing))
+    fault = Fault(trials[0], Evidence(trials, clear), inference, bool(inference.conditions) or not passing)
+
+    # One small case fits many a mistake by chance. `diagnose` would need new calls.
+    operator = replace(OPERATORS[failing[0].entry.op], diagnose=None)
+    each_ones = [hints(session, operator, [trial]) for trial in trials[:_WITNESSES]]
+    fault.hints = [hint for hint in each_ones[0] if all(hint in others for others in each_ones)]
+    fault.hints.append(f"{len(trials):,} exported cases fail in this way, and {len(passing):,} pass.")
+    if inference.conditions and inference.unexplained:
+        fault.hints[-1] += f" {inference.unexplained:,} of those that pass meet the conditions too."
+    return fault
+
+
+def _beyond_chance(
+    conditions: list[Condition], failing: list[Trial], passing: list[Trial]
+) -> list[Condition]:
+    """Random cases, unlike variations of one, differ in everything, so a few have much in common by accident."""
+    kept = list(conditions)
+    for condition in reversed(conditions):
+        others = [each for each in kept if each is not condition]
+        peers = [trial.features for trial in (*failing, *passing) if all_hold(others, trial.features)]
+        meeting = sum(map(condition.holds, peers))
+        # The chance that as many cases, picked blindly, all meet it, or all meet some list as long as its own.
+        chance = math.comb(meeting, len(failing)) / math.comb(len(peers), len(failing))
+        if condition.one_of:
+            chance *= math.comb(len({each.get(condition.feature) for each in peers}), len(condition.one_of))
+        if chance > _MOST_CHANCE:
+            kept = others
+    return kept
+
+
+def _shows_right(judged: Judged, phase: Phase) -> bool:
+    verdict = judged.trial.verdict
+    return isinstance(verdict, Passed) and (
+        verdict.backward if phase == "backward" else CHECKS[judged.entry.check].forward
+    )
+
+
+def _without_result(session: Session, group: list[Judged]) -> Finding:
+    """In the manifest's order: if the program died, the first is the case that it died on."""
+    finding = _finding(session, Fault(group[0].trial), group)
+    if others := [each.entry.result_file for each in group[1:]]:
+        more = [f"and {len(others) - _MOST_NAMES:,} more"] if len(others) > _MOST_NAMES else []
+        finding.log = "\n".join(["Likewise:", *others[:_MOST_NAMES], *more])
+    return finding
+
+
+def _finding(session: Session, fault: Fault, group: list[Judged]) -> Finding:
+    finding = fault.finding(session.name, group[0].entry.check, None)
+    # Python cannot call the user's program.
+    return replace(finding, reproducer="", occurrences=len(group))
+
+
+def _by_task(judged: Sequence[Judged]) -> list[list[Judged]]:
+    return _grouped(judged, lambda each: (each.entry.dtype, each.entry.check))
+
+
+def _grouped(judged: Sequence[Judged], key: Callable[[Judged], object]) -> list[list[Judged]]:
+    groups: dict[object, list[Judged]] = {}
+    for each in judged:
+        groups.setdefault(key(each), []).append(each)
+    return list(groups.values())

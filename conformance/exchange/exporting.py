@@ -1,0 +1,208 @@
+"""Writes the cases that a search would begin with, and their manifest."""
+
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from lodcheck.conformance import case_file
+from lodcheck.conformance.building import build
+from lodcheck.conformance.case import Case, Recipe, float_arrays, widened
+from lodcheck.conformance.checks import CHECKS, SCALE
+from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.exchange.limits import parse_limits, word
+from lodcheck.conformance.exchange.manifest import (
+    FILE_NAME,
+    RECORDED_CHECKS,
+    Entry,
+    Manifest,
+    load_manifest,
+    read_member,
+)
+from lodcheck.conformance.execution.description import Limits, Support
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.rounding import DTYPES, is_float
+from lodcheck.conformance.runner import Names, selected_tasks
+from lodcheck.conformance.search.planning import PROFILES, Profile, planned, search_space
+from lodcheck.conformance.search.searcher import Task
+from lodcheck.conformance.spec import Operator, Tensor
+from lodcheck.reference.lod_tensor import rows_of
+from lodcheck.reports.files import FileError, write_atomically
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What the user's program computes of one operator."""
+
+    operator: Operator
+    limits: Limits
+    outputs: list[str]
+    gradients: list[str]  # by input name; none if it is forward only
+
+
+def export(
+    folder: Path,
+    *,
+    ops: Names = None,
+    dtypes: Names = None,
+    checks: Names = None,
+    profile: str = "standard",
+    seed: int = 0,
+    limits: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    gradients: Sequence[str] = (),
+    forward_only: bool = False,
+) -> Manifest:
+    """Fill a new folder, an empty one, or that of an earlier export. Raises `UsageError` or `FileError`."""
+    effort = PROFILES[chosen("profile", profile, PROFILES)[0]]
+    if forward_only and gradients:
+        raise UsageError("--forward-only and --gradient do not go together")
+    tasks = selected_tasks(
+        ops or [name for name, operator in OPERATORS.items() if not operator.compose],
+        dtypes or "float32",
+        _recorded_checks(checks, forward_only),
+    )
+    operators = [OPERATORS[name] for name in dict.fromkeys(task.op for task in tasks)]
+    kernels = _kernels(operators, limits, outputs, None if forward_only else gradients)
+    manifest = Manifest(secrets.token_hex(8), effort.name, seed, ["".join(each.split()) for each in limits])
+    try:
+        earlier = _earlier_cases(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        # An earlier export stays whole until this one is complete.
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as staging:
+            for task in tasks:
+                manifest.entries += _written(Path(staging), manifest, kernels[task.op], task, effort)
+            _require_cases(manifest, operators)
+            _replace_export(folder, Path(staging), manifest, earlier)
+    except OSError as error:
+        raise FileError(f"cannot write to {folder}: {error.strerror}") from None
+    return manifest
+
+
+def _recorded_checks(given: Names, forward_only: bool) -> list[str]:
+    possible = [name for name in RECORDED_CHECKS if CHECKS[name].forward or not forward_only]
+    names = chosen("check", given or possible, CHECKS)
+    for name in names:
+        if name not in possible:
+            reason = "needs a backward pass" if name in RECORDED_CHECKS else "cannot be judged from files"
+            raise UsageError(f"the check {name} {reason}; choose among {', '.join(possible)}")
+    return names
+
+
+def _kernels(
+    operators: list[Operator], limits: Sequence[str], outputs: Sequence[str], gradients: Sequence[str] | None
+) -> dict[str, Kernel]:
+    """An operator that has none of the named outputs, or none of the named inputs, keeps all of its own."""
+    outputs = _names("output", outputs, [operator.outputs for operator in operators])
+    inputs = _names("input", gradients or (), [operator.inputs for operator in operators])
+    kernels = {}
+    for operator, own_limits in zip(operators, parse_limits(limits, operators).values(), strict=True):
+        own_inputs = [tensor.name for tensor in operator.inputs if gradients is not None]
+        kernels[operator.name] = Kernel(
+            operator,
+            own_limits,
+            [tensor.name for tensor in operator.outputs if tensor.name in outputs] or operator.returned,
+            [name for name in own_inputs if name in inputs] or own_inputs,
+        )
+    return kernels
+
+
+def _names(what: str, given: Sequence[str], tensors: list[tuple[Tensor, ...]]) -> list[str]:
+    known = dict.fromkeys(tensor.name for own in tensors for tensor in own)
+    return chosen(what, given, known) if given else []
+
+
+def _recipes(kernel: Kernel, task: Task, profile: Profile, seed: int) -> Iterator[Recipe]:
+    operator, check = kernel.operator, CHECKS[task.check]
+    support = Support((task.dtype,), ("grad",) if kernel.gradients else (), kernel.limits, kernel.limits)
+    domain = search_space(operator, support, check)
+    if "upstream" in domain.axes:
+        own = [name for name in domain.axes["upstream"] if name in kernel.outputs]
+        domain = domain.with_axes(upstream=(*own, "all") if len(own) > 1 else tuple(own or [None]))
+    if domain.simplest() is None:
+        return iter(())
+    plan = planned(domain, check, task.dtype, profile, seed)
+    return plan if check is SCALE else islice(plan, profile.budget(operator, check, task.dtype))
+
+
+def _written(folder: Path, manifest: Manifest, kernel: Kernel, task: Task, profile: Profile) -> list[Entry]:
+    entries: list[Entry] = []
+    for recipe in _recipes(kernel, task, profile, manifest.seed):
+        case = build(kernel.operator, recipe)
+        gradients = [name for name in float_arrays(case.inputs) if name in kernel.gradients]
+        grads = {name: rows for name, rows in case.grads.items() if name in kernel.outputs and gradients}
+        case = replace(case, grads=grads)
+        if results := list(_result_lines(kernel, case, task.check, gradients if grads else [])):
+            content = case_file.encode_case(case, task.check)
+            name = f"{task.op}-{task.dtype}-{task.check}-{len(entries) + 1:04}"
+            lines = [*_case_lines(case, content), *results]
+            entries.append(Entry(name, task.op, task.dtype, task.check, manifest.token(content), lines))
+            (folder / entries[-1].case_file).write_bytes(content)
+    return entries
+
+
+def _case_lines(case: Case, content: bytes) -> Iterator[str]:
+    """With each tensor's place in the file, so that a reader needs no JSON parser."""
+    yield from (f"attribute {name} {word(value)}" for name, value in case.attributes.items())
+    header, start = case_file.header_of(content)
+    for name in case_file.flattened("input", case.inputs) | case_file.flattened("grad", case.grads):
+        tensor = header[name]
+        yield f"tensor {name} {tensor['dtype']} {start + tensor['data_offsets'][0]} {_shape(tensor['shape'])}"
+
+
+def _result_lines(kernel: Kernel, case: Case, check: str, gradients: list[str]) -> Iterator[str]:
+    code = next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype is DTYPES[case.dtype])
+    if CHECKS[check].forward:
+        with np.errstate(all="ignore"):
+            outputs = (kernel.operator.blank_outputs or kernel.operator.run_forward)(case.map_floats(widened))
+        for name in kernel.outputs:
+            rows = rows_of(outputs[name])
+            yield f"result output.{name} {code if is_float(rows) else 'I64'} {_shape(rows.shape)}"
+    for name in gradients:
+        yield f"result gradient.{name} {code} {_shape(rows_of(case.inputs[name]).shape)}"
+
+
+def _shape(shape: Sequence[int]) -> str:
+    return " ".join(map(str, (len(shape), *shape)))
+
+
+def _require_cases(manifest: Manifest, operators: list[Operator]) -> None:
+    exported = {entry.op for entry in manifest.entries}
+    if left_out := [operator.name for operator in operators if operator.name not in exported]:
+        raise UsageError(f"no case of {', '.join(left_out)} lies within these limits; --op chooses operators")
+
+
+def _earlier_cases(folder: Path) -> set[str]:
+    """The case files that an earlier export wrote here and nobody has changed since. Only these may go."""
+    if not folder.exists() or not any(folder.iterdir()):
+        return set()
+    if not (folder / FILE_NAME).exists():
+        raise FileError(f"{folder} holds other files and no earlier export: give a new or an empty folder")
+    try:
+        earlier, own = load_manifest(folder), set()
+    except FileError as error:
+        raise FileError(f"{error}. It is left as it is: give a new or an empty folder") from None
+    for entry in earlier.entries:
+        with suppress(FileError):
+            if earlier.token(read_member(folder, entry.case_file, case_file.SIZE_LIMIT)) == entry.token:
+                own.add(entry.case_file)
+    return own
+
+
+def _replace_export(folder: Path, staging: Path, manifest: Manifest, earlier: set[str]) -> None:
+    names = [entry.case_file for entry in manifest.entries]
+    present = {path.name for path in folder.iterdir()} - earlier
+    if in_the_way := [name for name in names if name in present]:
+        raise FileError(
+            f"{folder / in_the_way[0]} is not as an export wrote it: move it, or give another folder"
+        )
+    for name in earlier:
+        (folder / name).unlink()
+    write_atomically(folder / FILE_NAME, manifest.text())
+    for name in names:
+        (staging / name).rename(folder / name)

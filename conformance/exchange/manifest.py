@@ -1,0 +1,140 @@
+"""The list of an export's cases: lines of words, which `fscanf` can read. docs/other-languages.md has the format."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.errors import chosen
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.rounding import DTYPES
+from lodcheck.reports.files import FileError, read_bytes
+
+FILE_NAME = "manifest.txt"
+MAGIC, VERSION = "lodcheck-manifest", 1
+SIZE_LIMIT = 64 * 2**20
+# The other checks call the backend again with inputs that depend on its answers, or need its buffers.
+RECORDED_CHECKS = ("output", "gradient", "extremes", "scale")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
+
+
+@dataclass
+class Entry:
+    """One case."""
+
+    name: str
+    op: str
+    dtype: str
+    check: str
+    token: str  # the result must repeat it
+    lines: list[str] = field(default_factory=list)  # its attributes, its tensors and the results it asks for
+
+    @property
+    def case_file(self) -> str:
+        return f"{self.name}.safetensors"
+
+    @property
+    def result_file(self) -> str:
+        return f"{self.name}.result.safetensors"
+
+    @property
+    def wanted(self) -> list[str]:
+        """The tensors that its result must hold."""
+        return [words[1] for words in map(str.split, self.lines) if words[0] == "result" and words[1:]]
+
+
+@dataclass
+class Manifest:
+    export: str  # random, so that no two exports have the same tokens
+    profile: str
+    seed: int
+    limits: list[str] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+
+    def token(self, case_file: bytes) -> str:
+        return hashlib.sha256(self.export.encode() + case_file).hexdigest()[:16]
+
+    def text(self) -> str:
+        lines = [
+            f"{MAGIC} {VERSION}",
+            f"export {self.export}",
+            f"profile {self.profile}",
+            f"seed {self.seed}",
+        ]
+        lines += [*(f"limit {limit}" for limit in self.limits), f"cases {len(self.entries)}"]
+        for entry in self.entries:
+            lines += ["", f"case {entry.name} {entry.op} {entry.dtype} {entry.check} {entry.token}"]
+            lines += [*entry.lines, "end"]
+        return "\n".join(lines) + "\n"
+
+
+def read_member(folder: Path, name: str, limit: int) -> bytes:
+    """A regular file of the folder itself: a link could lead anywhere, and a pipe might never end."""
+    path = folder / name
+    if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
+        raise FileError(f"{path} is a link that leads out of {folder}")
+    if path.exists() and not path.is_file():
+        raise FileError(f"{path} is not a regular file")
+    return read_bytes(path, limit)
+
+
+def load_manifest(folder: Path) -> Manifest:
+    """Raises `FileError`, with the line at fault."""
+    path = folder / FILE_NAME
+    if not path.exists():
+        raise FileError(f"{path} does not exist: give the folder that `lodcheck export` wrote")
+    text = read_member(folder, FILE_NAME, SIZE_LIMIT).decode("utf-8-sig", errors="replace")
+    lines = ((number, words) for number, line in enumerate(text.split("\n"), 1) if (words := line.split()))
+    first = next(lines, (0, []))[1]
+    if len(first) != 2 or first[0] != MAGIC:
+        raise FileError(f"{path} is not a lodcheck manifest: it does not start with '{MAGIC} {VERSION}'")
+    if first[1] != str(VERSION):
+        raise FileError(
+            f"{path} has version {first[1]:.20}, and this lodcheck reads {VERSION}: upgrade lodcheck"
+        )
+
+    settings: dict[str, list[str]] = {}
+    entries: dict[str, Entry] = {}
+    for number, (key, *values) in lines:
+        if key != "case":
+            settings.setdefault(key, []).append(" ".join(values))
+            continue
+        try:
+            entry = _entry(values, lines)
+            if entries.setdefault(entry.name, entry) is not entry:
+                raise ValueError(f"{entry.name} is listed twice")
+        except ValueError as error:
+            raise FileError(f"{path}, line {number}: {error}") from None
+    try:
+        export, profile = settings["export"][0], settings["profile"][0]
+        seed, count = int(settings["seed"][0]), int(settings["cases"][0])
+    except (KeyError, ValueError):
+        raise FileError(
+            f"{path} needs the lines 'export ID', 'profile NAME', 'seed N' and 'cases N'"
+        ) from None
+    if count != len(entries):
+        raise FileError(f"{path} announces {count:,} cases and lists {len(entries):,}: is it cut short?")
+    return Manifest(export, profile, seed, settings.get("limit", []), list(entries.values()))
+
+
+def _entry(words: list[str], lines: Iterator[tuple[int, list[str]]]) -> Entry:
+    """Reads `lines` up to the case's end."""
+    if len(words) != 5:
+        raise ValueError("expected 'case NAME OP DTYPE CHECK TOKEN': is the file cut short?")
+    name, op, dtype, check, token = words
+    if not _PLAIN_NAME.fullmatch(name):
+        raise ValueError(f"the name {name!r:.60} may hold only letters, digits, '_' and '-'")
+    (op,), (dtype,) = chosen("operator", op, OPERATORS), chosen("dtype", dtype, DTYPES)
+    entry = Entry(name, op, dtype, chosen("check", check, RECORDED_CHECKS)[0], token)
+    for _, line in lines:
+        if line == ["end"]:
+            prefix = "output." if CHECKS[entry.check].forward else "gradient."
+            if not any(each.startswith(prefix) for each in entry.wanted):
+                raise ValueError(f"{name} has no line 'result {prefix}NAME ...'")
+            return entry
+        if line[0] == "case":
+            break
+        entry.lines.append(" ".join(line))
+    raise ValueError(f"{name} has no line 'end': is the file cut short?")

@@ -1,0 +1,77 @@
+"""A program's result file, presented to the checks as a backend that has just been called."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from lodcheck.conformance import case_file
+from lodcheck.conformance.case import Case, Tensors
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.exchange.manifest import Entry, read_member
+from lodcheck.conformance.execution.description import Description, Support
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.known import MISSING_RESULT, STALE_RESULT, UNREADABLE_RESULT
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.rounding import DTYPES
+from lodcheck.conformance.verdict import Declined, Failure, Stop, Verdict
+from lodcheck.reports.files import FileError
+from lodcheck.reports.model import Phase
+
+T = TypeVar("T")
+
+
+class Recording(Session):
+    def __init__(self, name: str, folder: Path, precision: dict[str, str]) -> None:
+        super().__init__(name)
+        support = Support(tuple(DTYPES), ("grad",))
+        self.description = Description({}, support.dtypes, precision, dict.fromkeys(OPERATORS, support))
+        self._folder = folder
+        self._results: dict[Phase, Tensors] = {}
+
+    def verdict(self, entry: Entry, case: Case) -> Verdict:
+        try:
+            self._results = self._read(entry, case)
+        except Stop as stop:
+            return stop.verdict
+        return CHECKS[entry.check].judge(self, case)
+
+    def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+        return cast(T, self._results["forward" if route is None else "backward"])
+
+    def _read(self, entry: Entry, case: Case) -> dict[Phase, Tensors]:
+        path, forward = self._folder / entry.result_file, CHECKS[entry.check].forward
+
+        def unusable(symptom: str, message: str) -> Stop:
+            return Stop(Failure("fail", "forward" if forward else "backward", symptom, message))
+
+        if not path.exists():
+            raise unusable(MISSING_RESULT, f"{path} does not exist.")
+        try:
+            content = read_member(self._folder, entry.result_file, case_file.SIZE_LIMIT)
+            flat, metadata = case_file.decode_tensors(content, path)
+            outputs, gradients = case_file.gathered("output", flat), case_file.gathered("gradient", flat)
+        except ValueError as error:
+            message = str(error) if isinstance(error, FileError) else f"{path}: {error}"
+            raise unusable(UNREADABLE_RESULT, message) from None
+        if "token" not in metadata:
+            message = f'{path} has no "token" in its metadata; it must repeat the case\'s, {entry.token}.'
+            raise unusable(UNREADABLE_RESULT, message)
+        if metadata["token"] != entry.token:
+            raise unusable(
+                STALE_RESULT,
+                f"{path} answers another export or another case: its token is {metadata['token']!r:.40}, "
+                f"and this case's is {entry.token!r}. Run the program again.",
+            )
+        if "declined" in metadata:
+            raise Stop(Declined(metadata["declined"][:200] or "declined without a reason"))
+
+        given = [f"output.{name}" for name in outputs] + [f"gradient.{name}" for name in gradients]
+        if absent := [name for name in entry.wanted if name not in flat]:
+            held = f"{', '.join(given):.200}" or "no output or gradient"
+            raise unusable(MISSING_RESULT, f"{path} lacks {' and '.join(absent)}; it holds {held}.")
+        if not any(name in case.inputs for name in gradients) and case.grads:
+            raise unusable(MISSING_RESULT, f"{path} holds no gradient of an input.")
+        if forward and not any(tensor.name in outputs for tensor in OPERATORS[case.op].outputs):
+            raise unusable(MISSING_RESULT, f"{path} holds no output of {case.op}.")
+        # `gradient` judges no output. It asks for them only to learn which may have an upstream gradient.
+        return {"forward": outputs if forward else case.grads, "backward": gradients}

@@ -1,0 +1,97 @@
+"""Judges the results that a program wrote beside an export's cases."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lodcheck.conformance import case_file
+from lodcheck.conformance.case import Case, Recipe
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.exchange.explaining import Judged, findings
+from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, load_manifest, read_member
+from lodcheck.conformance.exchange.recording import Recording
+from lodcheck.conformance.known import WITHOUT_RESULT, KnownFailure
+from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.runner import new_run
+from lodcheck.conformance.search.tally import Tally
+from lodcheck.conformance.search.trials import Trial
+from lodcheck.conformance.verdict import Failure, Passed
+from lodcheck.reference.lod_tensor import rows_of
+from lodcheck.reports.conditions import all_hold
+from lodcheck.reports.files import FileError
+from lodcheck.reports.model import BackendInfo, KnownUse, Result, Run
+
+
+def verify(
+    folder: Path, name: str, known: Sequence[KnownFailure], strict: bool, precision: dict[str, str]
+) -> Run:
+    """A fault in a result is a finding. One in the manifest or in a case raises `FileError`."""
+    manifest, started = load_manifest(folder), time.monotonic()
+    recording = Recording(name, folder, precision)
+    outcome = new_run(manifest.seed, manifest.profile, strict)
+    info = {"export": manifest.export} | ({"limits": " ".join(manifest.limits)} if manifest.limits else {})
+    dtypes = list(dict.fromkeys(entry.dtype for entry in manifest.entries))
+    outcome.backends.append(BackendInfo(recording.name, info, dtypes, precision=precision))
+    for op in dict.fromkeys(entry.op for entry in manifest.entries):
+        cases = ((entry, _case(folder, manifest, entry)) for entry in manifest.entries if entry.op == op)
+        outcome.results += _operator_results(recording, folder, cases, known)
+    outcome.seconds = round(time.monotonic() - started, 2)
+    return outcome
+
+
+class _Account:
+    """One dtype and check of an operator."""
+
+    def __init__(self, backend: str, entry: Entry, known: Sequence[KnownFailure]) -> None:
+        task = backend, entry.op, entry.dtype, entry.check
+        result = Result(*task, "unsupported")
+        self.tally = Tally(result, CHECKS[entry.check].backward, OPERATORS[entry.op].ragged)
+        self._uses = {each: KnownUse(each.number, each.reason) for each in known if each.applies_to(*task)}
+
+    def add(self, trial: Trial) -> KnownFailure | None:
+        """Returns the entry that covers it, if it is a known failure."""
+        verdict = trial.verdict
+        if isinstance(verdict, Failure) and verdict.symptom in WITHOUT_RESULT:
+            return None  # nothing was judged, and no entry can excuse that
+        self.tally.add(verdict, trial.recipe)
+        for entry, use in self._uses.items():
+            if isinstance(verdict, Passed):
+                use.cases += entry.was_tried_by(verdict) and all_hold(entry.conditions, trial.features)
+            elif isinstance(verdict, Failure) and entry.covers(verdict, trial.features):
+                use.cases, use.failures = use.cases + 1, use.failures + 1
+                return entry
+        return None
+
+    def finish(self) -> Result:
+        self.tally.result.known_uses = [use for use in self._uses.values() if use.cases]
+        return self.tally.finish()
+
+
+def _operator_results(
+    recording: Recording, folder: Path, cases: Iterable[tuple[Entry, Case]], known: Sequence[KnownFailure]
+) -> list[Result]:
+    accounts: dict[tuple[str, str], _Account] = {}
+    judged = []
+    for entry, case in cases:
+        if (task := (entry.dtype, entry.check)) not in accounts:
+            accounts[task] = _Account(recording.name, entry, known)
+        recipe = Recipe(case.op, case.dtype, tuple(case.lengths), case.choices)
+        trial = Trial(recipe, case, recording.verdict(entry, case))
+        size = len(case.lengths) + sum(rows_of(value).size for value in case.inputs.values())
+        judged.append(Judged(entry, trial, size, accounts[task].add(trial)))
+        if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
+            trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
+    for entry, finding in findings(recording, folder, judged):
+        accounts[entry.dtype, entry.check].tally.result.findings.append(finding)
+    return [account.finish() for account in accounts.values()]
+
+
+def _case(folder: Path, manifest: Manifest, entry: Entry) -> Case:
+    path, content = folder / entry.case_file, read_member(folder, entry.case_file, case_file.SIZE_LIMIT)
+    if manifest.token(content) != entry.token:
+        raise FileError(f"{path} has changed since it was exported: export again, into a new folder")
+    case, check = case_file.decode_case(content, path)
+    if (case.op, case.dtype, check) != (entry.op, entry.dtype, entry.check):
+        raise FileError(f"{path} is a case of {case.op} {case.dtype} {check}, and {FILE_NAME} says otherwise")
+    return case
