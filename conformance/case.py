@@ -64,7 +64,9 @@ class Case:
 
     @property
     def lengths(self) -> list[int]:
-        """Those of its first LoDTensor. Without one, its number of rows."""
+        """Its input of that name, or those of its first LoDTensor. Without either, its number of rows."""
+        if "lengths" in self.inputs:
+            return list(self.inputs["lengths"].reshape(-1).tolist())
         for value in self.inputs.values():
             if isinstance(value, LoDTensor):
                 return list(value.lengths.tolist())
