@@ -18,6 +18,10 @@ from lodcheck.reference.sequence_shapes import check_expand_shapes
 _ANY_ROWS = {"lod_depth": (1, 2, 3), "rank": (2, 1, 3), "width": WIDTHS}
 _ONE_COLUMN = Requirement("rank", (1,), "width", (1,))
 _X, _OUT = Tensor("x", Layout.ROWS), Tensor("out", Layout.ROWS)
+_PADDED, _LENGTHS = (
+    Tensor("padded", Layout.SEQUENCES),
+    Tensor("lengths", Layout.SEQUENCES, differentiable=False),
+)
 
 
 def _fill_x(recipe: Recipe, values: Values) -> dict[str, Any]:
@@ -111,7 +115,7 @@ SEQUENCE_PAD = Operator(
     reference.sequence_pad,
     reference.sequence_pad_grad,
     inputs=(_X,),
-    outputs=(Tensor("padded", Layout.SEQUENCES), Tensor("lengths", Layout.SEQUENCES, differentiable=False)),
+    outputs=(_PADDED, _LENGTHS),
     fill=_fill_pad,
     allowance=lambda case: Exact(),
     attributes={"pad_value": (0.0, 1.5, -3.0), "padded_length": (None, "longest", "longer")},
@@ -134,7 +138,7 @@ SEQUENCE_UNPAD = Operator(
     "sequence_unpad",
     reference.sequence_unpad,
     reference.sequence_unpad_grad,
-    inputs=(Tensor("padded", Layout.SEQUENCES), Tensor("lengths", Layout.SEQUENCES)),
+    inputs=(_PADDED, _LENGTHS),
     outputs=(_OUT,),
     fill=_fill_unpad,
     allowance=lambda case: Exact(),

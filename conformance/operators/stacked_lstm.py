@@ -1,9 +1,9 @@
 """stacked_lstm: a whole model, run through a backend's operators. They can pass alone and fail together."""
 
-import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from inspect import Parameter, Signature, signature
 from types import SimpleNamespace
 from typing import Any
 
@@ -84,7 +84,7 @@ class _Recorder:
 
         def vjp(first: Any, **others: Any) -> Any:
             forward, place = getattr(reference, op), len(self.forward)
-            given = inspect.signature(forward).bind(first, **others).arguments
+            given = signature(forward).bind(first, **others).arguments
             tensors = (*OPERATORS[op].floats, *OPERATORS[op].others)
             inputs = {key: value for key, value in given.items() if key in tensors and value is not None}
             case = Case(op, self._dtype, inputs, {key: given[key] for key in given if key not in tensors})
@@ -146,27 +146,25 @@ def _layer(k: int) -> Iterator[Tensor]:
     yield from (Tensor(name, Layout.SHARED, given_with=first if k else None) for name in others)
 
 
-# An operator's defaults are read from its signature.
-_DEFAULTS = {tensor.name: None for k in range(1, _LAYERS) for tensor in _layer(k)} | _ACTIVATIONS
-_forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
-        for name, value in _DEFAULTS.items()
-    ]
+_INPUTS = (
+    Tensor("ids", Layout.ROWS, differentiable=False),
+    Tensor("label", Layout.SEQUENCES, differentiable=False),
+    Tensor("embedding_table", Layout.SHARED),
+    Tensor("output_weight", Layout.SHARED),
+    Tensor("output_bias", Layout.SHARED),
+    *(tensor for k in range(_LAYERS) for tensor in _layer(k)),
+)
+# The suite reads an operator's arguments and their defaults from its signature.
+_DEFAULTS = {tensor.name: None if tensor.axis else Parameter.empty for tensor in _INPUTS} | _ACTIVATIONS
+_forward.__signature__ = Signature(  # type: ignore[attr-defined]
+    [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=value) for name, value in _DEFAULTS.items()]
 )
 
 STACKED_LSTM = Operator(
     "stacked_lstm",
     _forward,
     _backward,
-    inputs=(
-        Tensor("ids", Layout.ROWS),
-        Tensor("label", Layout.SEQUENCES),
-        Tensor("embedding_table", Layout.SHARED),
-        *(tensor for k in range(_LAYERS) for tensor in _layer(k)),
-        Tensor("output_weight", Layout.SHARED),
-        Tensor("output_bias", Layout.SHARED),
-    ),
+    inputs=_INPUTS,
     outputs=(Tensor("loss", Layout.SHARED), Tensor("probabilities", Layout.SEQUENCES)),
     fill=_fill,
     allowance=lambda case: Perturbed(recurrent=True),
