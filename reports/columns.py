@@ -68,13 +68,17 @@ class Column:
             if all(result.status == "unsupported" and not result.declined for result in results)
         ]
 
+    @property
+    def is_whole(self) -> bool:
+        return all(source.run.complete and source.run.shard in (None, "1/1") for source in self.sources)
+
     @cached_property
     def standing(self) -> str:
         if self.failing:
             return "does not conform"
         if not any(result.cases for result in self.results):
             return "was not checked"
-        if not all(source.run.complete and source.run.shard in (None, "1/1") for source in self.sources):
+        if not self.is_whole:
             return "was checked only in part"
         if any(result.status == "known" for result in self.results):
             return "has only known failures"
@@ -97,7 +101,7 @@ class Column:
 
     @property
     def about(self) -> str:
-        return ", ".join(f"{key}: {value}" for key, value in self.backend.info.items())
+        return facts(self.backend.info)
 
     @property
     def precision_notes(self) -> list[str]:
@@ -150,13 +154,13 @@ def columns_of(sources: Sequence[Source]) -> list[Column]:
 def _marks(namesakes: list[Column]) -> list[str]:
     """What tells columns of one name apart: versions if they do, else settings, else files."""
     keys = distinct(key for column in namesakes for key in column.backend.info)
-    for describe in (
-        *(lambda column, key=key: column.backend.info.get(key, f"no {key}") for key in keys),
-        lambda column: f"seed {column.sources[0].run.seed}",
-        lambda column: column.sources[0].run.profile,
-        lambda column: column.sources[0].name,
+    sources = [column.sources[0] for column in namesakes]
+    for marks in (
+        *([column.backend.info.get(key, f"no {key}") for column in namesakes] for key in keys),
+        [f"seed {source.run.seed}" for source in sources],
+        [source.run.profile for source in sources],
+        [source.name for source in sources],
     ):
-        marks = [describe(column) for column in namesakes]
         if len(set(marks)) == len(marks):
             return marks
     return [str(number) for number in range(1, len(namesakes) + 1)]
@@ -170,6 +174,10 @@ def places(cause: Cause) -> str:
 
 def title(cause: Cause) -> str:
     return f"{cause.result.op} {cause.finding.phase}, {cause.finding.symptom}"
+
+
+def facts(values: dict[str, str]) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in values.items())
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 # Strict JSON has no non-finite numbers.
 _NON_FINITE = ("nan", "inf", "-inf")
 _NAMES = {bool: "true or false", int: "an integer", float: "a number", str: "text", NoneType: "null"}
+_SCALARS = frozenset(_NAMES)
 
 
 class RecordError(ValueError):
@@ -33,29 +34,48 @@ def from_json(kind: Any, value: Any, where: str = "") -> Any:
         return value
     if kind is float and (type(value) is int or value in _NON_FINITE):
         return float(str(value))
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        if type(value) in parts:
+    origin, parts, as_they_are = _shape(kind)
+    if origin in (list, tuple) and isinstance(value, list):
+        if as_they_are.issuperset(map(type, value)):
+            return origin(value)
+        return origin(from_json(parts[0], item, f"{where}[{n}]") for n, item in enumerate(value))
+    if origin is dict and isinstance(value, dict):
+        if as_they_are.issuperset(map(type, value.values())):
             return value
-        others = [part for part in parts if part is not NoneType]
-        if len(others) == 1:
-            return from_json(others[0], value, where)
+        return {key: from_json(parts[1], item, f"{where}.{key}") for key, item in value.items()}
+    if origin is UnionType:
+        if type(value) in as_they_are:
+            return value
+        if len(parts) == 1:
+            return from_json(parts[0], value, where)
     elif origin is Literal and value in parts:
         return value
-    elif origin in (list, tuple) and isinstance(value, list):
-        return origin(from_json(parts[0], item, f"{where}[{n}]") for n, item in enumerate(value))
-    elif origin is dict and isinstance(value, dict):
-        return {key: from_json(parts[1], item, f"{where}.{key}") for key, item in value.items()}
     elif dataclasses.is_dataclass(kind) and isinstance(value, dict):
         return _record(kind, value, where)
     raise RecordError(f"{where.lstrip('.')} is {value!r:.60}; expected {_expectation(kind)}")
+
+
+@cache
+def _shape(kind: Any) -> tuple[Any, tuple[Any, ...], frozenset[Any]]:
+    """An annotation's origin and parts, and the types that it, or a container's item, takes unchanged."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return UnionType, tuple(part for part in parts if part is not NoneType), frozenset(parts) & _SCALARS
+    if origin in (list, tuple, dict):
+        item = parts[origin is dict]
+        item_origin, _, scalars = _shape(item)
+        return origin, parts, scalars if item_origin is UnionType else _SCALARS & {item}
+    return origin, parts, frozenset()
 
 
 def _record(kind: Any, value: dict[str, Any], where: str) -> Any:
     members = {}
     for name, annotation, required in _fields(kind):
         if name in value:
-            members[name] = from_json(annotation, value[name], f"{where}.{name}")
+            item = value[name]
+            members[name] = (
+                item if type(item) is annotation else from_json(annotation, item, f"{where}.{name}")
+            )
         elif required:
             raise RecordError(f"{where}.{name} is missing".lstrip("."))
     return kind(**members)

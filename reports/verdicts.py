@@ -6,7 +6,7 @@ from lodcheck.reports.model import FAILING, Result, Run, first_status
 
 # Label -> its symbol and its meaning.
 LABELS = {
-    "pass": ("✓", "every case was judged right"),
+    "pass": ("✓", "right in every case judged"),
     "pass in part": ("½", "right where judged; some cases, outputs or checks were left out"),
     "forward only": ("→", "the forward pass is right; no gradient was judged"),
     "known": ("K", "fails as a known-failures file expects"),
