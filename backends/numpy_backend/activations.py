@@ -10,6 +10,9 @@ from lodcheck.reference.lod_tensor import Array, like
 
 from .calling import Pullback, pullback_of, quiet
 
+# In a step loop, converting the Python number 1 would take as long as adding it.
+ONE = {kind: np.ones((), kind) for kind in (np.float32, np.float64, np.longdouble)}
+
 
 class Activation(NamedTuple):
     apply: Callable[[Array, Array], object]  # (x, out); they may be the same array
@@ -19,7 +22,7 @@ class Activation(NamedTuple):
 def _sigmoid(x: Array, out: Array) -> None:
     denominator = np.negative(x, order="C")  # contiguous, even if x is a block of columns
     np.exp(denominator, denominator)  # where this overflows, 1 / inf gives the right limit
-    denominator += 1
+    denominator += ONE[x.dtype.type]
     np.reciprocal(denominator, out)
 
 

@@ -10,7 +10,7 @@ from lodcheck.reference.arguments import Precision, check_flag, check_ragged
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
 
-from .activations import Activation, read_activation
+from .activations import ONE, Activation, read_activation
 from .calling import Gradients, Grads, Pullback, given_grads, quiet
 from .packing import Packing, Span, blocks
 from .products import product_with
@@ -41,10 +41,12 @@ def gru_vjp(
     shapes = output_shapes(x, width, "hidden")
 
     packing = Packing(x, is_reverse, width, precision.working)
+    rows = precision.read("x", x)
     w_ur, w_c = np.split(weight.flatten(), [2 * width * width])
     run = (_ResetAfter if reset_after else _ResetBefore)(
         packing,
-        gates=packing.pack(precision.read("x", x)),
+        ur=packing.pack(rows[:, : 2 * width]),
+        c=packing.pack(rows[:, 2 * width :]),
         hidden=packing.states(h0),
         reset=np.zeros((len(x.data), width), precision.working),
         w_ur=w_ur.reshape(width, 2 * width),
@@ -54,7 +56,8 @@ def gru_vjp(
         origin_mode=origin_mode,
     )
     if bias is not None:
-        run.gates += bias
+        run.ur += bias[..., : 2 * width]
+        run.c += bias[..., 2 * width :]
     if recurrent_bias is not None:
         run.reset += recurrent_bias
     run.forward()
@@ -63,7 +66,10 @@ def gru_vjp(
     def pullback(grads: Grads) -> Gradients:
         upstream = given_grads(precision, grads, shapes)
         d_hidden = packing.upstream(upstream.get("hidden"), upstream.get("last_hidden"))
-        d_x, d_weight = np.empty_like(run.gates), np.zeros(3 * width * width, precision.working)
+        d_x, d_weight = (
+            np.empty(x.data.shape, precision.working),
+            np.zeros(3 * width * width, precision.working),
+        )
         d_biases = np.zeros(4 * width, precision.working)  # the last D are for recurrent_bias
         for span, d_gates, d_product, d_w_ur, d_w_c in run.backward(d_hidden):
             d_x[span.sources] = d_gates
@@ -91,10 +97,11 @@ class _SpanGradients(NamedTuple):
 
 @dataclass
 class _Run:
-    """One call in packed order. `forward` fills the state buffer and activates `gates` in place."""
+    """One call in packed order. `forward` fills the state buffer and activates `ur` and `c` in place."""
 
     packing: Packing
-    gates: Array
+    ur: Array  # apart from `c`, so that both are contiguous
+    c: Array
     hidden: Array
     reset: Array
     w_ur: Array
@@ -105,9 +112,12 @@ class _Run:
 
     def _blend(self, u: Array, c: Array, h_before: Array, h: Array) -> None:
         # Not h + u * (c - h): that is NaN for an infinite h, and loses c beside a large one.
-        np.subtract(1, u, h)
-        h *= c if self.origin_mode else h_before
-        h += u * (h_before if self.origin_mode else c)
+        weighed, other = (h_before, c) if self.origin_mode else (c, h_before)
+        u = u.copy()
+        np.multiply(u, weighed, h)
+        np.subtract(ONE[u.dtype.type], u, u)
+        u *= other
+        h += u
 
     def _local_derivatives(self, span: Span, h_before: Array, reset_target: Array) -> tuple[Array, Array]:
         """What does not depend on later steps, for a whole span at once, which keeps it out of the step loop.
@@ -115,10 +125,10 @@ class _Run:
         Returns dh'/du, d(r * reset_target)/dr and dh'/dc side by side, all before activation; then the
         share of h that h' keeps.
         """
-        gates = self.gates[span.rows]
-        u, r, c = (block.copy() for block in blocks(gates, 3))  # numpy is faster on contiguous rows
+        (u, r), c = blocks(self.ur[span.rows], 2), self.c[span.rows]
+        u, r = u.copy(), r.copy()  # numpy is faster on contiguous rows
         kept, taken = (u, 1 - u) if self.origin_mode else (1 - u, u)
-        per_gate = np.empty_like(gates)
+        per_gate = np.empty((len(c), 3 * len(self.w_c)), c.dtype)
         per_u, per_r, per_c = blocks(per_gate, 3)
         np.multiply(self.gate.slope(u), h_before - c if self.origin_mode else c - h_before, per_u)
         np.multiply(self.gate.slope(r), reset_target, per_r)
@@ -133,7 +143,7 @@ class _ResetBefore(_Run):
         hidden, new_hidden = self.hidden, self.packing.after(self.hidden)
         times_w_ur, times_w_c = product_with(self.w_ur), product_with(self.w_c)
         gate, candidate = self.gate.apply, self.candidate.apply
-        all_ur, (all_u, all_r, all_c) = self.gates[:, : 2 * len(self.w_c)], blocks(self.gates, 3)
+        all_ur, (all_u, all_r), all_c = self.ur, blocks(self.ur, 2), self.c
         for rows, before in self.packing.steps():
             ur, c, h_before = all_ur[rows], all_c[rows], hidden[before]
             ur += times_w_ur(h_before)
@@ -146,7 +156,7 @@ class _ResetBefore(_Run):
         """Adds what flows back through time to the state buffer, a span at a time."""
         times_w_ur_t, times_w_c_t = product_with(self.w_ur.T), product_with(self.w_c.T)
         for span in self.packing.spans():
-            h_before, r = self.hidden[span.before], blocks(self.gates[span.rows], 3)[1].copy()
+            h_before, r = self.hidden[span.before], blocks(self.ur[span.rows], 2)[1].copy()
             d_gates, kept = self._local_derivatives(span, h_before, h_before)
             d_ur, (all_d_u, all_d_r, all_d_c) = d_gates[:, : 2 * len(self.w_c)], blocks(d_gates, 3)
             all_d_h = self.packing.after(d_hidden)[span.rows]
@@ -170,7 +180,7 @@ class _ResetAfter(_Run):
         hidden, new_hidden = self.hidden, self.packing.after(self.hidden)
         gate, candidate = self.gate.apply, self.candidate.apply
         times_weight, split = product_with(np.hstack([self.w_ur, self.w_c])), 2 * len(self.w_c)
-        all_ur, (all_u, all_r, all_c) = self.gates[:, :split], blocks(self.gates, 3)
+        all_ur, (all_u, all_r), all_c = self.ur, blocks(self.ur, 2), self.c
         for rows, before in self.packing.steps():
             ur, c, reset, h_before = all_ur[rows], all_c[rows], self.reset[rows], hidden[before]
             product = times_weight(h_before)
@@ -191,7 +201,7 @@ class _ResetAfter(_Run):
             per_r *= per_c
             # The loop needs the gradient of the product, whose candidate block has a further factor r.
             without_r = per_c.copy()
-            per_c *= blocks(self.gates[span.rows], 3)[1]
+            per_c *= blocks(self.ur[span.rows], 2)[1]
             all_d_blocks, all_d_h = d_gates.reshape(-1, 3, width), self.packing.after(d_hidden)[span.rows]
             for rows, before in span.steps:
                 d_blocks, d_h, d_h_before = all_d_blocks[rows], all_d_h[rows], d_hidden[before]

@@ -65,7 +65,7 @@ class Packing:
             end = first
 
     def pack(self, rows: Array) -> Array:
-        return rows.take(self.schedule.rows, axis=0)
+        return np.ascontiguousarray(rows[self.schedule.rows])
 
     def unpack(self, packed: Array) -> Array:
         return packed.take(self.schedule.packed_rows, axis=0)

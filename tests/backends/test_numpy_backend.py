@@ -156,6 +156,12 @@ def test_long_numerous_and_wide_batches_match_the_reference(lengths, width):
         assert_matches_reference(op, x, given | {"h0": state}, make)
 
 
+@pytest.mark.parametrize("pool_type", ["sum", "max"])
+def test_large_sequences_pool_like_small_ones(pool_type):
+    make = Maker([0, 300, 0, 1, 500, 0])
+    assert_matches_reference("sequence_pool", make.ragged(2, 20), {"pool_type": pool_type}, make)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_keeps_the_dtype_and_computes_in_at_least_float32(dtype):
     make = Maker(BATCHES[0], dtype)
