@@ -6,8 +6,8 @@ from typing import Literal, get_args
 
 from lodcheck.reports import drift
 from lodcheck.reports.causes import Cause, causes
-from lodcheck.reports.columns import Column, distinct, grouped, places
-from lodcheck.reports.conditions import all_hold, listed, subject
+from lodcheck.reports.columns import Column, distinct, grouped, limit_in_words, places
+from lodcheck.reports.conditions import all_hold, listed
 from lodcheck.reports.files import FileError
 from lodcheck.reports.model import FAILING, Finding, Result
 from lodcheck.reports.verdicts import counted
@@ -105,7 +105,9 @@ class _Step:
             yield f"The baseline has none of these checks of {label}: any failure counts as new."
             return
         if not self.same_seed:
-            yield f"The baseline of {label} has another seed or profile, and may have missed a rare failure."
+            yield f"The baseline of {label} has another seed or profile: a rare failure may look new, or fixed."
+        if added := len(self.new.by_task.keys() - self.old.by_task.keys()):
+            yield f"Not in the baseline, so a failure there may count as new: {counted(added, 'check')} of {label}."
         if unmatched := len(self.old.by_task.keys() - self.new.by_task.keys()):
             yield f"Not run again, so not compared: {counted(unmatched, 'check')} of {label}."
 
@@ -113,10 +115,11 @@ class _Step:
         for cause in self.new.causes:
             if cause.finding.known is not None:
                 continue
+            # Another seed may show an old fault in more places. The same seed should not.
             members = [(cause.result, cause.finding), *cause.repeats]
             if not self._failed_before(members[0]):
                 yield Change("newly failing", self.new, cause.result.op, _in_brief(cause), cause)
-            elif self.same_seed and (spread := [seen for seen in members if self._passed_before(seen[0])]):
+            elif self.same_seed and (spread := [seen for seen in members if self._has_spread_to(seen)]):
                 detail = _in_brief(Cause(*spread[0], spread[1:]))
                 yield Change("newly failing", self.new, cause.result.op, detail, cause)
         for result in self.new.undetailed:
@@ -128,11 +131,29 @@ class _Step:
         before = _counterpart(self.old, seen[0])
         if before and not before.findings and before.status in (seen[0].status, "known"):
             return True
-        return any(_accounts_for(earlier, seen) for earlier in _findings(self.old, seen[0].op))
+        return any(
+            _accounts_for(earlier, seen) and self._within(earlier[1], seen[1])
+            for earlier in _findings(self.old, seen[0].op)
+        )
 
-    def _passed_before(self, result: Result) -> bool:
-        before = _counterpart(self.old, result)
-        return before is not None and before.status == "pass"
+    def _within(self, old: Finding, new: Finding) -> bool:
+        """Whether the new case meets the old conditions. A fault that has widened is a regression."""
+        for condition in old.conditions:
+            value = new.features.get(condition.feature)
+            # Where a threshold is put depends on the values drawn.
+            if isinstance(value, float) or not self.same_seed:
+                low, high = condition.min, condition.max
+                low, high = low and min(low / 2, low * 2), high and max(high / 2, high * 2)
+                condition = replace(condition, min=low, max=high)
+            if not condition.holds(new.features):
+                return old.conditions == new.conditions
+        return True
+
+    def _has_spread_to(self, seen: Seen) -> bool:
+        before = _counterpart(self.old, seen[0])
+        return before is not None and (
+            before.status == "pass" or (seen[1].explained and not self._failed_before(seen))
+        )
 
     def fixed(self) -> Iterator[Change]:
         # Declining the case does not fix it.
@@ -164,11 +185,12 @@ class _Step:
                 yield Change("no longer supported", self.new, op, limit)
 
     def _new_limits(self, op: str) -> Iterator[str]:
-        for feature, allowed in self.new.backend.supports.get(op, {}).items():
-            tried = distinct(value for r in self.old.by_op[op] for value in r.coverage.get(feature, {}))
-            before = [str(value) for value in self.old.backend.supports.get(op, {}).get(feature, tried)]
-            if dropped := [value for value in before if value not in map(str, allowed)]:
-                yield f"its declared limits now rule out that {subject(feature)} is {listed(dropped, 'or')}"
+        declared = self.old.backend.supports.get(op, {})
+        coverages = [result.coverage for result in self.old.by_op[op] if result.coverage]
+        for feature, allowed in self.new.backend.supports.get(op, {}).items() if coverages else ():
+            before = declared.get(feature) or [value for each in coverages for value in each.get(feature, {})]
+            if not before or not set(map(str, before)) <= set(map(str, allowed)):
+                yield f"now declares that {limit_in_words(feature, allowed)}"
 
     def less_accurate(self) -> Iterator[Change]:
         old, new = self.old.backend, self.new.backend

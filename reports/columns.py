@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from lodcheck.reports.causes import Cause, causes
-from lodcheck.reports.conditions import listed, subject
+from lodcheck.reports.conditions import Condition, Value
 from lodcheck.reports.model import FAILING, BackendInfo, Result, Run
 from lodcheck.reports.verdicts import counted
 
@@ -46,7 +46,7 @@ class Column:
     def causes(self) -> list[Cause]:
         return causes(self.results)
 
-    @property
+    @cached_property
     def dtypes(self) -> list[str]:
         return distinct(result.dtype for result in self.results)
 
@@ -59,7 +59,7 @@ class Column:
         """Failures for which the file holds no finding."""
         return [r for r in self.results if r.status in (*FAILING, "known") and not r.findings]
 
-    @property
+    @cached_property
     def absent(self) -> list[str]:
         """The operators that the backend does not have."""
         return [
@@ -111,10 +111,7 @@ class Column:
 
     def limits(self, op: str) -> str:
         """What the backend declared of an operator, such as "D is 16 or 32; is_reverse is False"."""
-        return "; ".join(
-            f"{subject(feature)} is {listed(map(str, values), 'or') or 'never supported'}"
-            for feature, values in self.backend.supports.get(op, {}).items()
-        )
+        return "; ".join(limit_in_words(*limit) for limit in self.backend.supports.get(op, {}).items())
 
     def not_returned(self, op: str) -> list[str]:
         return sorted({name for result in self.by_op[op] for name in result.unsupported})
@@ -164,6 +161,12 @@ def _marks(namesakes: list[Column]) -> list[str]:
         if len(set(marks)) == len(marks):
             return marks
     return [str(number) for number in range(1, len(namesakes) + 1)]
+
+
+def limit_in_words(feature: str, allowed: list[Value]) -> str:
+    if not allowed:
+        return f"no value of {feature} is supported"
+    return str(Condition("has_empty" if feature == "empty_sequences" else feature, tuple(allowed)))
 
 
 def places(cause: Cause) -> str:

@@ -36,7 +36,8 @@ def _backend_suite(column: Column) -> Element:
     seconds = sum(result.seconds for result in column.results)
     suite = Element("testsuite", name=one_line(column.label), time=f"{seconds:.3f}")
     run, properties = column.sources[0].run, SubElement(suite, "properties")
-    facts = {"seed": str(run.seed), "profile": run.profile} | run.versions | column.backend.info
+    facts = {"seed": str(run.seed), "profile": run.profile} if run.created else {}
+    facts |= run.versions | column.backend.info
     facts |= {f"precision.{dtype}": low for dtype, low in column.backend.precision.items()}
     facts |= {f"supports.{op}": column.limits(op) for op in column.backend.supports}
     for name, value in facts.items():

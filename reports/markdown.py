@@ -76,7 +76,11 @@ def _cause(number: int, cause: Cause) -> str:
 
 
 def _coverage(column: Column, with_checks: bool) -> str:
-    settings = [f"{source.run.profile} profile, seed {source.run.seed}" for source in column.sources]
+    settings = [
+        f"{source.run.profile} profile, seed {source.run.seed}"
+        for source in column.sources
+        if source.run.created
+    ]
     about = [column.about, *dict.fromkeys(settings), *column.precision_notes]
     details = [_table(check_table(column)) if with_checks else "", _list(gaps(column))]
     heading = f"**{_text(column.label)}**: {_text('; '.join(filter(None, about)))}"

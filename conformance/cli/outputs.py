@@ -9,11 +9,7 @@ from typing import Any
 
 import click
 
-from lodcheck.conformance.checks import CHECKS
-from lodcheck.conformance.cli.options import together
 from lodcheck.conformance.errors import UsageError
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import DTYPES
 from lodcheck.reports.baseline import counterparts
 from lodcheck.reports.benchmark import benchmark_table
 from lodcheck.reports.columns import Column, Source
@@ -32,17 +28,6 @@ def _render_html(report: Report) -> str:
 
 
 _RENDERERS = {"html": _render_html, "markdown": render_markdown, "junit": render_junit}
-_FLAGS = together(
-    click.option("--html", metavar="FILE", help="Write one self-contained page."),
-    click.option("--markdown", metavar="FILE", help="Write a summary for a pull request or a CI job."),
-    click.option("--junit", metavar="FILE", help="Write JUnit XML."),
-    click.option(
-        "--baseline",
-        multiple=True,
-        metavar="OLD.json",
-        help="List what changed since this result file, and exit 1 only on a regression. Repeatable.",
-    ),
-)
 
 
 @dataclass
@@ -75,6 +60,15 @@ class Outputs:
 def output_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add --html, --markdown, --junit and --baseline. The command gets them as `outputs: Outputs`."""
 
+    @click.option("--html", metavar="FILE", help="Write one self-contained page.")
+    @click.option("--markdown", metavar="FILE", help="Write a summary for a pull request or a CI job.")
+    @click.option("--junit", metavar="FILE", help="Write JUnit XML.")
+    @click.option(
+        "--baseline",
+        multiple=True,
+        metavar="OLD.json",
+        help="List what changed since this result file, and exit 1 only on a regression. Repeatable.",
+    )
     @functools.wraps(command)
     def with_outputs(baseline: tuple[str, ...], **arguments: Any) -> None:
         files = {name: path for name in _RENDERERS if (path := arguments.pop(name)) is not None}
@@ -84,7 +78,7 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
         outputs.check()
         command(outputs=outputs, **arguments)
 
-    return _FLAGS(with_outputs)
+    return with_outputs
 
 
 def publish(run: Run, outputs: Outputs, result_file: PathLike = "this run") -> int:
@@ -106,6 +100,11 @@ def publish_report(report: Report, outputs: Outputs) -> int:
 
 def run_order(result: Result) -> list[int]:
     """Where a run lists a result. Names that this release does not know come last."""
+    # Only a merge needs these, and they bring Hypothesis with them.
+    from lodcheck.conformance.checks import CHECKS
+    from lodcheck.conformance.operators import OPERATORS
+    from lodcheck.conformance.rounding import DTYPES
+
     axes = ((OPERATORS, result.op), (DTYPES, result.dtype), (CHECKS, result.check))
     return [[*known, name].index(name) for known, name in axes]
 

@@ -1,5 +1,6 @@
 """`lodcheck report`."""
 
+import gc
 import sys
 
 import click
@@ -22,6 +23,7 @@ def report(files: tuple[str, ...], json_file: str | None, outputs: Outputs) -> N
     --baseline, has regressed; 2 bad file; 3 nothing was checked, or some results are missing.
     """
     outputs.check(writes=[json_file], reads=files)
+    gc.set_threshold(100_000)  # many files make millions of objects, and none of them is garbage
     gathered = read_report(files, run_order)
     if outputs.baseline and not gathered.sources:
         raise UsageError("--baseline compares conformance results, and these files hold only benchmarks")
