@@ -30,7 +30,8 @@ class Connection:
         )
         self.device = None
         if hasattr(self.backend, "to_device"):
-            self.device = Device(self.backend.to_device, self.backend.to_host)
+            synchronize = getattr(self.backend, "synchronize", None)
+            self.device = Device(self.backend.to_device, self.backend.to_host, synchronize)
 
     def has(self, op: str) -> bool:
         return hasattr(self.backend, op) or hasattr(self.backend, f"{op}_vjp")
@@ -100,7 +101,8 @@ class Connection:
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     def _receive(self, what: str, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Storage:
-        storage = Storage(rows_of(value), self.device, dtype)
+        rows = rows_of(value)  # lengths, like offsets, may stay on the host
+        storage = Storage(rows, None if type(rows) is np.ndarray else self.device, dtype)
         if storage.shape != shape or (is_float(dtype) and storage.dtype != dtype):
             raise BackendError(
                 f"backend {self.name!r} returned {what} as {storage.dtype} of shape {storage.shape}; "

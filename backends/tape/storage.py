@@ -16,6 +16,12 @@ class Device:
 
     to_device: Callable[[Any], Any]
     to_host: Callable[[Any], Any]
+    synchronize: Callable[[], None] | None
+
+    def download(self, array: Any) -> Array:
+        if self.synchronize:  # the kernel that writes the array may still be running
+            self.synchronize()
+        return np.asarray(self.to_host(array))
 
 
 class Storage:
@@ -32,7 +38,7 @@ class Storage:
             if device is not None:
                 self._copies[device] = device.to_device(self.on(None))
             elif self._home is not None:
-                self._copies[None] = np.asarray(self._home.to_host(self._copies[self._home]))
+                self._copies[None] = self._home.download(self._copies[self._home])
         return self._copies[device]
 
     @property

@@ -40,12 +40,17 @@ class BoxedBackend:
 
     def __init__(self):
         self.uploads = self.downloads = 0
+        self.busy = False
+
+    def synchronize(self):
+        self.busy = False
 
     def to_device(self, array):
         self.uploads += 1
         return Boxed(array)
 
     def to_host(self, boxed):
+        assert not self.busy
         self.downloads += 1
         return boxed.array
 
@@ -58,6 +63,7 @@ class BoxedBackend:
             return like(value, rows_of(value).array) if hasattr(rows_of(value), "shape") else value
 
         def call(*args, **kwargs):
+            self.busy = True
             result = function(*map(unbox, args), **unbox(kwargs))
             if isinstance(result, dict):
                 return {key: Boxed(item) for key, item in result.items()}
