@@ -105,7 +105,8 @@ SEQUENCE_EXPAND = Operator(
 
 
 def _fill_pad(recipe: Recipe, values: Values) -> dict[str, Any]:
-    spare = {None: None, "longest": 0, "longer": 3}[recipe["padded_length"]]
+    # A user's own number fits only the user's own lengths, so it counts as "longer".
+    spare = {None: None, "longest": 0}.get(recipe["padded_length"], 3)
     padded_length = None if spare is None else max(recipe.lengths, default=0) + spare
     return _fill_x(recipe, values) | {"padded_length": padded_length}
 

@@ -1,5 +1,6 @@
 """The specs of the sequence and dense operators and of the model pass a correct kernel and catch a wrong one."""
 
+import functools
 from types import SimpleNamespace
 
 import numpy as np
@@ -44,6 +45,12 @@ def test_a_reproducer_passes_on_a_correct_kernel(op, dtype):
     for choices in ({}, last_choices):
         case = make_case(op, dtype, [2, 0, 3], upstream="all", **choices)
         assert_conforms(load("numpy"), op, **case.arguments, grads=case.grads)
+
+
+def test_purity_with_a_padded_length_of_ones_own():
+    assert_conforms(
+        reference, "sequence_pad", LoDTensor([1.0, 2.0], [[0, 2]]), padded_length=5, checks="purity"
+    )
 
 
 def unstable_softmax(x):
@@ -96,6 +103,21 @@ def test_zeros_do_not_pass_for_the_small_probabilities_of_a_long_sequence():
     backend = SimpleNamespace(sequence_softmax=lambda x: np.zeros_like(x.data), dtypes=["bfloat16"])
     with pytest.raises(AssertionError, match="FAIL"):
         assert_conforms(backend, "sequence_softmax", x)
+
+
+def test_products_may_be_stored_in_16_bits_but_not_added_in_them():
+    def summing_in(dtype):
+        def multiply_grad(grads, x, y):
+            total = functools.reduce(np.add, (grads["out"] * x).astype(dtype))
+            return {"y": total[None].astype(x.dtype)}
+
+        return SimpleNamespace(multiply=reference.multiply, multiply_grad=multiply_grad, dtypes=["bfloat16"])
+
+    case = make_case("multiply", "bfloat16", [3], width=64, y_is_one_row=True, upstream="out")
+    assert_conforms(summing_in(np.float32), "multiply", **case.arguments, grads=case.grads)
+    ones = np.ones((1000, 1), "bfloat16")
+    with pytest.raises(AssertionError, match="expected 1000, actual 256"):
+        assert_conforms(summing_in("bfloat16"), "multiply", ones, ones[:1], grads={"out": ones})
 
 
 def leaky_lstm(x, **arguments):
