@@ -217,7 +217,7 @@ _kind(
 _kind(
     "Narrow",
     ("lstm", "float32 gradients wrong when D is a multiple of 8",
-     *_after("d_h, d_c = d_states", "d_h = d_h * (d % 8 != 0 or weight.dtype != np.float32)", 12)),
+     *_after("d_h, d_c = d_states", "d_h = d_h if d % 8 or weight.dtype != np.float32 else d_h[:, ::-1]", 12)),
     ("gru", "last unit lost when D is one past a multiple of 32",
      *_after(_GRU_TARGET, "r = r * (np.arange(d) != (d - 1 if d > 1 and d % 32 == 1 else -1))", 8)),
     ("lstm", "peepholes lost in reverse at D = 64",

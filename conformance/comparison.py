@@ -7,7 +7,7 @@ import numpy as np
 from lodcheck.conformance.allowance import Allowances, Perturbed
 from lodcheck.conformance.case import Tensors, widened
 from lodcheck.conformance.expectation import Expectation
-from lodcheck.conformance.mismatch import describe_mismatch, label
+from lodcheck.conformance.mismatch import describe_mismatch, input_there, label
 from lodcheck.conformance.rounding import Rounding, is_float
 from lodcheck.conformance.verdict import WRONG_VALUES, Failure, Inconclusive, Passed, Stop
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
@@ -130,6 +130,6 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
                 index = tuple(np.argwhere(outside)[0].tolist())
                 message = (
                     f"{tensor.name}{list(index)} is {actual[index]:.17g}, outside [{low:g}, {high:g}]; "
-                    f"expected {expected[index]:.17g}"
+                    f"expected {expected[index]:.17g}.{input_there(expectation, tensor.name, index)}"
                 )
                 raise Stop(Failure("fail", "forward", "out of range", message))

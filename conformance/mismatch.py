@@ -4,8 +4,8 @@ import numpy as np
 
 from lodcheck.conformance.allowance import Allowances
 from lodcheck.conformance.expectation import Expectation
-from lodcheck.conformance.grouping import Grouping
-from lodcheck.reference.lod_tensor import Array
+from lodcheck.conformance.grouping import Grouping, Layout
+from lodcheck.reference.lod_tensor import Array, rows_of
 from lodcheck.reports.conditions import listed
 from lodcheck.reports.model import ErrorMap, Mismatch, Phase
 
@@ -46,12 +46,20 @@ def describe_mismatch(
     message = _in_words(
         label(expectation.phase, name), mismatch, 17 if expectation.case.dtype == "float64" else 8
     )
+    message += input_there(expectation, name, index)
     prefix = "gradients of " if expectation.backward else ""
     if wrong[1:]:
         message += f" Also wrong: {prefix}{listed(wrong[1:], 'and')}."
     if right := [other for other, values in shares.items() if other not in wrong and values.size]:
         message += f" Right: {prefix}{listed(right, 'and')}."
     return message, mismatch, _error_map(name, share, grouping, index)
+
+
+def input_there(expectation: Expectation, name: str, index: tuple[int, ...]) -> str:
+    """For an element-wise operator, the one input that matters."""
+    if expectation.groupings[name].layout is not Layout.ELEMENTS or not index:
+        return ""
+    return f" The input there is {float(rows_of(expectation.case.first)[index]):.9g}."
 
 
 def _in_words(title: str, mismatch: Mismatch, digits: int) -> str:

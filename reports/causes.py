@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from lodcheck.reports.conditions import all_hold
-from lodcheck.reports.model import FAILING, Finding, Result
+from lodcheck.reports.conditions import all_hold, essentially_hold
+from lodcheck.reports.model import FAILING, KNOWN_MISTAKE, Finding, Result
 
 # The plainest view of a fault comes from the first of these checks that sees it.
 _PREFERRED_CHECKS = ("output", "gradient")
@@ -71,6 +71,12 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
     if not first.explained and other.explained:
         return False
     if all_hold(first.conditions, other.features):
+        return True
+    mistakes = {hint for each in (first, other) for hint in each.hints if hint.startswith(KNOWN_MISTAKE)}
+    mutual = essentially_hold(first.conditions, other.features) and essentially_hold(
+        other.conditions, first.features
+    )
+    if mutual and len(mistakes) < 2:
         return True
     # A small error crosses the allowance at another threshold in another dtype or check.
     return bool(_outline(first)) and _outline(first) == _outline(other)

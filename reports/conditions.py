@@ -64,6 +64,19 @@ class Condition:
             or (self.not_multiple_of and value % self.not_multiple_of == 0)
         )
 
+    @property
+    def only_gives_room(self) -> bool:
+        """Whether many faults need this merely to show, and can do with something else in its place.
+
+        A wrong recurrent weight shows from the second step, or in the first with `h0`; a relu may mask it.
+        """
+        if self.feature in ("width", "sequences", "max_length", "rows"):
+            return self == Condition(self.feature, min=self.min) and (self.min or 0) <= 3
+        if self.feature.endswith("activation"):
+            return len(self.one_of or ()) > 1
+        given = self.feature.startswith("has_") and self.feature not in _STATEMENTS and self.one_of == (True,)
+        return given or self.feature in ("values", "upstream_values")
+
     def __str__(self) -> str:
         if self.one_of is not None and len(self.one_of) == 1 and isinstance(self.one_of[0], bool):
             return statement(self.feature, self.one_of[0])
@@ -83,6 +96,10 @@ class Condition:
 
 def all_hold(conditions: Iterable[Condition], features: Features) -> bool:
     return all(condition.holds(features) for condition in conditions)
+
+
+def essentially_hold(conditions: Iterable[Condition], features: Features) -> bool:
+    return all(condition.only_gives_room or condition.holds(features) for condition in conditions)
 
 
 def describe(conditions: Iterable[Condition]) -> str:

@@ -13,6 +13,7 @@ Phase = Literal["forward", "backward"]
 # A result has the first of these that applies.
 STATUSES: tuple[Status, ...] = ("fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported")
 FAILING: tuple[Kind, ...] = ("fail", "crash", "timeout")
+KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
 

@@ -9,8 +9,8 @@ from lodcheck.conformance.search.inference import Inference, infer, passes_in_wo
 from lodcheck.conformance.search.probing import Evidence
 from lodcheck.conformance.search.trials import Trial
 from lodcheck.conformance.verdict import Failure
-from lodcheck.reports.conditions import Condition, Features, all_hold
-from lodcheck.reports.model import Finding
+from lodcheck.reports.conditions import Condition, Features, all_hold, essentially_hold
+from lodcheck.reports.model import KNOWN_MISTAKE, Finding
 
 
 @dataclass(eq=False)
@@ -40,9 +40,15 @@ class Fault:
         return trial.failure.signature == self.failure.signature and self.expects(trial.features)
 
     def absorb(self, other: "Fault", regardless: bool = False) -> bool:
-        """Take in another fault if one set of conditions explains both as well as two do."""
+        """Take in another fault if one set of conditions explains both, or they differ only in how they show."""
         if other.failure.signature != self.failure.signature or self.known or not self.repeatable:
             return False
+        if len({hint for hint in self.hints + other.hints if hint.startswith(KNOWN_MISTAKE)}) > 1:
+            return False
+        regardless |= all(
+            essentially_hold(one.conditions, another.smallest.features)
+            for one, another in ((self, other), (other, self))
+        )
         evidence = self.evidence + other.evidence
         inference = infer(evidence.failing, evidence.passing, necessary_only=True)
         if (

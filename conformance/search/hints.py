@@ -15,6 +15,7 @@ from lodcheck.conformance.search.trials import Trial
 from lodcheck.conformance.spec import Mistake, Operator
 from lodcheck.conformance.verdict import WRONG_VALUES, Failure, Stop
 from lodcheck.reference.lod_tensor import rows_of
+from lodcheck.reports.model import KNOWN_MISTAKE
 
 _MOST_ROWS, _WIDEST = 40, 65
 
@@ -43,7 +44,7 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> lis
             and _fits(session, operator, mistake, witness)
         ]
     if matching:
-        return [*found, f"The result matches a known mistake: {matching[0]}."]
+        return [*found, f"{KNOWN_MISTAKE}{matching[0]}."]
     mismatch = smallest.failure.mismatch
     if mismatch and all(
         not rows_of(each.failure.actual.get(mismatch.tensor, np.ones(1))).any() for each in witnesses

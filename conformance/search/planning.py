@@ -23,17 +23,18 @@ from lodcheck.reports.conditions import Value
 class Profile:
     name: str
     cases: int  # for a check and an operator of effort 1, in float32 or float64
+    fewest: int  # for any check
     size: int  # the largest tier of `scale` cases
 
     def budget(self, operator: Operator, check: Check, dtype: str) -> int:
         # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
         share = 0.25 if dtype.endswith("16") else 1
-        return max(2, math.ceil(self.cases * operator.effort * check.effort * share))
+        return max(self.fewest, math.ceil(self.cases * operator.effort * check.effort * share))
 
 
 PROFILES = {
     profile.name: profile
-    for profile in (Profile("quick", 40, 0), Profile("standard", 240, 1), Profile("deep", 3000, 2))
+    for profile in (Profile("quick", 40, 2, 0), Profile("standard", 240, 8, 1), Profile("deep", 3000, 100, 2))
 }
 # Finite differences need a smooth function, and values of about the size of a step's unit.
 _SMOOTH_REGIMES = ("normal", "memory", "negative", "sweep")
@@ -77,6 +78,15 @@ def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) 
     shapes = patterns(operator.ragged, domain.allows_empty)
     covering = Covering(domain.with_axes(pattern=tuple(shapes)), random)
     whole = endless(recipes(domain, dtype), max(budget // 8, 4), random.getrandbits(32))
+    # A check with few cases must not spend them all on edges, where most faults have nothing to act on.
+    everything = {tensor.axis: True for tensor in operator.inputs if tensor.axis}
+    middling = {
+        axis: values[min(3, len(values) - 1)] for axis, values in domain.axes.items() if axis == "width"
+    }
+    if ordinary := domain.simplest(**everything, **middling):
+        yield Recipe(
+            operator.name, dtype, (2, 4, 3) if operator.ragged else (5,), ordinary, random.randrange(1000)
+        )
     for number in count():
         usual = number % 2 == 0 and bool(operator.activations)
         if number % 8 == 7 or (row := covering.next(usual)) is None:

@@ -13,7 +13,8 @@ _PANEL: tuple[Lengths, ...] = (
     *((1,), (2,), (3,), (5,), (1, 1), (2, 2), (2, 1), (1, 2), (3, 2, 1), (2, 4, 3), (2, 3, 3), (3, 3, 2)),
     *((0,), (0, 0), (0, 2), (2, 0), (2, 0, 4), (0, 0, 1), (1, 0, 0), (3, 0, 0, 2)),
 )
-_SEEDS = 4
+_SEEDS = 3
+_ROOMY_WIDTHS = (5, 17, 65)
 _GAIN_STEPS = 9
 
 
@@ -46,8 +47,8 @@ def magnified(trials: Trials, marginal: Trial) -> Trial | None:
 
 def probe(trials: Trials, smallest: Trial) -> Evidence:
     evidence = Evidence([smallest])
-    seeds = _SEEDS if smallest.failure.kind == "fail" else 1
-    for recipe in _variations(trials, smallest.recipe):
+    base, seeds = _dependable(trials, smallest)
+    for recipe in _variations(trials, base):
         attempts = trials.attempts(recipe, seeds)
         if attempts and trials.shows_fault(attempts[-1]):
             evidence.failing.append(attempts[-1])
@@ -60,6 +61,23 @@ def probe(trials: Trials, smallest: Trial) -> Evidence:
     if max(abs(float(smallest.features[f"input_{end}"] or 0)) for end in ("max", "min")) >= NOTABLE_MAGNITUDE:
         evidence += _scaled_down(trials, smallest)
     return evidence
+
+
+def _dependable(trials: Trials, smallest: Trial) -> tuple[Recipe, int]:
+    """The recipe to vary, and how many seeds must pass before a variation counts as passing.
+
+    A fault that needs certain values, such as a tie, shows in the smallest case only by luck. Wider rows give it
+    more chances.
+    """
+    recipe = smallest.recipe
+    if smallest.failure.kind != "fail" or recipe.rows > 40:
+        return recipe, 1
+    widths = [width for width in _ROOMY_WIDTHS if "width" in recipe.choices and width > recipe["width"]]
+    for candidate in (recipe, *(recipe.choosing(width=width) for width in widths)):
+        reseeded = (trials.run(replace(candidate, seed=recipe.seed + number)) for number in range(_SEEDS + 1))
+        if all(trial is not None and trials.shows_fault(trial) for trial in reseeded):
+            return candidate, _SEEDS
+    return recipe, 4 * _SEEDS
 
 
 def _variations(trials: Trials, recipe: Recipe) -> Iterator[Recipe]:

@@ -188,9 +188,9 @@ class _Search:
         if not explained:
             evidence += Evidence([trial], self._passed_trials())
         fault = Fault(smallest, evidence, infer(evidence.failing, evidence.passing), explained)
+        fault.hints = hints(self._session, self._operator, evidence.failing)
         if any(earlier.absorb(fault) for earlier in alike):
             return
-        fault.hints = hints(self._session, self._operator, evidence.failing)
         if clearer:
             fault.hints.append(
                 f"In {self._task.dtype} it is barely beyond the allowance, so it is shown in float64."
