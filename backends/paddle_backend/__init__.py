@@ -27,6 +27,7 @@ supports = {
     "lstm": {"lod_depth": (1,)},
     "gru": {"lod_depth": (1,)},
     "sequence_pool": {"lod_depth": (1, 2)},
+    "sequence_expand": {"lod_depth": (0, 1), "rank": lambda rank: rank >= 2},
 }
 
 

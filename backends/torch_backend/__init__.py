@@ -21,6 +21,7 @@ class TorchBackend(Wrapped):
             "lstm": {"empty_sequences": (False,)},
             "gru": {"empty_sequences": (False,), "reset_after": (True,)},
             "sequence_pool": {"pool_type": tuple(REDUCTIONS)},
+            "sequence_expand": {"lod_depth": (0,)},
         }
 
 
