@@ -1,0 +1,53 @@
+"""Shows each confirmed fault of PyTorch's CPU kernels, without lodcheck."""
+
+import torch
+from verdicts import show
+
+
+def gradient(function, x, upstream):
+    x.requires_grad_()
+    out = function(x)
+    return torch.autograd.grad(out, x, torch.full_like(out, upstream))[0].tolist()
+
+
+def reduce(x, how):
+    return torch.segment_reduce(x, how, lengths=torch.tensor([len(x)]))
+
+
+def jagged_softmax(x):
+    nested = torch.nested.nested_tensor_from_jagged(x, torch.tensor([0, len(x)]), max_seqlen=len(x))
+    return torch.softmax(nested, dim=1).values()
+
+
+if __name__ == "__main__":
+    print("PyTorch", torch.__version__)
+    show(
+        "segment_reduce max of [1, 1], sum of the gradient for an upstream of -1",
+        lambda: sum(gradient(lambda x: reduce(x, "max"), torch.ones(2), -1)),
+        -1,
+    )
+    for dtype, count in ((torch.bfloat16, 1000), (torch.float16, 3000)):
+        ones = torch.ones(count, dtype=dtype)
+        show(
+            f"segment_reduce sum of {count} ones in {dtype}",
+            lambda ones=ones: reduce(ones, "sum").item(),
+            count,
+        )
+    show(
+        "repeat_interleave 1000 times in bfloat16, gradient",
+        lambda: gradient(
+            lambda x: x.repeat_interleave(torch.tensor([1000]), dim=0), torch.ones(1, dtype=torch.bfloat16), 1
+        ),
+        1000,
+    )
+    ids, table = torch.zeros(1000, dtype=torch.long), torch.ones(1, 1, dtype=torch.bfloat16)
+    show(
+        "embedding of one id 1000 times in bfloat16, gradient",
+        lambda: gradient(lambda t: torch.nn.functional.embedding(ids, t), table, 1),
+        1000,
+    )
+    show(
+        "jagged softmax, gradient of its sum", lambda: gradient(jagged_softmax, torch.zeros(2, 1), 1), [0, 0]
+    )
+    show("jagged softmax of 1-D values, gradient", lambda: gradient(jagged_softmax, torch.zeros(1), 1), 0)
+    show("jagged softmax of lengths [0]", lambda: jagged_softmax(torch.zeros(0, 1)).tolist(), [])

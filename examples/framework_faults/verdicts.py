@@ -1,0 +1,16 @@
+"""One line per attempt: FAULT if the framework's result is not the right one, else ok."""
+
+import numpy as np
+
+
+def show(name, attempt, right, tolerance=1e-4):
+    """`attempt` is a function that returns the framework's result, or a text that says why there is none."""
+    try:
+        found = attempt()
+    except (ValueError, RuntimeError, IndexError) as error:
+        found = f"raises {type(error).__name__}"
+    right = np.ravel(right).tolist()
+    if not isinstance(found, str):
+        found = np.ravel(found).tolist()
+    same = isinstance(found, list) and np.allclose(found, right, rtol=tolerance, atol=0, equal_nan=True)
+    print(f"{'ok   ' if same else 'FAULT'} {name}: {found}; right is {right}", flush=True)
