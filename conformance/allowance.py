@@ -50,7 +50,6 @@ class Summed:
     # How many terms make an element of that output or gradient: one number, or one for each row.
     terms: Callable[[Case, str], Any]
     exact_on_integers: bool = True  # False if it divides
-    stores_terms: bool = (
         False  # the products are a step of their own, so a kernel may store them in the dtype
     )
 
@@ -70,7 +69,6 @@ class Summed:
             terms = terms.reshape(-1, *[1] * (values.ndim - 1)) if terms.ndim else terms
             inexact = terms * (not integers or magnitude.max(initial=0) * rounding.accumulator_epsilon > 1)
             relative = (inexact / 2 + 2) * rounding.accumulator_epsilon + 2 * rounding.product_epsilon
-            relative = relative + self.stores_terms * rounding.epsilon / 2
             allowances[name] = (
                 relative * magnitude
                 + 2 * rounding.epsilon * _finite_magnitude(values)

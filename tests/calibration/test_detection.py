@@ -1,0 +1,43 @@
+"""A seeded slice of the detection table and of the search for false alarms."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from calibration.baselines import onnx_style_catches, paddle_style_catches
+from calibration.detection import catching_task
+from calibration.false_alarms import results_of
+from calibration.faults import FAULTS
+from calibration.variants import VARIANTS
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_a_planted_fault_is_caught(fault, tmp_path):
+    assert catching_task(fault, "quick", 0, tmp_path) or catching_task(fault, "standard", 0, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("seed", "variant"), list(enumerate(VARIANTS)), ids=[variant.name for variant in VARIANTS]
+)
+def test_a_correct_variant_raises_no_alarm(seed, variant):
+    results = results_of(variant, seed, "quick")
+    judged = sum(result.cases for result in results)
+    assert [finding.message for result in results for finding in result.findings] == []
+    assert judged > 1000 and sum(result.inconclusive for result in results) < 0.02 * judged
+
+
+@pytest.mark.parametrize("op", sorted({fault.op for fault in FAULTS}))
+def test_the_baselines_pass_the_unedited_kernel(op, tmp_path):
+    with np.errstate(all="ignore"):
+        assert not paddle_style_catches(VARIANTS[0].load(tmp_path), op)
+        assert not onnx_style_catches(VARIANTS[0].load(tmp_path), op)
+
+
+def test_the_harness_knows_nothing_of_the_faults():
+    root = Path(__file__).parents[2]
+    found = subprocess.run(
+        ["grep", "-rlI", "calibration", "reference", "backends", "conformance", "reports"], cwd=root
+    )
+    assert found.returncode == 1
