@@ -2,23 +2,40 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := reference backends conformance reports
+# Small cases in several processes: BLAS threads would only get in each other's way.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test lint
+.PHONY: run test lint detection false-alarms gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
 
-test: $(VENV)/.installed
-	$(BIN)/pytest -n 2
+test: $(VENV)/.with-test
+	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist worksteal
 
-lint: $(VENV)/.installed .namespace
+lint: $(VENV)/.with-lint .namespace
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p lodcheck
+	$(BIN)/mypy -p lodcheck -p calibration -p tools.gpu_check
+	$(BIN)/mypy examples/*.py
+
+detection: $(VENV)/.installed
+	$(ONE_THREAD) $(BIN)/python -m calibration.detection
+
+false-alarms: $(VENV)/.installed
+	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms
+
+# Uses the machine's own Python, since a GPU machine may have no network to fill a new environment from.
+gpu-check: .namespace
+	PYTHONPATH=$(CURDIR)/.namespace $(PYTHON) -m tools.gpu_check
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[test,lint]"
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.with-%: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
 
 # mypy cannot follow setuptools' package-dir mapping, so it reads the packages through links.
