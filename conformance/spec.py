@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from lodcheck.conformance.values import Values
 
 # On and around the sizes of vectors, warps and tiles. The simplest comes first, as on every axis.
-WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129)
+WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 14, 15, 16, 17, 19, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129)
 # See values.py for what each of these puts into the inputs.
 EXTREMES = ("huge", "limit", "tiny", "nan", "nan_row", "inf", "minus_inf")
 

@@ -2,29 +2,29 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from random import Random
 
 from lodcheck.conformance import checks
-from lodcheck.conformance.building import FEW_SEQUENCES, UPSTREAM_VALUES
+from lodcheck.conformance.building import UPSTREAM_VALUES
 from lodcheck.conformance.case import Recipe
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.domain import Domain
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.drawing import endless, recipes, skeletons
-from lodcheck.conformance.search.patterns import LARGE_CASES, patterns
+from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes
+from lodcheck.conformance.search.patterns import patterns
 from lodcheck.conformance.spec import Operator
-from lodcheck.reports.conditions import Value
 
 
 @dataclass(frozen=True)
 class Profile:
     name: str
     cases: int  # for a check and an operator of effort 1, in float32 or float64
-    fewest: int  # for any check
-    size: int  # the largest tier of `scale` cases
+    tier: int  # of the `scale` cases
+    fewest: int = 2  # cases, for any check
 
     def budget(self, operator: Operator, check: Check, dtype: str) -> int:
         # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
@@ -34,7 +34,11 @@ class Profile:
 
 PROFILES = {
     profile.name: profile
-    for profile in (Profile("quick", 40, 2, 0), Profile("standard", 240, 8, 1), Profile("deep", 3000, 100, 2))
+    for profile in (
+        Profile("quick", 40, QUICK),
+        Profile("standard", 240, STANDARD, 8),
+        Profile("deep", 3000, DEEP, 100),
+    )
 }
 # Finite differences need a smooth function, and values of about the size of a step's unit.
 _SMOOTH_REGIMES = ("normal", "memory", "negative", "sweep")
@@ -63,13 +67,14 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
     random = Random(f"{seed} {operator.name} {dtype} {check.name}")
     if "upstream" in domain.axes and check.forward:  # these checks are not about which output has one
         domain = domain.with_axes(upstream=domain.axes["upstream"][-1:])
-    if check is checks.SCALE:
-        return _large(domain, dtype, profile, random)
-    if check is checks.EXTREMES:
-        domain = domain.with_axes(values=operator.extremes)
     if domain.simplest() is None:
         return iter(())
-    return _varied(domain, dtype, profile.budget(operator, check, dtype), seed, random)
+    if check is checks.SCALE:
+        return large_recipes(domain, dtype, profile.tier, random)
+    if check is checks.EXTREMES:
+        domain = domain.with_axes(values=operator.extremes)
+    budget = profile.budget(operator, check, dtype)
+    return _varied(domain, dtype, budget, seed, random) if domain.simplest() else iter(())
 
 
 def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) -> Iterator[Recipe]:
@@ -95,35 +100,3 @@ def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) 
         drawn, case_seed = random.choice(skeletons(seed * 1000 + number // 256))
         lengths = tuple(shapes[str(row.pop("pattern"))](drawn, random))
         yield Recipe(operator.name, dtype, lengths, row, case_seed + random.randrange(1000))
-
-
-def _large(domain: Domain, dtype: str, profile: Profile, random: Random) -> Iterator[Recipe]:
-    operator = domain.operator
-    slow = operator.as_single_steps is not None  # the reference takes 0.1 ms a row
-    plain = (*operator.activations, "rank", "lod_depth", "upstream_values")
-    domain = domain.with_axes(**{axis: domain.axes[axis][:1] for axis in plain if axis in domain.axes})
-    # The costliest cases are about indices and launches, which a backend's dtypes share.
-    costly = profile.size == 2 or dtype == "float32" or (not slow and operator.effort >= 1)
-    for large in LARGE_CASES:
-        if large.size > profile.size or (large.costly and not costly):
-            continue
-        allowed = [each for each in domain.limits.get("width", ()) if isinstance(each, int)]
-        width = min(
-            allowed, key=lambda each: (each < large.width, abs(each - large.width)), default=large.width
-        )
-        lengths = large.lengths(random, domain.allows_empty)
-        many_rows = sum(lengths) > 1000
-        regime = "integers" if many_rows and "integers" in operator.regimes else operator.regimes[0]
-        covering = Covering(domain.with_axes(width=(width,), values=(regime,)), random)
-        once = slow and (large.costly or profile.size == 0)
-        for number in range(1 if once else operator.scale_rounds):
-            if (choices := covering.next(usual=False)) is None:
-                continue
-            if operator.scale_rounds > 2 and (axis := next(iter(operator.attributes), None)):
-                choices[axis] = domain.axes[axis][number % len(domain.axes[axis])]
-            if slow and many_rows and "upstream" in choices:
-                choices["upstream_values"] = FEW_SEQUENCES
-                if max(lengths) > 10_000 and profile.size < 2:
-                    choices["upstream"] = None
-            shape = lengths if operator.ragged else (sum(lengths),)
-            yield Recipe(operator.name, dtype, shape, choices, random.randrange(1000))

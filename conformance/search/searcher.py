@@ -18,6 +18,7 @@ from lodcheck.conformance.operators import OPERATORS
 from lodcheck.conformance.search.faults import Fault
 from lodcheck.conformance.search.hints import hints
 from lodcheck.conformance.search.inference import infer
+from lodcheck.conformance.search.large import substitutes
 from lodcheck.conformance.search.planning import Profile, planned, search_space
 from lodcheck.conformance.search.probing import Evidence, magnified, probe
 from lodcheck.conformance.search.shrinking import shrink
@@ -84,7 +85,8 @@ class _Search:
         last_expense = self._session.expense + MOST_EXPENSE
         try:
             for recipe in islice(plan, max(FEWEST_DRAWS, DRAWS_PER_CASE * budget)):
-                self._try(recipe)
+                if not self._try(recipe) and self._check is checks.SCALE:
+                    any(self._try(other) for other in substitutes(self._domain, recipe))
                 spent = result.cases + result.inconclusive + result.skipped / 3
                 if (
                     (spent >= budget and self._check is not checks.SCALE)
@@ -103,11 +105,12 @@ class _Search:
         result.known_uses = [use for use in self._known.values() if use.cases]
         return self._tally.finish()
 
-    def _try(self, recipe: Recipe) -> None:
+    def _try(self, recipe: Recipe) -> bool:
+        """False if the backend declined it."""
         case = build(self._operator, recipe)
         if self._faults and self._would_repeat_a_fault(case):
             self._tally.result.skipped += 1
-            return
+            return True
         trial = Trial(recipe, case, self._check.judge(self._session, case))
         if isinstance(trial.verdict, Inconclusive) and self._check is not checks.SCALE:
             trial = self._redrawn(trial)
@@ -118,6 +121,7 @@ class _Search:
                 use.cases += entry.was_tried_by(trial.verdict) and all_hold(entry.conditions, trial.features)
         elif isinstance(trial.verdict, Failure):
             self._record(trial)
+        return not isinstance(trial.verdict, Declined)
 
     def _redrawn(self, trial: Trial) -> Trial:
         """Other values in the same structure: these came too near a kink, or into chaos."""

@@ -46,7 +46,7 @@ class Trial:
         mismatch = self.verdict.mismatch if isinstance(self.verdict, Failure) else None
         return (
             mismatch.error / mismatch.allowance
-            if mismatch and 0 < mismatch.allowance and mismatch.error < math.inf
+            if mismatch and mismatch.allowance > 0 and mismatch.error < math.inf
             else math.inf
         )
 

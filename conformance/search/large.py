@@ -1,0 +1,108 @@
+"""The fixed cases of the `scale` check, across the limits of blocks, grids and 16-bit indices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from random import Random
+
+from lodcheck.conformance.building import FEW_SEQUENCES
+from lodcheck.conformance.case import Recipe
+from lodcheck.conformance.domain import Domain
+from lodcheck.conformance.search.covering import Covering
+from lodcheck.conformance.search.patterns import Lengths
+
+QUICK, STANDARD, DEEP = range(3)
+_SUBSTITUTES = 6
+
+
+@dataclass(frozen=True)
+class _Large:
+    tier: int  # the first profile that has it
+    width: int
+    sequences: int
+    longest: int
+    costly: bool = False
+
+    def lengths(self, random: Random, allows_empty: bool) -> Lengths:
+        if self.sequences <= 3:
+            return (self.longest,) if self.sequences == 1 else (1, self.longest, 2)[: self.sequences]
+        return (
+            *random.choices(range(not allows_empty, self.longest + 1), k=self.sequences - 1),
+            self.longest,
+        )
+
+
+_CASES = (
+    _Large(QUICK, width=130, sequences=3, longest=3),
+    _Large(QUICK, width=2, sequences=1100, longest=2),
+    _Large(STANDARD, width=256, sequences=3, longest=3),
+    _Large(STANDARD, width=257, sequences=2, longest=3),
+    _Large(STANDARD, width=3, sequences=2, longest=300),
+    _Large(STANDARD, width=512, sequences=2, longest=2, costly=True),
+    _Large(STANDARD, width=1025, sequences=2, longest=2, costly=True),
+    _Large(STANDARD, width=3, sequences=2, longest=1100, costly=True),
+    _Large(STANDARD, width=2, sequences=1, longest=65_537, costly=True),
+    _Large(STANDARD, width=2, sequences=4500, longest=31, costly=True),
+    _Large(DEEP, width=2, sequences=66_000, longest=3),
+    _Large(DEEP, width=1024, sequences=3, longest=4),
+    _Large(DEEP, width=512, sequences=33, longest=9),
+    _Large(DEEP, width=32, sequences=256, longest=600),
+)
+
+
+def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+    operator = domain.operator
+    slow = operator.as_single_steps is not None  # the reference takes 0.1 ms a row
+    # The costliest cases are about indices and launches, which a backend's dtypes share.
+    costly = tier == DEEP or dtype == "float32" or (not slow and operator.effort >= 1)
+    # One design for all, so that a flag which one large case leaves off is on in the next.
+    covering = Covering(_plain(domain), random)
+    for large in _CASES:
+        if large.tier > tier or (large.costly and not costly):
+            continue
+        lengths = large.lengths(random, domain.allows_empty)
+        many_rows = sum(lengths) > 1000
+        regime = "integers" if many_rows and "integers" in operator.regimes else operator.regimes[0]
+        for number in range(1 if slow and (large.costly or tier == QUICK) else operator.scale_rounds):
+            if (choices := covering.next(usual=False)) is None:
+                continue
+            choices |= {"values": regime} | (
+                {"width": _nearest_width(domain, large)} if "width" in choices else {}
+            )
+            if operator.scale_rounds > 2 and (axis := next(iter(operator.attributes), None)):
+                choices[axis] = domain.axes[axis][number % len(domain.axes[axis])]
+            if slow and many_rows and "upstream" in choices:
+                choices["upstream_values"] = FEW_SEQUENCES
+                if large.longest > 10_000 and tier < DEEP:
+                    choices["upstream"] = None
+            shape = lengths if operator.ragged else (sum(lengths),)
+            recipe = Recipe(operator.name, dtype, shape, choices, random.randrange(1000))
+            if domain.contains(recipe):
+                yield recipe
+
+
+def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
+    """The same large case with other attributes and optional inputs. Without one, its size would go untried."""
+    operator = domain.operator
+    covering = Covering(_plain(domain), Random(declined.seed))
+    flags = [*operator.attributes, *(tensor.axis for tensor in operator.inputs if tensor.axis)]
+    seen = {declined.key}
+    # An operator with many rounds goes through its attribute's values anyway.
+    for _ in range(_SUBSTITUTES if operator.scale_rounds <= 2 else 0):
+        row = covering.next(usual=False) or declined.choices
+        recipe = replace(declined, choices={**declined.choices, **{axis: row[axis] for axis in flags}})
+        if recipe.key not in seen and domain.contains(recipe):
+            seen.add(recipe.key)
+            yield recipe
+
+
+def _plain(domain: Domain) -> Domain:
+    fixed = (*domain.operator.activations, "width", "values", "rank", "lod_depth", "upstream_values")
+    return domain.with_axes(**{axis: domain.axes[axis][:1] for axis in fixed if axis in domain.axes})
+
+
+def _nearest_width(domain: Domain, large: _Large) -> int:
+    """The next that the backend supports, or else its widest."""
+    allowed = [width for width in domain.limits.get("width", ()) if isinstance(width, int)]
+    return min(
+        allowed, key=lambda width: (width < large.width, abs(width - large.width)), default=large.width
+    )
