@@ -50,8 +50,6 @@ class Summed:
     # How many terms make an element of that output or gradient: one number, or one for each row.
     terms: Callable[[Case, str], Any]
     exact_on_integers: bool = True  # False if it divides
-        False  # the products are a step of their own, so a kernel may store them in the dtype
-    )
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         case, rounding = expectation.case, expectation.rounding
