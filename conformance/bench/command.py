@@ -25,14 +25,21 @@ from lodcheck.reports.files import check_writable
 
 DEFAULT_WORKLOADS = ("lstm", "gru", "gru_reset_after", "sequence_pool")
 MODEL_SIZES = ("vocabulary_size", "embedding_size", "hidden_size", "layers")
-_SIZE = click.IntRange(1, 10**7)
-_SECONDS = click.IntRange(1, 10**6)
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+class _Count(click.ParamType):  # type: ignore[type-arg]  # not generic in older versions of click
+    """An `IntRange` that keeps its bounds out of the help text."""
+
+    name = "integer"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return click.IntRange(1, 10**6).convert(value, param, ctx)
 
 
 def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
     return click.option(
-        *names, type=_SIZE, metavar="N", default=default, show_default=True, help=help, **more
+        *names, type=_Count(), metavar="N", default=default, show_default=True, help=help, **more
     )
 
 
@@ -56,20 +63,18 @@ def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
     "--form", "forms", multiple=True, metavar="NAME", help="Of a backend that has it, only this form."
 )
 @click.option("--baseline", metavar="BACKEND[/FORM]", help="What ratios are taken to.  [default: the first]")
-@click.option(
-    "--threads", type=click.IntRange(1, 1024), metavar="N", help="For each backend.  [default: all cores]"
-)
+@click.option("--threads", type=_Count(), metavar="N", help="For each backend.  [default: all cores]")
 @_size("--repeats", default=9, help="Samples of each time.")
 @click.option(
     "--max-seconds",
-    type=_SECONDS,
+    type=_Count(),
     metavar="S",
     default=15,
     show_default=True,
     help="Stop sampling a backend whose samples add up to this.",
 )
 @click.option(
-    "--timeout", type=_SECONDS, metavar="S", default=300, show_default=True, help="For a warm-up or a sample."
+    "--timeout", type=_Count(), metavar="S", default=300, show_default=True, help="For a warm-up or a sample."
 )
 @click.option(
     "--check",
@@ -78,7 +83,7 @@ def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
     show_default=True,
     help="Which sequences of a large workload to compare with the reference.",
 )
-@click.option("--seed", type=click.IntRange(0, 2**63), metavar="N", default=0, show_default=True)
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", default=0, show_default=True)
 @click.option("--json", "json_path", metavar="FILE", help="Write the benchmark file, for `lodcheck report`.")
 @click.option(
     "--cprofile", type=Path, metavar="FOLDER", help="Profile one more call of each, to .prof files."
