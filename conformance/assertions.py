@@ -82,7 +82,9 @@ def assert_conforms(
             raise UsageError(
                 "a Case holds all its arguments: change them with with_inputs and with_attributes"
             )
-        case = _own_case(operator_named(op.op), (), op.arguments, grads or op.grads or None)
+        case = _own_case(
+            operator_named(op.op), (), op.arguments, (op.grads or None) if grads is None else grads
+        )
     else:
         case = _own_case(operator_named(op), inputs, arguments, grads)
     with open_session(backend, timeout) as session:
@@ -166,13 +168,12 @@ def _own_case(
         result = operator.forward(**given)  # names any wrong argument, and settles the dtype
     dtype = rows_of(result[0] if isinstance(result, tuple) else result).dtype
 
-    # Whole numbers in a list may be ids, or floats written short. A case of the search shows which.
-    floats = float_arrays(make_case(operator.name, dtype, [1]).inputs)
-
     def as_array(name: str, value: Any) -> Any:
-        rows = np.asarray(rows_of(value))
-        is_float = name in floats or operator.tensors[name].axis
-        return like(value, rows if has_own_dtype(value) else rows.astype(dtype if is_float else np.int64))
+        rows, listed = (
+            np.asarray(rows_of(value)),
+            dtype if operator.tensors[name].differentiable else np.int64,
+        )
+        return like(value, rows if has_own_dtype(value) else rows.astype(listed))
 
     case = Case(
         operator.name, dtype.name, {name: as_array(name, v) for name, v in tensors.items()}, attributes

@@ -24,7 +24,7 @@ from lodcheck.reports.verdicts import label_of
 
 GUARD_ID = "is-checked"
 # Enough to see whether the backend takes a case at all: declined ones are replaced by others.
-_GLANCE = Options(Profile("glance", 1, 0), explain=False)
+_GLANCE = Options(replace(PROFILES["quick"], cases=1), explain=False)
 
 
 def conformance_tests(
