@@ -139,7 +139,7 @@ def test_a_mistake_names_its_entry_and_the_way_out(saved, line, message):
         ('[[known]]\nop = "relu"', "entry 1: it needs a reason"),
         ('[[known]]\nreason = "why"', "it needs an op"),
         ('[[knwon]]\nreason = "why"', "did you mean 'known'"),
-        ("version = 2", "reads version 1"),
+        ("version = 2", "reads version = 1"),
         (ENTRY + 'phase = "forw', "not valid TOML"),
         (ENTRY + "when.width = " + "9" * 5000, "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),
