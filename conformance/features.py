@@ -12,7 +12,10 @@ from lodcheck.reference.activations import ACTIVATIONS
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reports.conditions import Value
 
-MAGNITUDES = tuple(f"{of}input_{end}" for of in ("sigmoid_", "tanh_", "") for end in ("max", "min"))
+MAGNITUDES = tuple(
+    f"{of}input_{end}" for of in ("sigmoid_", "tanh_", "") for end in ("max", "min", "abs_max")
+)
+NON_FINITE = ("relu_gets_nan", "has_nan", "has_inf")
 _MOST_ROWS_TO_TRACE = 500
 
 
@@ -39,7 +42,9 @@ def length_features(lengths: Sequence[int]) -> dict[str, Value]:
 def feature_names(operator: Operator) -> list[str]:
     upstream = [f"upstream_{tensor.name}" for tensor in operator.outputs]
     shape = length_features([]) if operator.ragged else ["rows"]
-    return ["dtype", *operator.axes, *upstream, "upstream_values", *shape, "has_nan", "has_inf", *MAGNITUDES]
+    uses = [f"uses_{kind}" for kind in ACTIVATIONS if operator.activations]
+    values = [*NON_FINITE, *MAGNITUDES, *operator.value_features]
+    return ["dtype", *operator.axes, *uses, *upstream, "upstream_values", *shape, *values]
 
 
 def features_of(operator: Operator, case: Case) -> dict[str, Value]:
@@ -52,10 +57,17 @@ def features_of(operator: Operator, case: Case) -> dict[str, Value]:
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)
     features |= _range("input", inputs[:1])
+    features |= {name: bool(test(case)) for name, test in operator.value_features.items()}
     if operator.activations and sum(case.lengths) <= _MOST_ROWS_TO_TRACE:
         seen = _activation_inputs(operator, case)
         features |= _range("sigmoid_input", seen["sigmoid"]) | _range("tanh_input", seen["tanh"])
+        features |= {f"uses_{kind}": kind in _kinds(operator, case).values() for kind in ACTIVATIONS}
+        features["relu_gets_nan"] = any(np.isnan(x).any() for x in seen["relu"])
     return features
+
+
+def _kinds(operator: Operator, case: Case) -> dict[str, str]:
+    return {name: case.attributes.get(name, operator.defaults[name]) for name in operator.activations}
 
 
 def _activation_inputs(operator: Operator, case: Case) -> dict[str, list[Array]]:
@@ -68,7 +80,7 @@ def _activation_inputs(operator: Operator, case: Case) -> dict[str, list[Array]]
 
         return Activation(function, ACTIVATIONS[kind].derivative)
 
-    kinds = {name: case.attributes.get(name, operator.defaults[name]) for name in operator.activations}
+    kinds = _kinds(operator, case)
     with np.errstate(all="ignore"):
         operator.run_forward(
             case.map_floats(widened).with_attributes(
@@ -81,4 +93,5 @@ def _activation_inputs(operator: Operator, case: Case) -> dict[str, list[Array]]
 def _range(name: str, arrays: list[Array]) -> dict[str, Value]:
     """It always includes 0. Infinities count as the largest float, which JSON can hold."""
     values = np.nan_to_num(np.concatenate([np.zeros(1), *(array.reshape(-1) for array in arrays)]))
-    return {f"{name}_max": float(values.max()), f"{name}_min": float(values.min())}
+    high, low = float(values.max()), float(values.min())
+    return {f"{name}_max": high, f"{name}_min": low, f"{name}_abs_max": max(high, -low)}

@@ -96,6 +96,8 @@ class Operator:
     nearest_gradients: Callable[[Case, Tensors, Tensors], Tensors] | None = None
     # A recurrence as one step on all rows at once, each from the backend's own previous state.
     as_single_steps: Callable[[Case, Tensors], tuple[Operator, Case] | None] | None = None
+    # Facts about a case's values that a fault of this operator may need, for conditions to name.
+    value_features: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
     mistakes: Callable[[Case], Iterable[Mistake]] = lambda case: ()
 
     # For an operator built from others: from a backend, an object with `<name>` and `<name>_grad` that take

@@ -72,11 +72,12 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return False
     if all_hold(first.conditions, other.features):
         return True
-    mistakes = {hint for each in (first, other) for hint in each.hints if hint.startswith(KNOWN_MISTAKE)}
-    mutual = essentially_hold(first.conditions, other.features) and essentially_hold(
+    mistakes = [hint for each in (first, other) for hint in each.hints if hint.startswith(KNOWN_MISTAKE)]
+    if len(mistakes) == 2:
+        return mistakes[0] == mistakes[1]
+    if essentially_hold(first.conditions, other.features) and essentially_hold(
         other.conditions, first.features
-    )
-    if mutual and len(mistakes) < 2:
+    ):
         return True
     # A small error crosses the allowance at another threshold in another dtype or check.
     return bool(_outline(first)) and _outline(first) == _outline(other)

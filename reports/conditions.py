@@ -16,8 +16,11 @@ _SUBJECTS = {
     "upstream_values": "the kind of upstream values",
     "input_max": "the largest input",
     "input_min": "the smallest input",
+    "input_abs_max": "the largest magnitude of an input",
     "sigmoid_input_max": "the largest input of a sigmoid",
     "sigmoid_input_min": "the smallest input of a sigmoid",
+    "sigmoid_input_abs_max": "the largest magnitude of a sigmoid's input",
+    "tanh_input_abs_max": "the largest magnitude of a tanh's input",
     "tanh_input_max": "the largest input of a tanh",
     "tanh_input_min": "the smallest input of a tanh",
 }
@@ -34,6 +37,9 @@ _STATEMENTS = {
     "unsorted": ("the lengths are not in falling order", "the lengths are in falling order"),
     "tied_lengths": ("two sequences have the same length", "no two sequences have the same length"),
     "has_nan": ("an input is NaN", "no input is NaN"),
+    "relu_gets_nan": ("a NaN reaches a relu", "no NaN reaches a relu"),
+    "tied_maximum": ("a maximum is tied", "no maximum is tied"),
+    "negative_maximum": ("a maximum is negative", "no maximum is negative"),
     "has_inf": ("an input is infinite", "no input is infinite"),
 }
 
@@ -123,6 +129,8 @@ def statement(feature: str, truth: bool) -> str:
         return _STATEMENTS[feature][not truth]
     if feature.startswith("upstream_"):
         return f"{feature.removeprefix('upstream_')} has {'an' if truth else 'no'} upstream gradient"
+    if feature.startswith("uses_"):
+        return f"{'an' if truth else 'no'} activation is {feature.removeprefix('uses_')}"
     if feature.startswith("has_"):
         return f"{feature.removeprefix('has_')} is {'given' if truth else 'omitted'}"
     return f"{feature} is {truth}"

@@ -1,5 +1,6 @@
 """sequence_pool."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -10,8 +11,9 @@ from lodcheck.conformance.allowance import Allowance, Exact, Summed
 from lodcheck.conformance.case import Case, Tensors, widened
 from lodcheck.conformance.grouping import Layout
 from lodcheck.conformance.rounding import rounding_of
-from lodcheck.conformance.spec import WIDTHS, Operator, Requirement, Tensor
+from lodcheck.conformance.spec import WIDTHS, Mistake, Operator, Requirement, Tensor
 from lodcheck.conformance.values import ROW_REGIMES
+from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.pool_op import POOL_TYPES
 
 
@@ -45,6 +47,26 @@ def _shared_among_ties(case: Case, expected: Tensors, actual: Tensors) -> Tensor
     return {"x": accepted}
 
 
+def _columns(case: Case) -> Iterator[tuple[Array, Array]]:
+    """Each filled sequence's rows and their maxima."""
+    x = case.first.with_data(widened(case.first.data))
+    return ((rows, rows.max(axis=0)) for rows in x.sequences() if len(rows))
+
+
+def _has_tied_maximum(case: Case) -> bool:
+    return any(((rows == top).sum(axis=0) > 1).any() for rows, top in _columns(case))
+
+
+def _has_negative_maximum(case: Case) -> bool:
+    return any((top < 0).any() for _, top in _columns(case))
+
+
+def _mistakes(case: Case) -> Iterator[Mistake]:
+    if case.attributes["pool_type"] == "max":
+        clipped = case.first.with_data(np.maximum(widened(case.first.data), 0))
+        yield Mistake("the running maximum starts at 0, not at -inf", case.with_inputs(x=clipped))
+
+
 SEQUENCE_POOL = Operator(
     "sequence_pool",
     reference.sequence_pool,
@@ -58,6 +80,8 @@ SEQUENCE_POOL = Operator(
     regimes=ROW_REGIMES,
     requirements=(Requirement("rank", (1,), "width", (1,)),),
     nearest_gradients=_shared_among_ties,
+    value_features={"tied_maximum": _has_tied_maximum, "negative_maximum": _has_negative_maximum},
+    mistakes=_mistakes,
     effort=1.25,
     scale_rounds=len(POOL_TYPES),
 )

@@ -1,6 +1,6 @@
 """A fault under study: its smallest case, its conditions, and the finding that reports it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lodcheck.conformance.known import KnownFailure
@@ -68,7 +68,7 @@ class Fault:
             failure.phase,
             failure.symptom,
             failure.message,
-            case=case_in_words(trial.case),
+            case=case_in_words(trial.case if failure.phase == "backward" else replace(trial.case, grads={})),
             lengths=trial.case.lengths[:100],
             features=trial.features,
             conditions=self.conditions,

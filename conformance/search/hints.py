@@ -34,7 +34,7 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> lis
     # A tiny case fits many mistakes by chance, so larger ones with the same attributes must fit too.
     alike = [trial for trial in failing if _is_alike(trial, smallest)]
     witnesses = [smallest, max(alike, key=lambda trial: trial.recipe.rows)]
-    witnesses += [trial for trial in alike if 3 <= operator.width(trial.case.inputs) <= 8][:1]
+    witnesses += [trial for trial in alike if 3 <= operator.width(trial.case.inputs) <= _WIDEST][:1]
     matching = None
     for witness in witnesses:
         matching = [

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodcheck.conformance.features import MAGNITUDES, length_features
+from lodcheck.conformance.features import MAGNITUDES, NON_FINITE, length_features
+from lodcheck.conformance.operators import OPERATORS
 from lodcheck.conformance.search.trials import Trial
 from lodcheck.reports.conditions import Condition, all_hold, statement, subject
 
@@ -15,6 +16,9 @@ _SIZES = ("width", "sequences", "max_length", "rows")
 _LENGTH_FEATURES = tuple(length_features([]))
 # How a case's values were made. Used only where nothing measured on the case explains as much.
 _REGIMES = ("values", "upstream_values")
+# Features of what the activations receive, which say all that the choice of activation would.
+_TRACED = ("sigmoid_", "tanh_", "relu_")
+_MOST_WIDTHS = 9
 
 
 @dataclass(frozen=True)
@@ -25,33 +29,57 @@ class Inference:
 
 def infer(failing: Sequence[Trial], passing: Sequence[Trial], necessary_only: bool = False) -> Inference:
     """Conditions that the failing trials meet and the passing ones do not. The first failing one leads."""
-    # With no rows there is nothing to get wrong, which says nothing about the fault.
-    left = [trial for trial in passing if trial.features["rows"] or not failing[0].features["rows"]]
+    left = _informative(passing, failing[0])
     names = [name for name in failing[0].features if all(name in trial.features for trial in failing)]
     values: dict[str, list[Any]] = {name: [trial.features[name] for trial in failing] for name in names}
-    measured = sorted((name for name in names if name not in _REGIMES), key=_preference)
-    chosen: list[Condition] = []
-    for candidates in (
-        [condition for name in measured for condition in _necessary(name, values[name])],
-        [Condition(name, tuple(dict.fromkeys(values[name]))) for name in _REGIMES if name in values],
-    ):
-        while left and candidates:
-            best = max(candidates, key=lambda condition: sum(not condition.holds(t.features) for t in left))
-            if len(rest := [trial for trial in left if best.holds(trial.features)]) == len(left):
-                break
-            chosen, left = [*chosen, best], rest
-    if left and "width" in values:  # widths with nothing plain in common
-        widths = Condition("width", tuple(sorted(set(values["width"]))))
-        if not any(widths.holds(trial.features) for trial in left):
-            chosen, left = [*chosen, widths], []
-    if left and not necessary_only and (sufficient := _sufficient(failing[0], left)):
-        chosen, left = chosen + sufficient, [trial for trial in left if all_hold(sufficient, trial.features)]
-    return Inference(_without_redundant(chosen, passing), len(left))
+    flags = (*NON_FINITE, *OPERATORS[failing[0].case.op].value_features)
+    measured = sorted((name for name in names if name not in (*_REGIMES, *flags)), key=_preference)
+    candidates = [Condition(name, (True,)) for name in flags if all(values.get(name, [False]))]
+    candidates += [condition for name in measured for condition in _necessary(name, values[name])]
+    chosen, left = _greedily(candidates, left)
+    if any(condition.feature in (*flags, *MAGNITUDES) for condition in chosen):
+        # It depends on particular values, so what else passes may do so by luck, or by masking them.
+        if any(condition.feature.startswith(_TRACED) for condition in chosen):
+            chosen = [condition for condition in chosen if not condition.feature.endswith("activation")]
+        magnitudes = [condition for condition in chosen if condition.feature in MAGNITUDES]
+        chosen = [condition for condition in chosen if condition not in magnitudes[1:]]
+        return Inference(_without_redundant(chosen, passing), 0)
+
+    regimes = [
+        Condition(name, tuple(dict.fromkeys(values[name])))
+        for name in _REGIMES
+        if "normal" not in values.get(name, ["normal"])
+    ]
+    more, left = _greedily(regimes, left)
+    if left and len(widths := sorted(set(values.get("width", ())))) in range(1, _MOST_WIDTHS):
+        listed = Condition("width", tuple(widths))  # they have nothing plain in common
+        if not any(listed.holds(trial.features) for trial in left):
+            more, left = [*more, listed], []
+    if left and not necessary_only and (sufficient := _sufficient(failing, left)):
+        more, left = more + sufficient, [trial for trial in left if all_hold(sufficient, trial.features)]
+    return Inference(_without_redundant(chosen + more, passing), len(left))
+
+
+def _informative(passing: Sequence[Trial], smallest: Trial) -> list[Trial]:
+    """With no rows there is nothing to get wrong, which says nothing about the fault."""
+    return [trial for trial in passing if trial.features["rows"] or not smallest.features["rows"]]
+
+
+def _greedily(candidates: list[Condition], passing: list[Trial]) -> tuple[list[Condition], list[Trial]]:
+    """Each time, the condition that rules out the most passing trials. Returns those left over too."""
+    chosen = []
+    while passing and candidates:
+        best = max(candidates, key=lambda condition: sum(not condition.holds(t.features) for t in passing))
+        if len(rest := [trial for trial in passing if best.holds(trial.features)]) == len(passing):
+            break
+        chosen.append(best)
+        passing = rest
+    return chosen, passing
 
 
 def passes_in_words(conditions: Sequence[Condition], smallest: Trial, passing: Sequence[Trial]) -> list[str]:
     """For each condition, the nearest variations that break it and pass."""
-    phrases = []
+    phrases, passing = [], _informative(passing, smallest)
     for condition in sorted(conditions, key=lambda condition: condition.feature == "dtype"):
         feature = condition.feature
         breaking = [
@@ -64,7 +92,7 @@ def passes_in_words(conditions: Sequence[Condition], smallest: Trial, passing: S
 
 
 def _preference(name: str) -> int:
-    return 0 if name in ("has_nan", "has_inf") else 2 if name in MAGNITUDES else 1
+    return 1 + MAGNITUDES.index(name) if name in MAGNITUDES else 0
 
 
 def _necessary(name: str, values: list[Any]) -> Iterator[Condition]:
@@ -74,6 +102,8 @@ def _necessary(name: str, values: list[Any]) -> Iterator[Condition]:
             yield Condition(name, min=_toward_zero(min(values)))
         if name.endswith("min") and max(values) <= -NOTABLE_MAGNITUDE:
             yield Condition(name, max=_toward_zero(max(values)))
+    elif name.startswith("uses_"):
+        yield from [Condition(name, (True,))] if all(values) else []
     elif name in _SIZES:
         if len(set(values)) == 1 and name == "width":
             yield Condition(name, (values[0],))
@@ -91,13 +121,16 @@ def _necessary(name: str, values: list[Any]) -> Iterator[Condition]:
         yield Condition(name, tuple(dict.fromkeys(values)))
 
 
-def _sufficient(smallest: Trial, left: list[Trial]) -> list[Condition]:
+def _sufficient(failing: Sequence[Trial], left: list[Trial]) -> list[Condition]:
     """When two faults answer to different lengths, no condition is common to both. Describe this one's."""
+    smallest = failing[0]
     others = [trial for trial in left if trial.recipe.lengths != smallest.recipe.lengths]
     for name in _LENGTH_FEATURES:
+        shared = sum(trial.features.get(name) is True for trial in failing) > len(failing) / 2
         if (
             others
-            and smallest.features.get(name) is True
+            and shared
+            and smallest.features[name]
             and not any(trial.features[name] for trial in others)
         ):
             return [Condition(name, (True,))]

@@ -1,20 +1,15 @@
 """Varies one feature of a shrunk case at a time, to see which variations still fail."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from lodcheck.conformance.case import Recipe
 from lodcheck.conformance.search.inference import NOTABLE_MAGNITUDE
-from lodcheck.conformance.search.patterns import Lengths
 from lodcheck.conformance.search.trials import CLEAR_SHARE, Trial, Trials
+from lodcheck.conformance.search.variations import Group, variations
 from lodcheck.conformance.verdict import Passed
 
-_PANEL: tuple[Lengths, ...] = (
-    *((1,), (2,), (3,), (5,), (1, 1), (2, 2), (2, 1), (1, 2), (3, 2, 1), (2, 4, 3), (2, 3, 3), (3, 3, 2)),
-    *((0,), (0, 0), (0, 2), (2, 0), (2, 0, 4), (0, 0, 1), (1, 0, 0), (3, 0, 0, 2)),
-)
 _SEEDS = 3
-_ROOMY_WIDTHS = (5, 17, 65)
+_FEW_ROWS = 40
 _GAIN_STEPS = 9
 
 
@@ -45,87 +40,120 @@ def magnified(trials: Trials, marginal: Trial) -> Trial | None:
     return twin if twin.share >= CLEAR_SHARE and twin.failure.mismatch.error > mismatch.error / 1000 else None
 
 
+@dataclass(frozen=True)
+class _Base:
+    """The recipe that is varied, and how far its passing variations can be trusted."""
+
+    recipe: Recipe
+    share: float  # the least error that it shows
+    seeds: int = 1  # how many must pass for a variation to count as passing
+    by_chance: bool = False  # the fault needs certain values, which a narrower case may lack
+    dependable: bool = True  # it fails with every seed
+
+
 def probe(trials: Trials, smallest: Trial) -> Evidence:
+    base = _base(trials, smallest)
+    dtypes = [
+        dtype for dtype in trials.session.support(base.recipe.op).dtypes if dtype in trials.check.dtypes
+    ]
     evidence = Evidence([smallest])
-    base, seeds = _dependable(trials, smallest)
-    for recipe in _variations(trials, base):
-        attempts = trials.attempts(recipe, seeds)
-        if attempts and trials.shows_fault(attempts[-1]):
-            evidence.failing.append(attempts[-1])
-        elif attempts and isinstance(attempts[-1].verdict, Passed):
-            # A pass with nearly the error of the failure is the same fault, just under the allowance.
-            if max(trial.share for trial in attempts) < smallest.share / CLEAR_SHARE:
-                evidence.passing += attempts
-            else:
-                evidence.doubtful += 1
-    if max(abs(float(smallest.features[f"input_{end}"] or 0)) for end in ("max", "min")) >= NOTABLE_MAGNITUDE:
-        evidence += _scaled_down(trials, smallest)
-    return evidence
-
-
-def _dependable(trials: Trials, smallest: Trial) -> tuple[Recipe, int]:
-    """The recipe to vary, and how many seeds must pass before a variation counts as passing.
-
-    A fault that needs certain values, such as a tie, shows in the smallest case only by luck. Wider rows give it
-    more chances.
-    """
-    recipe = smallest.recipe
-    if smallest.failure.kind != "fail" or recipe.rows > 40:
-        return recipe, 1
-    widths = [width for width in _ROOMY_WIDTHS if "width" in recipe.choices and width > recipe["width"]]
-    for candidate in (recipe, *(recipe.choosing(width=width) for width in widths)):
-        reseeded = (trials.run(replace(candidate, seed=recipe.seed + number)) for number in range(_SEEDS + 1))
-        if all(trial is not None and trials.shows_fault(trial) for trial in reseeded):
-            return candidate, _SEEDS
-    return recipe, 4 * _SEEDS
-
-
-def _variations(trials: Trials, recipe: Recipe) -> Iterator[Recipe]:
-    """Those likeliest to pass come first, since a failing one may be what uses up the budget."""
-    domain, operator = trials.domain, trials.domain.operator
-    near = _neighbours(recipe.lengths)
-    yield from (replace(recipe, lengths=lengths) for lengths in near[:3])
-    for dtype in trials.session.support(recipe.op).dtypes:
-        if dtype != recipe.dtype and dtype in trials.check.dtypes:
-            yield replace(recipe, dtype=dtype)
-    for axis, values in sorted(domain.axes.items(), key=lambda item: recipe[item[0]] == item[1][0]):
-        if axis == "width":
-            width = recipe[axis]
-            values = (*([width - 1] if width > 1 else []), width + 1, *values)
-        elif axis == "values" and recipe[axis] not in operator.extremes:
-            values = tuple(value for value in values if value not in operator.extremes)
-        yield from (
-            recipe.choosing(**{axis: value}) for value in dict.fromkeys(values) if value != recipe[axis]
+    if base.by_chance:  # the same case with other values shows which values matter
+        lucky = (
+            trials.run(replace(smallest.recipe, seed=smallest.recipe.seed + n)) for n in range(2 * _SEEDS)
         )
-    others = dict.fromkeys([*_PANEL, *near[3:]])
-    yield from (
-        replace(recipe, lengths=lengths) for lengths in others if lengths not in (recipe.lengths, *near[:3])
+        evidence.passing += [
+            t for t in lucky if t and isinstance(t.verdict, Passed) and t.share < smallest.share / CLEAR_SHARE
+        ]
+    if base.dependable and _peak(smallest) >= NOTABLE_MAGNITUDE:
+        evidence += _scaled_down(trials, smallest)
+    for group in variations(trials.domain, base.recipe, dtypes):
+        evidence += _tried(trials, group, base)
+    return Evidence(
+        list(dict.fromkeys(evidence.failing)), list(dict.fromkeys(evidence.passing)), evidence.doubtful
     )
 
 
-def _neighbours(lengths: Lengths) -> list[Lengths]:
-    longest = max(lengths)
-    candidates = [
-        tuple(max(length, 1) for length in lengths),
-        lengths[:-1],
-        tuple(min(length, max(longest - 1, 1)) for length in lengths),
-        lengths[1:],
-        lengths[::-1],
-        tuple(length + 1 for length in lengths),
-        tuple(2 * length for length in lengths),
-        (*lengths, 1),
-        (longest + 1, *lengths),
-        (*lengths, 0),
-        # As many rows in two sequences: is it the length that matters, or the number of rows?
-        *([(longest // 2, longest - longest // 2, *lengths[1:])] if longest > 5 else []),
-    ]
-    return [each for each in dict.fromkeys(candidates) if each and each != lengths]
+def _base(trials: Trials, smallest: Trial) -> _Base:
+    """A fault that needs certain values, or is marginal, shows in the smallest case only by luck. Give it room."""
+    recipe = smallest.recipe
+    if smallest.failure.kind != "fail" or recipe.rows > _FEW_ROWS:
+        return _Base(recipe, smallest.share)
+    # A multiple keeps whatever the width is a multiple of.
+    wide = (
+        recipe.choosing(width=recipe["width"] * max(1, 64 // recipe["width"]))
+        if "width" in recipe.choices
+        else recipe
+    )
+    wide = wide if trials.domain.contains(wide) else recipe
+    long = replace(
+        wide, lengths=tuple(length * (_FEW_ROWS // max(recipe.rows, 1)) for length in recipe.lengths)
+    )
+    best = _Base(recipe, smallest.share, 4 * _SEEDS, by_chance=True, dependable=False)
+    for candidate in (recipe, wide, long):
+        shares = []
+        for number in range(2 * _SEEDS if candidate is recipe else _SEEDS):
+            trial = trials.run(replace(candidate, seed=recipe.seed + number))
+            if trial is None or not trials.shows_fault(trial):
+                break
+            shares.append(trial.share)
+        else:
+            if not best.dependable or min(shares) > 2 * best.share:
+                best = _Base(candidate, min(shares), _SEEDS, by_chance=candidate is not recipe)
+            if best.share >= CLEAR_SHARE / 4:
+                break
+    return best
+
+
+def _tried(trials: Trials, group: Group, base: _Base) -> Evidence:
+    evidence, all_fail = Evidence(), True
+    for recipe in group.sample:
+        if not _is_telling(trials, recipe, base) or not (attempts := trials.attempts(recipe, base.seeds)):
+            continue
+        if trials.shows_fault(attempts[-1]):
+            evidence.failing.append(attempts[-1])
+            continue
+        all_fail = False
+        if not group.one_at_a_time:
+            evidence = Evidence()
+            break
+        if isinstance(attempts[-1].verdict, Passed) and _could_show(trials, recipe, base):
+            # A pass with nearly the error of the failure is the same fault, just under the allowance.
+            if max(trial.share for trial in attempts) < base.share / CLEAR_SHARE:
+                evidence.passing += attempts
+            else:
+                evidence.doubtful += 1
+    for more in () if all_fail else group.rest:
+        evidence += _tried(trials, more, base)
+    return evidence
+
+
+def _is_telling(trials: Trials, recipe: Recipe, base: _Base) -> bool:
+    """Not where it has fewer chances to meet the right values."""
+    if not base.dependable:
+        sizes = trials.domain.operator.sizes
+        return recipe.lengths == base.recipe.lengths and all(
+            recipe[axis] == base.recipe[axis] for axis in sizes
+        )
+    return not base.by_chance or "width" not in recipe.choices or 2 * recipe["width"] >= base.recipe["width"]
+
+
+def _could_show(trials: Trials, recipe: Recipe, base: _Base) -> bool:
+    """A 16-bit allowance swallows a small error, whether or not the kernel makes it there."""
+    own, other = (trials.session.rounding(each.dtype) for each in (base.recipe, recipe))
+    return (
+        other.units >= own.units
+        or base.share * own.units * own.epsilon > CLEAR_SHARE * other.units * other.epsilon
+    )
+
+
+def _peak(trial: Trial) -> float:
+    return float(trial.features["input_abs_max"] or 0)
 
 
 def _scaled_down(trials: Trials, smallest: Trial) -> Evidence:
     """Bisects the magnitude of the first input, on a log scale."""
     evidence = Evidence()
-    peak = max(abs(float(smallest.features[f"input_{end}"] or 0)) for end in ("max", "min"))
+    peak = _peak(smallest)
     low, high = 1 / peak, 1.0
     for _ in range(_GAIN_STEPS + 5 * (peak > 1e4)):
         gain = (low**0.5) * (high**0.5)
