@@ -14,6 +14,7 @@ from lodcheck.backends import BackendError
 from lodcheck.conformance.execution import child
 from lodcheck.conformance.execution.isolation import open_session
 from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.rounding import rounding_of
 from lodcheck.conformance.search.searcher import Options, Task, search
 from lodcheck.reports.files import FileError
 
@@ -39,6 +40,8 @@ class Searcher:
         if self._open is None or self._open[0] != number:
             self.close()
             self._open = number, open_session(self.backends[number], self.timeout, self.in_process)
+            for dtype in self._open[1].description.dtypes:  # while the worker imports the same
+                rounding_of(dtype)
         session = self._open[1]
         return session.description if task is None else search(session, task, self.options)
 

@@ -1,18 +1,36 @@
 """The float types under test, and how coarsely a correct kernel may round in each."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "float32": np.dtype(np.float32),
-    "float64": np.dtype(np.float64),
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-}
+
+class _Dtypes(Mapping[str, np.dtype[Any]]):
+    """By name. ml_dtypes takes a second to import, so a process does that only once it needs bfloat16."""
+
+    _NAMES = ("float32", "float64", "float16", "bfloat16")
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name not in self:
+            raise KeyError(name)
+        dtype: np.dtype[Any] = np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+        return dtype
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._NAMES
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._NAMES)
+
+    def __len__(self) -> int:
+        return len(self._NAMES)
+
+
+DTYPES = _Dtypes()
 # The internal precisions that a backend may declare, with their epsilons.
 PRECISIONS = {"float32": 2.0**-23, "tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
@@ -41,7 +59,7 @@ def units_at(epsilon: float) -> int:
 
 @cache
 def rounding_of(dtype: str, declared_precision: str | None = None) -> Rounding:
-    stored = ml_dtypes.finfo(DTYPES[dtype])
+    stored = (import_module("ml_dtypes") if dtype == "bfloat16" else np).finfo(DTYPES[dtype])
     accumulator = np.finfo(np.float64 if dtype == "float64" else np.float32)
     declared = PRECISIONS[declared_precision] if declared_precision else 0.0
     return Rounding(
@@ -56,4 +74,4 @@ def rounding_of(dtype: str, declared_precision: str | None = None) -> Rounding:
 
 
 def is_float(array: Any) -> bool:
-    return bool(array.dtype.kind == "f" or array.dtype == DTYPES["bfloat16"])
+    return bool(array.dtype.kind == "f" or (array.dtype.kind == "V" and array.dtype.name == "bfloat16"))

@@ -107,7 +107,7 @@ class Operator:
     # backend, and returns the failure's message or None.
     diagnose: Callable[[Case, Callable[[Case], str | None]], str | None] | None = None
 
-    effort: float = 0.15  # its share of a profile's cases
+    effort: float = 0.2  # its share of a profile's cases
     scale_rounds: int = 1  # how often `scale` repeats each large case with other attributes; 0 for none
 
     @cached_property

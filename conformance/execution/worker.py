@@ -16,6 +16,7 @@ from lodcheck.conformance.execution.adapter import Adapter
 from lodcheck.conformance.execution.child import die_with_parent
 from lodcheck.conformance.execution.description import Description, describe
 from lodcheck.conformance.operators import OPERATORS
+from lodcheck.conformance.rounding import rounding_of
 from lodcheck.conformance.verdict import Stop
 
 
@@ -50,6 +51,8 @@ def main(control: Connection) -> None:
         return
     forks = _can_fork()
     control.send((host.description, forks))
+    for name in host.description.dtypes:  # what a dtype imports, each fork would otherwise import again
+        rounding_of(name)
     if not forks:
         _serve(host, control)
     while True:

@@ -29,8 +29,9 @@ class Profile:
     def budget(self, operator: Operator, check: Check, dtype: str) -> int:
         # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
         share = 0.25 if dtype.endswith("16") else 1
-        # `extremes` has seven kinds of values to get through, each with several attributes.
-        fewest = self.fewest * (3 if check is checks.EXTREMES and share == 1 else 1)
+        fewest = self.fewest if share == 1 else math.ceil(self.fewest / 2)
+        if check is checks.EXTREMES:  # it has seven kinds of values to get through
+            fewest *= 3
         return max(fewest, math.ceil(self.cases * operator.effort * check.effort * share))
 
 
