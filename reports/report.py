@@ -1,9 +1,9 @@
 """Everything that one report shows, gathered from result and benchmark files."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from lodcheck.reports import benchmark, result_file
 from lodcheck.reports.baseline import Changes, compare
@@ -74,7 +74,9 @@ def read_report(paths: Sequence[PathLike], order: Order) -> Report:
 
 
 def _short_names(paths: Sequence[PathLike]) -> list[str]:
-    """Without the folders that they share: a published page has no use for those."""
-    full = [os.path.abspath(path) for path in paths]
-    shared = os.path.commonpath([os.path.dirname(path) for path in full])
-    return [os.path.relpath(path, shared) for path in full]
+    """With only as many folders as tell the files apart: a published page has no use for the rest."""
+    full = [Path(path).absolute().parts for path in paths]
+    depth = 1
+    while len({parts[-depth:] for parts in full}) < len(set(full)):
+        depth += 1
+    return [Path(*parts[-depth:]).as_posix() for parts in full]

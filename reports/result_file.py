@@ -63,6 +63,7 @@ def _problem(result: Result) -> str | None:
         if not all(0 <= share < math.inf for share in (accuracy.worst, *accuracy.by_length.values())):
             return "has a share of the allowance that is negative or not finite"
     for finding in result.findings:
+        counts += [abs(n or 0) for c in finding.conditions for n in (c.multiple_of, c.not_multiple_of)]
         if error_map := finding.error_map:
             counts += [error_map.first_row, error_map.first_unit, *(error_map.lengths or [])]
             if len({len(row) for row in error_map.shares}) > 1:

@@ -1,6 +1,7 @@
 """`lodcheck run`."""
 
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from lodcheck.reports.result_file import save_run
 from lodcheck.reports.terminal import printable
 
 DEFAULT_RESULT_FILE = "lodcheck-results/result.json"
+_SECONDS_BETWEEN_LINES = 10
 
 
 class _Progress:
@@ -24,24 +26,24 @@ class _Progress:
 
     def __init__(self) -> None:
         self._bar: tqdm[Any] | None = None
-        self._cases = self._failing = 0
+        self._done = self._cases = self._failing = 0
+        self._last_line = time.monotonic()
 
     def __call__(self, result: Result, total: int) -> None:
-        if self._bar is None:
-            live = sys.stderr.isatty()
-            layout = "{n}/{total} checks{postfix} [{elapsed}]"
-            self._bar = tqdm(
-                total=total,
-                leave=False,
-                bar_format="{bar:30} " + layout if live else layout + "\n",
-                mininterval=0.1 if live else 10,
-                miniters=1,
-                delay=0 if live else 10,
-            )
+        self._done += 1
         self._cases += result.cases
         self._failing += result.status in FAILING
-        self._bar.set_postfix_str(f"{self._cases:,} cases, {self._failing} checks failing", refresh=False)
-        self._bar.update()
+        line = f"{self._done}/{total} checks, {self._cases:,} cases, {self._failing} checks failing"
+        if sys.stderr.isatty():
+            if self._bar is None:
+                self._bar = tqdm(
+                    total=total, leave=False, bar_format="{bar:30} {desc} [{elapsed}]", miniters=1
+                )
+            self._bar.set_description_str(line, refresh=False)
+            self._bar.update()
+        elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            click.echo(line, err=True)
+            self._last_line = time.monotonic()
 
     def close(self) -> None:
         if self._bar is not None:

@@ -35,14 +35,17 @@ def text(x: float, y: float, words: str, style: str = "middle") -> str:
 
 def measured(column: Column) -> dict[str, list[Result]]:
     """Dtype -> the results that have errors to show."""
-    return grouped((r for r in column.results if r.accuracy and any(r.accuracy.histogram)), lambda r: r.dtype)
+    by_dtype = grouped(
+        (r for r in column.results if r.accuracy and any(r.accuracy.histogram)), lambda r: r.dtype
+    )
+    return {dtype: by_dtype[dtype] for dtype in column.dtypes if dtype in by_dtype}
 
 
 def distribution(column: Column) -> Markup:
     """A histogram for each dtype, on one logarithmic axis. Exact cases have no place on it, and are counted."""
     by_dtype = measured(column)
     left, step, gap, top = 84, 21.5, 8, 18
-    pitch = min(max(168 / len(by_dtype), 42), 84)
+    pitch = max(168 / len(by_dtype), 42)
     bottom, limit = top + pitch * len(by_dtype), left + step * (len(SHARE_EDGES) - 1)
     parts = [text(left - 12, 11, "exact", "end"), text(_WIDTH, 11, "worst pass", "end")]
     for share, name in _TICKS.items():
