@@ -4,7 +4,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import count, groupby
+from itertools import cycle, groupby, islice
 from pathlib import Path
 
 import click
@@ -48,18 +48,16 @@ def _table(results: list[Result], column: str) -> str:
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
 def main(cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: int) -> None:
     results: list[Result] = []
-    seeds = count(first_seed)  # each variant gets cases of its own
+    runs = enumerate(cycle(VARIANTS), first_seed)  # each run has a seed, and so cases, of its own
     with ProcessPoolExecutor(jobs) as pool:
-        while sum(result.cases for result in results) < cases:
-            for future in [
-                pool.submit(results_of, variant, next(seeds), profile, ops) for variant in VARIANTS
-            ]:
-                for result in future.result():
-                    results.append(result)
-                    for finding in result.findings:
-                        click.echo(
-                            f"{result.backend}: {result.op} {result.check}\n{render_finding(finding)}\n"
-                        )
+        while sum(r.cases for r in results) < cases or len({r.backend for r in results}) < len(VARIANTS):
+            futures = [
+                pool.submit(results_of, variant, seed, profile, ops) for seed, variant in islice(runs, jobs)
+            ]
+            for result in (result for future in futures for result in future.result()):
+                results.append(result)
+                for finding in result.findings:
+                    click.echo(f"{result.backend}: {result.op} {result.check}\n{render_finding(finding)}\n")
     click.echo(f"{_table(results, 'backend')}\n\n{_table(results, 'dtype')}")
     sys.exit(1 if any(result.findings for result in results) else 0)
 

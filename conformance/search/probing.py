@@ -130,9 +130,11 @@ def _tried(trials: Trials, group: Group, base: _Base) -> Evidence:
 def _is_telling(trials: Trials, recipe: Recipe, base: _Base) -> bool:
     """Not where it has fewer chances to meet the right values."""
     if not base.dependable:
-        sizes = trials.domain.operator.sizes
-        return recipe.lengths == base.recipe.lengths and all(
-            recipe[axis] == base.recipe[axis] for axis in sizes
+        own, sizes = base.recipe, trials.domain.operator.sizes
+        return (
+            recipe.rows >= own.rows
+            and max(recipe.lengths) >= max(own.lengths)
+            and all(recipe[axis] == own[axis] for axis in sizes)
         )
     return not base.by_chance or "width" not in recipe.choices or 2 * recipe["width"] >= base.recipe["width"]
 

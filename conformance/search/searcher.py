@@ -16,12 +16,10 @@ from lodcheck.conformance.features import features_of
 from lodcheck.conformance.known import KnownFailure
 from lodcheck.conformance.operators import OPERATORS
 from lodcheck.conformance.search.faults import Fault
-from lodcheck.conformance.search.hints import hints
-from lodcheck.conformance.search.inference import infer
 from lodcheck.conformance.search.large import substitutes
 from lodcheck.conformance.search.planning import Profile, planned, search_space
-from lodcheck.conformance.search.probing import Evidence, magnified, probe
-from lodcheck.conformance.search.shrinking import shrink
+from lodcheck.conformance.search.probing import Evidence
+from lodcheck.conformance.search.study import study
 from lodcheck.conformance.search.tally import Tally
 from lodcheck.conformance.search.trials import Trial, Trials
 from lodcheck.conformance.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
@@ -31,7 +29,6 @@ from lodcheck.reports.model import KnownUse, Result
 MOST_FAULTS = 6
 MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
 REPEATS = 3
-REPLAY_CANDIDATES = 6
 # Declined and skipped cases are replaced by others, up to this many times the budget.
 DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
 
@@ -153,11 +150,12 @@ class _Search:
         return Passed()
 
     def _record(self, trial: Trial) -> None:
-        if entry := self._known_as(trial):
-            self._known[entry].cases += 1
-            self._known[entry].failures += 1
-            if not any(fault.known is entry for fault in self._faults):
-                self._faults.append(Fault(trial, known=entry))
+        if entries := self._known_as(trial):
+            for entry in entries:
+                self._known[entry].cases += 1
+                self._known[entry].failures += 1
+            if not any(fault.known in entries for fault in self._faults):
+                self._faults.append(Fault(trial, known=entries[0]))
         elif fault := next(
             (fault for fault in self._faults if not fault.known and fault.covers(trial)), None
         ):
@@ -167,8 +165,8 @@ class _Search:
         else:
             self._investigate(trial)
 
-    def _known_as(self, trial: Trial) -> KnownFailure | None:
-        return next((entry for entry in self._known if entry.covers(trial.failure, trial.features)), None)
+    def _known_as(self, trial: Trial) -> list[KnownFailure]:
+        return [entry for entry in self._known if entry.covers(trial.failure, trial.features)]
 
     def _investigate(self, trial: Trial) -> None:
         signature, hang = trial.failure.signature, trial.failure.kind == "timeout"
@@ -177,50 +175,15 @@ class _Search:
         if not hang and not self._repeats(trial):
             self._add_intermittent(trial, alike)
             return
-        # Each variation of a hang or a costly crash takes seconds, so the search's own cases must do.
+        # A fault that was too costly to vary takes its conditions from the search's own cases.
         if costly := [fault for fault in alike if fault.repeatable and not fault.explained]:
             costly[0].absorb(Fault(trial, Evidence([trial], self._passed_trials())), regardless=True)
             return
 
         trials = Trials(self._session, self._check, self._domain, self._is_new_fault(signature))
-        clearer = magnified(trials, trial)
-        smallest = shrink(trials, clearer or trial)
-        if not hang:
-            trials.renew_budget()
-        evidence = probe(trials, smallest) + Evidence([trial] if clearer else [])
-        explained = not trials.exhausted or trial.failure.kind == "fail"
-        if not explained:
-            evidence += Evidence([trial], self._passed_trials())
-        fault = Fault(smallest, evidence, infer(evidence.failing, evidence.passing), explained)
-        fault.hints = hints(self._session, self._operator, evidence.failing)
-        if any(earlier.absorb(fault) for earlier in alike):
-            return
-        if clearer:
-            fault.hints.append(
-                f"In {self._task.dtype} it is barely beyond the allowance, so it is shown in float64."
-            )
-        if self._session.isolated and not hang:
-            self._settle_on_replayable(fault, trial)
-        self._faults.append(fault)
-
-    def _settle_on_replayable(self, fault: Fault, original: Trial) -> None:
-        """A read of stale memory may need a slightly larger case to show in a new process."""
-        alike = [
-            trial
-            for trial in fault.evidence.failing
-            if trial.recipe.choices == fault.smallest.recipe.choices
-            and trial.recipe.dtype == fault.smallest.recipe.dtype
-        ]
-        alike.sort(
-            key=lambda trial: (trial is not fault.smallest, trial.recipe.rows + len(trial.recipe.lengths))
-        )
-        for trial in dict.fromkeys([*alike[:REPLAY_CANDIDATES], original]):
-            self._session.restart()
-            verdict = self._check.judge(self._session, trial.case)
-            if isinstance(verdict, Failure) and verdict.signature == fault.failure.signature:
-                fault.smallest = Trial(trial.recipe, trial.case, verdict)
-                return
-        fault.hints.append("It passes as a new process's first call: it depends on earlier calls.")
+        fault = study(trials, trial, self._passed_trials)
+        if not any(earlier.absorb(fault) for earlier in alike):
+            self._faults.append(fault)
 
     def _add_intermittent(self, trial: Trial, alike: list[Fault]) -> None:
         if earlier := next((fault for fault in alike if not fault.repeatable), None):

@@ -61,6 +61,13 @@ class Trials:
         self._is_same_fault = is_same_fault
         self._done: dict[object, Trial] = {}
         self._left: float = BUDGET
+        self._afresh = False
+
+    def in_new_processes(self) -> "Trials":
+        """The same, with nothing done yet, and each trial as the first call of a new process."""
+        trials = Trials(self.session, self.check, self.domain, self._is_same_fault)
+        trials._afresh = True
+        return trials
 
     @property
     def exhausted(self) -> bool:
@@ -76,6 +83,8 @@ class Trials:
         if self.exhausted or not self.domain.contains(recipe):
             return None
         case, expense = build(self.domain.operator, recipe), self.session.expense
+        if self._afresh:
+            self.session.restart()
         trial = Trial(recipe, case, self.check.judge(self.session, case))
         elements = sum(rows_of(value).size for value in case.inputs.values())
         self._left -= 1 + recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT
