@@ -31,7 +31,7 @@ class Profile:
         share = 0.25 if dtype.endswith("16") else 1
         fewest = self.fewest if share == 1 else math.ceil(self.fewest / 2)
         if check is checks.EXTREMES:  # it has seven kinds of values to get through
-            fewest *= 3
+            fewest = max(3 * fewest, len(operator.extremes) + 1 if share == 1 else 0)
         return max(fewest, math.ceil(self.cases * operator.effort * check.effort * share))
 
 
