@@ -73,6 +73,8 @@ class Summed:
                 + np.abs(np.abs(flushed[name]) - magnitude)
                 + rounding.smallest * (1 + inexact * (rounding.dtype != np.float16))
             )
+            # In some order these terms overflow, even if their sum does not.
+            allowances[name] = np.where(magnitude <= rounding.accumulator_largest, allowances[name], np.inf)
         yield allowances
 
 

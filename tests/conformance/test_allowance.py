@@ -47,6 +47,11 @@ def test_a_sum_passes_in_any_order_and_has_no_floor():
     assert verdict(pool([1e-20, 1e-20], [2], "sum"), out(1e-20)) == "Failure"
 
 
+def test_a_sum_may_overflow_if_some_order_of_its_terms_does():
+    assert verdict(pool([3e38, 3e38, -3e38, 1], [3, 1], "sum"), out(np.inf, 1)) == "Passed"
+    assert verdict(pool([1e38, 1e38, -1e38, 1], [3, 1], "sum"), out(np.inf, 1)) == "Failure"
+
+
 def test_a_long_sum_of_integers_may_not_lose_one_row():
     case = pool(np.ones(65_537), [65_537], "sum")
     assert (verdict(case, out(65_537)), verdict(case, out(65_536))) == ("Passed", "Failure")
