@@ -62,7 +62,9 @@ def load_known_failures(path: PathLike) -> tuple[KnownFailure, ...]:
     try:
         version = next((value for key, value in document.items() if key.lower() == "version"), VERSION)
         if type(version) is not int or not 1 <= version <= VERSION:
-            raise _Invalid(f"version is {version!r:.60}; this lodcheck reads version = {VERSION}, without quotes")
+            raise _Invalid(
+                f"version is {version!r:.60}; this lodcheck reads version = {VERSION}, without quotes"
+            )
         tables = _table(document, ("version", "known")).get("known", [])
         entries = []
         for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
