@@ -24,9 +24,13 @@ from lodcheck.reports.records import from_json, to_json
 
 VERSION = 1
 SIZE_LIMIT = 256 * 2**20
-DTYPE_CODES: dict[str, Any] = {
-    **dict(zip(("F32", "F64", "F16", "BF16"), DTYPES.values(), strict=True)),
-    **{f"{code}{bits}": f"<{code.lower()}{bits // 8}" for code in "IU" for bits in (8, 16, 32, 64)},
+DTYPE_CODES = {
+    **dict(zip(("F32", "F64", "F16", "BF16"), DTYPES, strict=True)),
+    **{
+        f"{code}{bits}": f"{name}{bits}"
+        for code, name in (("I", "int"), ("U", "uint"))
+        for bits in (8, 16, 32, 64)
+    },
 }
 
 
@@ -84,7 +88,8 @@ def decode_tensors(content: bytes, path: PathLike) -> tuple[dict[str, Array], di
         for name, entry in safetensors.deserialize(content):
             if entry["dtype"] not in DTYPE_CODES:
                 raise ValueError(f"{name} has the dtype {entry['dtype']}, which no operator uses")
-            tensors[name] = np.frombuffer(entry["data"], DTYPE_CODES[entry["dtype"]]).reshape(entry["shape"])
+            dtype = DTYPE_CODES[entry["dtype"]]
+            tensors[name] = np.frombuffer(entry["data"], DTYPES.get(dtype, dtype)).reshape(entry["shape"])
     except safetensors.SafetensorError as error:
         raise FileError(f"{path} is not a safetensors file, or is cut short: {error}") from None
     except ValueError as error:

@@ -26,7 +26,7 @@ from lodcheck.conformance.exchange.manifest import (
 )
 from lodcheck.conformance.execution.description import Limits, Support
 from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import DTYPES, is_float
+from lodcheck.conformance.rounding import is_float
 from lodcheck.conformance.runner import Names, selected_tasks
 from lodcheck.conformance.search.planning import PROFILES, Profile, planned, search_space
 from lodcheck.conformance.search.searcher import Task
@@ -156,7 +156,7 @@ def _case_lines(case: Case, content: bytes) -> Iterator[str]:
 
 
 def _result_lines(kernel: Kernel, case: Case, check: str, gradients: list[str]) -> Iterator[str]:
-    code = next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype is DTYPES[case.dtype])
+    code = next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype == case.dtype)
     if CHECKS[check].forward:
         with np.errstate(all="ignore"):
             outputs = (kernel.operator.blank_outputs or kernel.operator.run_forward)(case.map_floats(widened))
