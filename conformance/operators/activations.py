@@ -1,13 +1,18 @@
 """The activations as operators."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from lodcheck import reference
 from lodcheck.conformance.allowance import Allowance, Exact, Perturbed
-from lodcheck.conformance.case import Recipe
+from lodcheck.conformance.case import Case, Recipe, Tensors
 from lodcheck.conformance.grouping import Layout
+from lodcheck.conformance.rounding import rounding_of
 from lodcheck.conformance.spec import WIDTHS, Operator, Requirement, Tensor
 from lodcheck.conformance.values import Values
+from lodcheck.reference.lod_tensor import rows_of
 
 
 def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
@@ -32,7 +37,15 @@ def _activation(name: str, allowance: Allowance, bounds: tuple[float, float] | N
     )
 
 
+def _flushed_onto_the_kink(case: Case, expected: Tensors, actual: Tensors) -> Tensors:
+    """A denormal input may be read as 0, where relu's derivative is 0."""
+    if "x" not in actual:
+        return {}
+    flushed = (np.abs(rows_of(case.first)) < rounding_of(case.dtype).smallest) & (actual["x"] == 0)
+    return {"x": np.where(flushed, 0.0, expected["x"])}
+
+
 SIGMOID = _activation("sigmoid", Perturbed(), bounds=(0, 1))
 TANH = _activation("tanh", Perturbed(), bounds=(-1, 1))
-RELU = _activation("relu", Exact())
+RELU = replace(_activation("relu", Exact()), nearest_gradients=_flushed_onto_the_kink)
 IDENTITY = _activation("identity", Exact())

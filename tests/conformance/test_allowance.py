@@ -133,3 +133,9 @@ def test_a_relu_within_rounding_of_its_kink_is_not_blamed():
 
 def test_a_case_with_nothing_to_judge_is_no_pass():
     assert verdict(pool([np.inf, -np.inf], [2], "sum"), out(0)) == "Inconclusive"
+
+
+def test_relu_may_take_a_denormal_for_zero_and_nothing_larger():
+    case = Case("relu", "float32", {"x": np.array([1e-40, 1e-37], "float32")}, {}, out(1, 1))
+    for gradient, expected in (([1, 1], "Passed"), ([0, 1], "Passed"), ([0, 0], "Failure")):
+        assert verdict(case, {"x": np.array(gradient, "float32")}, "backward") == expected
