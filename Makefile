@@ -17,7 +17,8 @@ lint: $(VENV)/.with-lint .namespace
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p lodcheck -p calibration -p tools.gpu_check
-	$(BIN)/mypy examples/*.py
+	MYPYPATH=examples:examples/framework_faults:examples/toy_package/src $(BIN)/mypy \
+		examples/*.py examples/framework_faults examples/toy_package/src
 
 detection: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection

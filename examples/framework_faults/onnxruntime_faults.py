@@ -1,6 +1,7 @@
 """Shows each confirmed fault of ONNX Runtime's CPU kernels, without lodcheck."""
 
 import os
+from typing import Any
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -10,7 +11,7 @@ from onnx import TensorProto, helper
 from verdicts import show
 
 
-def run(op, inputs, **attributes):
+def run(op: str, inputs: list[Any], **attributes: Any) -> Any:
     """The node's first output. `inputs` are in the node's order, with None for those omitted."""
     names = ["" if value is None else f"input{n}" for n, value in enumerate(inputs)]
     feed = {name: np.array(value, np.float32) for name, value in zip(names, inputs, strict=True) if name}
@@ -21,12 +22,12 @@ def run(op, inputs, **attributes):
     return session.run(None, feed)[0]
 
 
-def step_on_nan(op, gates):
+def step_on_nan(op: str, gates: int) -> Any:
     weights = np.ones((1, gates, 1))
     return run(op, [[[[np.nan]]], weights, weights, np.zeros((1, 2 * gates))], hidden_size=1)
 
 
-def relu_on_nan_cell():
+def relu_on_nan_cell() -> Any:
     weights, one = np.ones((1, 4, 1)), np.ones((1, 1, 1))
     inputs = [one, weights, weights, None, None, one, one * np.nan]
     return run("LSTM", inputs, hidden_size=1, activations=["Sigmoid", "Tanh", "Relu"])

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from verdicts import show
@@ -21,7 +23,15 @@ OUTPUTS = {
 }
 
 
-def run(op, inputs, lengths=None, *, of=(), gradient=None, **attributes):
+def run(
+    op: str,
+    inputs: dict[str, Any],
+    lengths: dict[str, list[int]] | None = None,
+    *,
+    of: Sequence[str] = (),
+    gradient: str | None = None,
+    **attributes: Any,
+) -> Any:
     """The first of the outputs `of`, or else the gradient of their sum for the input named `gradient`.
 
     `lengths` maps the names of the ragged inputs to their lengths.
@@ -49,7 +59,7 @@ def run(op, inputs, lengths=None, *, of=(), gradient=None, **attributes):
     )
 
 
-def layer(op, x, lengths, state=None, **keywords):
+def layer(op: str, x: Any, lengths: list[int], state: Any = None, **keywords: Any) -> Any:
     """An lstm or a gru with weights of 0.5 and a bias of 0. `state` is the lstm's h0 and c0."""
     columns = x.shape[1]
     weight = np.full((columns // (4 if op == "lstm" else 3), columns), 0.5, x.dtype)
@@ -61,11 +71,11 @@ def layer(op, x, lengths, state=None, **keywords):
     return run(op, inputs, {"Input": lengths}, **keywords)
 
 
-def row(*values, dtype="float32"):
+def row(*values: float, dtype: str = "float32") -> Any:
     return np.array([values], dtype)
 
 
-FATAL = {
+FATAL: dict[str, Callable[[], Any]] = {
     "lstm of lengths [0]": lambda: layer("lstm", np.ones((0, 4)), [0]),
     "gru of lengths [0] with a bias": lambda: layer("gru", np.ones((0, 3)), [0]),
     "sequence_expand of lengths [0]": lambda: run(
@@ -74,13 +84,13 @@ FATAL = {
 }
 
 
-def in_another_process(name):
+def in_another_process(name: str) -> str | list[float]:
     status = subprocess.run([sys.executable, __file__, name], capture_output=True, check=False).returncode
     return f"the process ends with status {status}" if status else []
 
 
-def show_gradients():
-    def per_gate(dtype):
+def show_gradients() -> None:
+    def per_gate(dtype: str) -> Any:
         return layer("lstm", np.ones((1, 32), dtype), [1], gradient="Input")[0, ::8]
 
     show("lstm gradient of x in float32, D = 8", lambda: per_gate("float32"), per_gate("float64"))
@@ -90,13 +100,13 @@ def show_gradients():
         [0.25 + 0.5, 0, 0, 0],
     )
 
-    def of_weight(lengths):
+    def of_weight(lengths: list[int]) -> Any:
         return layer("lstm", np.ones((2, 4)), lengths, np.ones((len(lengths), 1)), gradient="Weight")
 
     show("lstm gradient of weight with h0, lengths [2, 0]", lambda: of_weight([2, 0]), of_weight([2]))
 
 
-def show_activations():
+def show_activations() -> None:
     right = np.tanh(1) / (1 + np.exp(-20))
     x = row(1, 20, 0, 0, dtype="float64")
     show("lstm with a gate at 20", lambda: layer("lstm", x, [1], of=["Cell"]), right, 1e-12)
@@ -112,8 +122,8 @@ def show_activations():
     show("relu of NaN", lambda: run("relu", {"X": row(NAN)}), NAN)
 
 
-def show_reductions():
-    def pool(x, lengths, pooltype):
+def show_reductions() -> None:
+    def pool(x: Any, lengths: list[int], pooltype: str) -> Any:
         return run("sequence_pool", {"X": x.T.copy()}, {"X": lengths}, pooltype=pooltype)
 
     show("sequence_pool of lengths [0, 1]", lambda: pool(row(1), [0, 1], "SUM"), [0, 1])

@@ -1,20 +1,23 @@
 """Shows each confirmed fault of PyTorch's CPU kernels, without lodcheck."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from verdicts import show
 
 
-def gradient(function, x, upstream):
+def gradient(function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor, upstream: float) -> Any:
     x.requires_grad_()
     out = function(x)
     return torch.autograd.grad(out, x, torch.full_like(out, upstream))[0].tolist()
 
 
-def reduce(x, how):
+def reduce(x: torch.Tensor, how: str) -> torch.Tensor:
     return torch.segment_reduce(x, how, lengths=torch.tensor([len(x)]))
 
 
-def jagged_softmax(x):
+def jagged_softmax(x: torch.Tensor) -> torch.Tensor:
     nested = torch.nested.nested_tensor_from_jagged(x, torch.tensor([0, len(x)]), max_seqlen=len(x))
     return torch.softmax(nested, dim=1).values()
 

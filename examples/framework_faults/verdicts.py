@@ -1,9 +1,12 @@
 """One line per attempt: FAULT if the framework's result is not the right one, else ok."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 
-def show(name, attempt, right, tolerance=1e-4):
+def show(name: str, attempt: Callable[..., Any], right: Any, tolerance: float = 1e-4) -> None:
     """`attempt` is a function that returns the framework's result, or a text that says why there is none."""
     try:
         found = attempt()
