@@ -94,7 +94,7 @@ class _Search:
                     break
         finally:
             self._session.impatient = False
-        if self._faults:
+        if any(not fault.known for fault in self._faults):  # it may have left state behind for the next check
             self._session.restart()
         result.findings = [
             fault.finding(self._session.name, task.check, options.cases_dir) for fault in self._faults
