@@ -12,6 +12,8 @@ from lodcheck.reports.files import FileError, PathLike, read_json, write_atomica
 from lodcheck.reports.records import RecordError, from_json, to_json
 from lodcheck.reports.terminal import printable
 
+__all__ = ["Benchmark", "read_benchmark"]
+
 SCHEMA = 1
 KIND = "lodcheck-benchmark"
 SIZE_LIMIT = 16 * 2**20

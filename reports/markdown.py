@@ -65,7 +65,7 @@ def _cause(number: int, cause: Cause) -> str:
     kind = finding.kind.upper() if finding.known is None else "known"
     fields = [("Known", finding.known), ("What", finding.message), ("When", finding.explanation)]
     fields += [("Hint", hint) for hint in finding.hints]
-    fields += [("Smallest case", finding.case), ("Seen", places(cause))]
+    fields += [("Smallest case" if finding.known is None else "Case", finding.case), ("Seen", places(cause))]
     blocks = [(finding.replay, "sh"), (finding.reproducer, "python"), (finding.log, "text")]
     parts = [
         f"**{number}. {kind}: {_text(title(cause))}**",
