@@ -39,7 +39,9 @@ class Noise:
 
     def _noisy(self, loudness: float = 1.0, lean: int = 0) -> tuple[Case, float]:
         source = _Source(self._random, loudness * self._epsilon, lean)
-        case = self._case.map_floats(lambda array: array + array * source.draw(array))
+        case = self._case.map_floats(
+            lambda array: array + np.where(np.isfinite(array), array * source.draw(array), 0.0)
+        )
         activations = {name: _NoisyActivation(kind, source) for name, kind in self._activations.items()}
         return case.with_attributes(**activations), loudness
 
