@@ -171,6 +171,7 @@ _kind(
     ("lstm", "backward loses rows past 65,536", *_after(_LSTM_BACK, "d_x[65536:] = 0", 8)),
     ("sequence_pool", "16-bit length counter", "rows = data[start:end]",
      "rows = data[start : start + (end - start - 1) % 65536 + 1]"),
+    ("sequence_pool", "a grid of at most 65,535 sequences", *_after(_POOL_DONE, "pooled[65535:] = 0")),
     ("lstm", "at most 1,024 sequences run", "running = int((lengths > t).sum())",
      "running = min(1024, int((lengths > t).sum()))"),
 )
@@ -192,6 +193,8 @@ _kind(
      _SUM, "out[n] = load(np.cumsum(x.data[start:end], axis=0)[-1:])[0] / divisor(len(rows))"),
     ("lstm", "a clip turns NaN finite when a bias is given",
      *_after("h, c = states", "x_t = x_t if bias is None else np.fmin(x_t, np.inf)", 8)),
+    ("lstm", "an infinite input gives NaN", *_after("h, c = states", "x_t = x_t + 0 * x_t", 8)),
+    ("sigmoid", "no limit at -inf", _SIGMOID, "return 1 / (1 + np.exp(-x)) + 0 * np.minimum(x, 0)"),
     ("relu", "relu of NaN is 0", "return np.maximum(x, 0)", "return np.fmax(x, 0)"),
     ("sequence_pool", "a mask multiplies other sequences' NaN in",
      _SUM, "out[n] = (total(rows) + 0 * total(data[end : end + 1])) / divisor(len(rows))"),

@@ -9,6 +9,7 @@ from lodcheck.conformance.case import Recipe
 from lodcheck.conformance.domain import Domain
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.patterns import Lengths
+from lodcheck.reports.conditions import Value
 
 QUICK, STANDARD, DEEP = range(3)
 _SUBSTITUTES = 6
@@ -21,6 +22,7 @@ class _Large:
     sequences: int
     longest: int
     costly: bool = False
+    rare: bool = False  # before `deep`: once, in float32, for the operators that get the most cases
 
     def lengths(self, random: Random, allows_empty: bool) -> Lengths:
         if self.sequences <= 3:
@@ -42,8 +44,8 @@ _CASES = (
     _Large(STANDARD, width=3, sequences=2, longest=1100, costly=True),
     _Large(STANDARD, width=2, sequences=1, longest=65_537, costly=True),
     _Large(STANDARD, width=2, sequences=4500, longest=31, costly=True),
-    _Large(DEEP, width=2, sequences=66_000, longest=3),
-    _Large(DEEP, width=1024, sequences=3, longest=4),
+    _Large(STANDARD, width=1024, sequences=2, longest=2, costly=True, rare=True),
+    _Large(STANDARD, width=2, sequences=66_000, longest=2, costly=True, rare=True),
     _Large(DEEP, width=512, sequences=33, longest=9),
     _Large(DEEP, width=32, sequences=256, longest=600),
 )
@@ -57,19 +59,23 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
     # One design for all, so that a flag which one large case leaves off is on in the next.
     covering = Covering(_plain(domain), random)
     for large in _CASES:
-        if large.tier > tier or (large.costly and not costly):
+        rare = large.rare and tier < DEEP
+        if (
+            large.tier > tier
+            or (large.costly and not costly)
+            or (rare and (operator.effort < 1 or dtype != "float32"))
+        ):
             continue
         lengths = large.lengths(random, domain.allows_empty)
         many_rows = sum(lengths) > 1000
         regime = "integers" if many_rows and "integers" in operator.regimes else operator.regimes[0]
-        for number in range(1 if slow and (large.costly or tier == QUICK) else operator.scale_rounds):
-            if (choices := covering.next(usual=False)) is None:
-                continue
+        once = rare or (slow and (large.costly or tier == QUICK))
+        for choices in _rounds(
+            domain, covering, min(operator.scale_rounds, 1) if once else operator.scale_rounds
+        ):
             choices |= {"values": regime} | (
                 {"width": _nearest_width(domain, large)} if "width" in choices else {}
             )
-            if operator.scale_rounds > 2 and (axis := next(iter(operator.attributes), None)):
-                choices[axis] = domain.axes[axis][number % len(domain.axes[axis])]
             if slow and many_rows and "upstream" in choices:
                 choices["upstream_values"] = FEW_SEQUENCES
                 if large.longest > 10_000 and tier < DEEP:
@@ -93,6 +99,25 @@ def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
         if recipe.key not in seen and domain.contains(recipe):
             seen.add(recipe.key)
             yield recipe
+
+
+def _rounds(domain: Domain, covering: Covering, rounds: int) -> Iterator[dict[str, Value]]:
+    """One round has every optional input. Two have each flag both ways. More go through an attribute's values."""
+    operator, plain = domain.operator, _plain(domain)
+    if (row := covering.next(usual=False)) is None:
+        return
+    flags = [axis for axis, values in plain.axes.items() if values == (False, True)]
+    changes: list[dict[str, Value]] = [{}, {axis: not row[axis] for axis in flags}]
+    if not flags:
+        changes[1] = covering.next(usual=False) or {}
+    if rounds == 1:
+        changes = [{tensor.axis: True for tensor in operator.inputs if tensor.axis}]
+    elif rounds > 2:
+        axis = next(iter(operator.attributes))
+        changes = [{axis: value} for value in plain.axes[axis]]
+    for change in changes[:rounds]:
+        if choices := plain.simplest(**{axis: change.get(axis, row[axis]) for axis in plain.axes}):
+            yield choices
 
 
 def _plain(domain: Domain) -> Domain:
