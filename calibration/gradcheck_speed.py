@@ -26,9 +26,12 @@ def main() -> None:
 
     seconds = {}
     for name in ("numpy", "torch"):
-        backend, started = load(name), time.perf_counter()
-        assert_conforms(backend, "lstm", **case.arguments, grads=case.grads, checks="numeric_gradient")
-        seconds[name] = time.perf_counter() - started
+        backend = load(name)
+        # Only the second call counts: the first imports parts of autograd, for gradcheck too.
+        for _ in range(2):
+            started = time.perf_counter()
+            assert_conforms(backend, "lstm", **case.arguments, grads=case.grads, checks="numeric_gradient")
+            seconds[name] = time.perf_counter() - started
 
     # Unprojected rows give gradcheck fewer elements to vary than the case has, which is in its favour.
     inputs = (packed.data.clone().requires_grad_(), *layer.parameters())
