@@ -73,7 +73,7 @@ class _Summary:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         lines = [
-            f"Stale: {title} passed all {cases} of its cases. Remove it."
+            f"Stale: {title} passed all {cases} of its cases. Remove it if other seeds agree."
             for title, cases in sorted(self._tried.items())
             if title not in self._failing
         ]

@@ -51,7 +51,8 @@ def case_counts(results: Sequence[Result]) -> str:
 
 def run_notes(run: Run) -> list[str]:
     notes = [
-        f"Stale: known failure {use.entry} ({use.reason}) passed all {use.cases} of its cases. Remove it."
+        f"Stale: known failure {use.entry} ({use.reason}) passed all {use.cases} of its cases. "
+        "Remove it if other seeds agree."
         for use in run.stale
         if run.complete and not run.shard  # it may still fail in the part that is not here
     ]
