@@ -166,6 +166,6 @@ def _phrase(feature: str, smallest: Trial, trials: list[Trial]) -> str:
         nearest = sorted(
             sorted(seen, key=lambda value: abs(value - own))[: 1 if feature in MAGNITUDES else 2]
         )
-        shown = ", ".join(f"{value:.4g}" if feature in MAGNITUDES else str(value) for value in nearest)
+        shown = ", ".join(f"{value:.6g}" if feature in MAGNITUDES else str(value) for value in nearest)
         return f"at D = {shown}" if feature == "width" else f"when {subject(feature)} is {shown}"
     return f"when {subject(feature)} is {', '.join(map(str, seen))}"
