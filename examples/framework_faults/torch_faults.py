@@ -37,6 +37,11 @@ if __name__ == "__main__":
             count,
         )
     show(
+        "segment_reduce mean of [40000, 40000] in float16",
+        lambda: reduce(torch.full((2,), 40000, dtype=torch.float16), "mean").item(),
+        40000,
+    )
+    show(
         "repeat_interleave 1000 times in bfloat16, gradient",
         lambda: gradient(
             lambda x: x.repeat_interleave(torch.tensor([1000]), dim=0), torch.ones(1, dtype=torch.bfloat16), 1
