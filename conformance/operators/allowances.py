@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.allowance import Allowance, Allowances, Exact, Summed
+from lodcheck.conformance.allowance import Allowance, Allowances, Exact
 from lodcheck.conformance.expectation import Expectation
 from lodcheck.reference.lod_tensor import Array, rows_of
 
@@ -19,28 +19,6 @@ class Copied:
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         return (self.gradient if expectation.backward else Exact()).estimates(expectation)
-
-
-@dataclass(frozen=True)
-class StoredTerms:
-    """A gradient that frameworks compute as two kernels, a product and then a sum.
-
-    The sum accumulates in float32 like any other, but its terms were stored in the dtype in between.
-    """
-
-    summed: Summed
-    gradient: str
-
-    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
-        case, rounding, name = expectation.case, expectation.rounding, self.gradient
-        for allowances in self.summed.estimates(expectation):
-            if not expectation.backward:
-                yield allowances
-                continue
-            magnitude = np.nan_to_num(expectation.evaluate(case.map_floats(np.abs))[name])
-            # Below the normal range, rounding is to a fixed spacing.
-            stored = rounding.epsilon / 2 * (magnitude + self.summed.terms(case, name) * rounding.smallest)
-            yield allowances | {name: allowances[name] + stored}
 
 
 @dataclass(frozen=True)

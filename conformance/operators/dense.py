@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from lodcheck import reference
-from lodcheck.conformance.allowance import Allowance, Perturbed, Summed
+from lodcheck.conformance.allowance import Perturbed, Summed
 from lodcheck.conformance.case import Case, Recipe
 from lodcheck.conformance.grouping import Layout
-from lodcheck.conformance.operators.allowances import Copied, Normalized, StoredTerms
+from lodcheck.conformance.operators.allowances import Copied, Normalized
 from lodcheck.conformance.spec import WIDTHS, Operator, Requirement, Tensor
 from lodcheck.conformance.values import ROW_REGIMES, Values
 from lodcheck.reference.lod_tensor import Array, rows_of
@@ -131,7 +131,7 @@ def _terms_of_pair(case: Case, name: str) -> Any:
     return _has_upstream(case).sum() if name == "y" and len(rows_of(case.inputs["y"])) == 1 else 1
 
 
-def _elementwise(name: str, allowance: Allowance) -> Operator:
+def _elementwise(name: str) -> Operator:
     return Operator(
         name,
         getattr(reference, name),
@@ -139,7 +139,7 @@ def _elementwise(name: str, allowance: Allowance) -> Operator:
         inputs=(_X, Tensor("y", Layout.ROWS)),
         outputs=(_OUT,),
         fill=_fill_pair,
-        allowance=lambda case: allowance,
+        allowance=lambda case: Summed(_terms_of_pair),
         sizes={"lod_depth": _LOD_DEPTHS, "y_is_one_row": (False, True), "rank": (2, 1, 3), "width": WIDTHS},
         regimes=("normal", "ties", "small", "large", "integers"),
         requirements=(Requirement("rank", (1,), "width", (1,)),),
@@ -147,5 +147,4 @@ def _elementwise(name: str, allowance: Allowance) -> Operator:
     )
 
 
-ADD = _elementwise("add", Summed(_terms_of_pair))
-MULTIPLY = _elementwise("multiply", StoredTerms(Summed(_terms_of_pair), gradient="y"))
+ADD, MULTIPLY = _elementwise("add"), _elementwise("multiply")

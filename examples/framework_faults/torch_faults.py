@@ -54,6 +54,12 @@ if __name__ == "__main__":
         lambda: gradient(lambda t: torch.nn.functional.embedding(ids, t), table, 1),
         1000,
     )
+    rows = torch.tensor([[87.0], [-86.0]], dtype=torch.bfloat16)
+    show(
+        "[[87], [-86]] times one row in bfloat16, that row's gradient for an upstream of 3",
+        lambda: gradient(rows.mul, torch.ones(1, 1, dtype=torch.bfloat16), 3),
+        3,
+    )
     show(
         "jagged softmax, gradient of its sum", lambda: gradient(jagged_softmax, torch.zeros(2, 1), 1), [0, 0]
     )

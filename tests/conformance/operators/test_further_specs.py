@@ -105,7 +105,7 @@ def test_zeros_do_not_pass_for_the_small_probabilities_of_a_long_sequence():
         assert_conforms(backend, "sequence_softmax", x)
 
 
-def test_products_may_be_stored_in_16_bits_but_not_added_in_them():
+def test_products_may_be_neither_stored_nor_added_in_16_bits():
     def summing_in(dtype):
         def multiply_grad(grads, x, y):
             total = functools.reduce(np.add, (grads["out"] * x).astype(dtype))
@@ -114,7 +114,8 @@ def test_products_may_be_stored_in_16_bits_but_not_added_in_them():
         return SimpleNamespace(multiply=reference.multiply, multiply_grad=multiply_grad, dtypes=["bfloat16"])
 
     case = make_case("multiply", "bfloat16", [3], width=64, y_is_one_row=True, upstream="out")
-    assert_conforms(summing_in(np.float32), "multiply", **case.arguments, grads=case.grads)
+    with pytest.raises(AssertionError, match="the gradient of y"):
+        assert_conforms(summing_in(np.float32), "multiply", **case.arguments, grads=case.grads)
     ones = np.ones((1000, 1), "bfloat16")
     with pytest.raises(AssertionError, match="expected 1000, actual 256"):
         assert_conforms(summing_in("bfloat16"), "multiply", ones, ones[:1], grads={"out": ones})
