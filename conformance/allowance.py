@@ -73,9 +73,13 @@ class Summed:
                 + np.abs(np.abs(flushed[name]) - magnitude)
                 + rounding.smallest * (1 + inexact * (rounding.dtype != np.float16))
             )
-            # In some order these terms overflow, even if their sum does not.
-            allowances[name] = np.where(magnitude <= rounding.accumulator_largest, allowances[name], np.inf)
         yield allowances
+        # If the terms of one sign overflow, so does some order. An unbounded allowance is never a pass.
+        unbounded = {}
+        for name, values in expectation.values.items():
+            one_sign = np.abs(magnitudes[name]) / 2 + _finite_magnitude(values) / 2
+            unbounded[name] = np.where(one_sign > rounding.accumulator_largest, np.inf, allowances[name])
+        yield unbounded
 
 
 @dataclass(frozen=True)

@@ -101,9 +101,7 @@ def _errors(expectation: Expectation, name: str, expected: Array, actual: Array)
 
 
 def _shares(errors: Array, allowance: Array) -> Array:
-    return np.where(
-        (errors == 0) | np.isinf(allowance), 0.0, np.where(np.isinf(errors), np.inf, errors / allowance)
-    )
+    return np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, errors / allowance))
 
 
 def _undecidable(

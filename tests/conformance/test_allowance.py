@@ -47,8 +47,12 @@ def test_a_sum_passes_in_any_order_and_has_no_floor():
     assert verdict(pool([1e-20, 1e-20], [2], "sum"), out(1e-20)) == "Failure"
 
 
-def test_a_sum_may_overflow_if_some_order_of_its_terms_does():
-    assert verdict(pool([3e38, 3e38, -3e38, 1], [3, 1], "sum"), out(np.inf, 1)) == "Passed"
+def test_an_overflow_that_some_order_of_the_terms_explains_is_inconclusive():
+    overflowing = pool([3e38, 3e38, -3e38, 1], [3, 1], "sum")
+    assert verdict(overflowing, out(3e38, 1)) == "Passed"
+    assert verdict(overflowing, out(np.inf, 1)) == "Inconclusive"
+    assert verdict(overflowing, out(np.inf, 2)) == "Failure"
+    assert verdict(pool([3e38, -3e38, 1], [2, 1], "sum"), out(np.inf, 1)) == "Failure"
     assert verdict(pool([1e38, 1e38, -1e38, 1], [3, 1], "sum"), out(np.inf, 1)) == "Failure"
 
 
