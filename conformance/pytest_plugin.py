@@ -1,6 +1,6 @@
 """What pytest loads at every start: options and a summary. The tests themselves are in `pytest_suite`.
 
-This file imports nothing but pytest until one of its options is used.
+This file imports nothing but pytest until one of its options is used or a conformance test has run.
 """
 
 from collections import Counter
@@ -72,12 +72,16 @@ class _Summary:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if not self._tests:
+            return
+        from lodcheck.reports.verdicts import stale_note
+
         lines = [
-            f"Stale: {title} passed all {cases} of its cases. Remove it if other seeds agree."
+            stale_note(title, cases)
             for title, cases in sorted(self._tried.items())
             if title not in self._failing
         ]
-        if self._tests and not self._cases:
+        if not self._cases:
             lines.append("Nothing was checked: none of the selected conformance tests judged a case.")
         if lines:
             terminalreporter.section("lodcheck", yellow=True)

@@ -49,10 +49,13 @@ def case_counts(results: Sequence[Result]) -> str:
     return ", ".join(parts)
 
 
+def stale_note(title: str, cases: int) -> str:
+    return f"Stale: {title} passed all {cases} of its cases. Remove it if other seeds agree."
+
+
 def run_notes(run: Run) -> list[str]:
     notes = [
-        f"Stale: known failure {use.entry} ({use.reason}) passed all {use.cases} of its cases. "
-        "Remove it if other seeds agree."
+        stale_note(f"known failure {use.entry} ({use.reason})", use.cases)
         for use in run.stale
         if run.complete and not run.shard  # it may still fail in the part that is not here
     ]
