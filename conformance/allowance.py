@@ -62,7 +62,8 @@ class Summed:
         )
         allowances = {}
         for name, values in expectation.values.items():
-            magnitude = np.abs(magnitudes[name])
+            # It can overflow float64 itself, and an allowance that is not finite would pass anything.
+            magnitude = np.nan_to_num(np.abs(magnitudes[name]))
             terms = np.asarray(self.terms(case, name), np.float64)
             terms = terms.reshape(-1, *[1] * (values.ndim - 1)) if terms.ndim else terms
             inexact = terms * (not integers or magnitude.max(initial=0) * rounding.accumulator_epsilon > 1)
@@ -70,7 +71,7 @@ class Summed:
             allowances[name] = (
                 relative * magnitude
                 + 2 * rounding.epsilon * _finite_magnitude(values)
-                + np.abs(np.abs(flushed[name]) - magnitude)
+                + np.abs(np.nan_to_num(np.abs(flushed[name])) - magnitude)
                 + rounding.smallest * (1 + inexact * (rounding.dtype != np.float16))
             )
         yield allowances

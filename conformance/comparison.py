@@ -111,9 +111,10 @@ def _undecidable(
     if allowances is first:
         return np.zeros((), bool)
     # The first estimate is a number of epsilons of the values' scale.
-    scale = first[name] / (expectation.rounding.units * expectation.rounding.epsilon)
+    epsilons = expectation.rounding.units * expectation.rounding.epsilon
+    too_wide = allowances[name] * epsilons > TOO_WIDE * first[name]
     must_be_nan = np.isnan(expectation.values[name])
-    undecidable: Array = (allowances[name] > TOO_WIDE * scale) & (errors > first[name]) & ~must_be_nan
+    undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan
     return undecidable
 
 

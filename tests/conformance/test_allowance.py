@@ -56,6 +56,15 @@ def test_an_overflow_that_some_order_of_the_terms_explains_is_inconclusive():
     assert verdict(pool([1e38, 1e38, -1e38, 1], [3, 1], "sum"), out(np.inf, 1)) == "Failure"
 
 
+@pytest.mark.parametrize("pairs", [1, 100])
+@pytest.mark.parametrize(
+    ("actual", "expected"), [(0.0, "Passed"), (np.nan, "Inconclusive"), (1e308, "Inconclusive")]
+)
+def test_magnitudes_that_overflow_float64_itself_pass_no_wrong_sum(pairs, actual, expected):
+    case = pool([[1e308, 1], [-1e308, -1]] * pairs, [2 * pairs], "sum", "float64")
+    assert verdict(case, {"out": np.array([[actual, 0]])}) == expected
+
+
 def test_a_long_sum_of_integers_may_not_lose_one_row():
     case = pool(np.ones(65_537), [65_537], "sum")
     assert (verdict(case, out(65_537)), verdict(case, out(65_536))) == ("Passed", "Failure")
