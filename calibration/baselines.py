@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from lodcheck.conformance import Case, make_case
-from lodcheck.conformance.case import Tensors, widened
 from lodcheck.conformance.execution.session import InProcessSession
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.verdict import Stop
+from lodcheck.conformance.execution.verdict import Stop
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Tensors, widened
 from lodcheck.reference.lod_tensor import rows_of
 
 

@@ -15,9 +15,9 @@ from tabulate import tabulate
 from calibration.baselines import onnx_style_catches, paddle_style_catches
 from calibration.faults import FAULTS, Fault
 from lodcheck.conformance.execution.session import InProcessSession
-from lodcheck.conformance.runner import selected_tasks
+from lodcheck.conformance.running.cells import Options, Task, search
+from lodcheck.conformance.running.runner import selected_tasks
 from lodcheck.conformance.search.planning import PROFILES
-from lodcheck.conformance.search.searcher import Options, Task, search
 
 
 @dataclass(frozen=True)

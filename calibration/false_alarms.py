@@ -14,7 +14,7 @@ from calibration.edits import Edited
 from calibration.variants import VARIANTS
 from lodcheck.conformance import run
 from lodcheck.reports import Result
-from lodcheck.reports.terminal import render_finding
+from lodcheck.reports.render.terminal import render_finding
 
 
 def results_of(variant: Edited, seed: int, profile: str, ops: tuple[str, ...] = ()) -> list[Result]:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lodcheck.conformance.assertions import NotJudged, assert_conforms, make_case, replay
-    from lodcheck.conformance.case import Case
     from lodcheck.conformance.errors import UsageError
-    from lodcheck.conformance.pytest_suite import conformance_tests
-    from lodcheck.conformance.runner import run
+    from lodcheck.conformance.operators.case import Case
+    from lodcheck.conformance.pytest.suite import conformance_tests
+    from lodcheck.conformance.running.runner import run
 
 __all__ = [
     "Case",
@@ -22,7 +22,12 @@ __all__ = [
 ]
 
 # Imported on first use: every pytest start and every worker process passes through this file.
-_MODULES = {"Case": "case", "UsageError": "errors", "conformance_tests": "pytest_suite", "run": "runner"}
+_MODULES = {
+    "Case": "operators.case",
+    "UsageError": "errors",
+    "conformance_tests": "pytest.suite",
+    "run": "running.runner",
+}
 
 
 def __getattr__(name: str) -> Any:

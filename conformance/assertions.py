@@ -8,23 +8,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.conformance.building import build, upstream_gradients
-from lodcheck.conformance.case import Case, Recipe, float_arrays, map_floats
-from lodcheck.conformance.case_file import check_arguments, load_case
+from lodcheck.conformance.cases.building import build, upstream_gradients
+from lodcheck.conformance.cases.choices import checked_choice, dtype_name, operator_named, whole_number
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.files import check_arguments, load_case
+from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.checks import CHECKS
-from lodcheck.conformance.domain import Domain
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_session
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.reproducer import case_in_words
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.user_choices import checked_choice, dtype_name, operator_named, whole_number
-from lodcheck.conformance.values import Values
-from lodcheck.conformance.verdict import Declined, Failure, Passed, Verdict
+from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Verdict
+from lodcheck.conformance.explain.reproducer import case_in_words
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case, Recipe, float_arrays, map_floats
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import has_own_dtype, like, rows_of
-from lodcheck.reports.files import PathLike
-from lodcheck.reports.terminal import printable
+from lodcheck.reports.model.files import PathLike
+from lodcheck.reports.render.terminal import printable
 
 
 class NotJudged(AssertionError):

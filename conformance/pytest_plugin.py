@@ -32,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "lodcheck: a test made by lodcheck.conformance.conformance_tests")
     config.pluginmanager.register(_Summary())
     if config.getoption("lodcheck_profile") or config.getoption("lodcheck_known_failures"):
-        from lodcheck.conformance.pytest_suite import check_command_line
+        from lodcheck.conformance.pytest.suite import check_command_line
 
         check_command_line(config)
 
@@ -74,7 +74,7 @@ class _Summary:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not self._tests:
             return
-        from lodcheck.reports.verdicts import stale_note
+        from lodcheck.reports.model.verdicts import stale_note
 
         lines = [
             stale_note(title, cases)

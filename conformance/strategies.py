@@ -7,15 +7,15 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import DTypeLike
 
-from lodcheck.conformance.building import build
-from lodcheck.conformance.case import Case
-from lodcheck.conformance.domain import Domain
+from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.choices import checked_choice, dtype_name, operator_named, whole_number
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.strategies import pick, recipes, short_lengths
 from lodcheck.conformance.errors import UsageError
-from lodcheck.conformance.rounding import DTYPES
-from lodcheck.conformance.search.drawing import pick, recipes, short_lengths
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import WIDTHS
 from lodcheck.conformance.search.patterns import patterns
-from lodcheck.conformance.spec import WIDTHS
-from lodcheck.conformance.user_choices import checked_choice, dtype_name, operator_named, whole_number
+from lodcheck.conformance.tolerance.rounding import DTYPES
 from lodcheck.reference import LoDTensor
 
 __all__ = ["cases", "lengths", "lod_tensors"]

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from tabulate import tabulate
 
-from lodcheck.reports.files import FileError, PathLike, read_json, write_atomically
-from lodcheck.reports.records import RecordError, from_json, to_json
-from lodcheck.reports.terminal import printable
+from lodcheck.reports.model.encoding import RecordError, from_json, to_json
+from lodcheck.reports.model.files import FileError, PathLike, read_json, write_atomically
+from lodcheck.reports.render.terminal import printable
 
 __all__ = ["Benchmark", "read_benchmark"]
 

@@ -10,17 +10,17 @@ from lodcheck import reference
 from lodcheck.backends.timed import Results, Task
 from lodcheck.conformance.bench.process import Process, Refusal
 from lodcheck.conformance.bench.workload import GATES, MODEL, Workload, model_parameters, part_of
-from lodcheck.conformance.case import Case, Tensors
-from lodcheck.conformance.comparison import compare
-from lodcheck.conformance.expectation import Expectation
-from lodcheck.conformance.grouping import Layout
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import PRECISIONS, rounding_of
-from lodcheck.conformance.spec import Operator, Tensor
-from lodcheck.conformance.verdict import Failure, Stop
+from lodcheck.conformance.cases.grouping import Layout
+from lodcheck.conformance.execution.verdict import Failure, Stop
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator, Tensor
+from lodcheck.conformance.tolerance.comparison import compare
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.rounding import PRECISIONS, rounding_of
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reports.benchmark import Status
-from lodcheck.reports.model import Phase
+from lodcheck.reports.model.run import Phase
 
 # The reference takes a row at a time. These bound its work to a few seconds.
 MAX_ROWS = 8000

@@ -19,9 +19,9 @@ from lodcheck.conformance.bench.lengths import log_normal_lengths, read_lengths
 from lodcheck.conformance.bench.session import Contender, Settings, compare_on, meet
 from lodcheck.conformance.bench.workload import MODEL, WORKLOADS, Workload
 from lodcheck.conformance.errors import UsageError, chosen
-from lodcheck.conformance.rounding import DTYPES
+from lodcheck.conformance.tolerance.rounding import DTYPES
 from lodcheck.reports.benchmark import Benchmark, Mode, comparison_table, write_benchmark
-from lodcheck.reports.files import check_writable
+from lodcheck.reports.model.files import check_writable
 
 DEFAULT_WORKLOADS = ("lstm", "gru", "gru_reset_after", "sequence_pool")
 MODEL_SIZES = ("vocabulary_size", "embedding_size", "hidden_size", "layers")

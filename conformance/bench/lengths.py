@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from lodcheck.conformance.errors import UsageError
-from lodcheck.reports.files import read_bytes
+from lodcheck.reports.model.files import read_bytes
 
 SIGMA = 0.75
 FILE_LIMIT = 16 * 2**20

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lodcheck.conformance.case import Case
 from lodcheck.conformance.checks.agreement import check_both_passes, check_gradient, check_output
 from lodcheck.conformance.checks.layout import check_layout
 from lodcheck.conformance.checks.numeric_gradient import check_numeric_gradient
 from lodcheck.conformance.checks.purity import check_purity
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import DTYPES
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Passed, Stop, Verdict
+from lodcheck.conformance.execution.verdict import Passed, Stop, Verdict
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.rounding import DTYPES
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from lodcheck.conformance.case import Case, Tensors
 from lodcheck.conformance.checks.upstream import with_usable_upstream
-from lodcheck.conformance.comparison import ALL_FREE, check_structure, compare
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.expectation import Expectation
-from lodcheck.conformance.rounding import Rounding
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.comparison import ALL_FREE, check_structure, compare
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.rounding import Rounding
 from lodcheck.reference.lod_tensor import rows_of
 
 # Beyond this many rows, a recurrence's reference is slow and its rounding errors pile up.

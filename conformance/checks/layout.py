@@ -2,15 +2,15 @@
 
 from collections.abc import Collection
 
-from lodcheck.conformance.case import Case, Tensors
 from lodcheck.conformance.checks.agreement import and_backward
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Failure, Passed, Stop
-from lodcheck.reports.conditions import listed
+from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.reports.model.conditions import listed
 
 LAYOUTS = (scenarios.STRIDED, scenarios.SLICED, scenarios.FORTRAN, scenarios.READ_ONLY)
 

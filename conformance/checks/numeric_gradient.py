@@ -10,14 +10,14 @@ from itertools import islice
 
 import numpy as np
 
-from lodcheck.conformance.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.checks.upstream import with_usable_upstream
-from lodcheck.conformance.comparison import check_structure
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.expectation import Expectation
-from lodcheck.conformance.mismatch import label
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.comparison import check_structure
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.mismatch import label
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
 # Of the step at which rounding and curvature balance. The smaller ones stay clear of kinks and ties.

@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from lodcheck.conformance.building import build
-from lodcheck.conformance.case import Case, Recipe, Tensors
+from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.checks.agreement import and_backward, differs
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
-from lodcheck.conformance.domain import Domain
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.mismatch import label
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Failure, Passed, Stop
+from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
+from lodcheck.conformance.operators.case import Case, Recipe, Tensors
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.mismatch import label
 from lodcheck.reference.lod_tensor import Array
-from lodcheck.reports.conditions import Value
-from lodcheck.reports.model import Phase
+from lodcheck.reports.model.conditions import Value
+from lodcheck.reports.model.run import Phase
 
 
 def check_purity(session: Session, operator: Operator, case: Case) -> Passed:

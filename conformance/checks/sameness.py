@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from lodcheck.conformance.case import Case, Tensors
 from lodcheck.conformance.checks.agreement import identical
-from lodcheck.conformance.comparison import compare
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.expectation import Expectation
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Failure, Inconclusive, Stop
-from lodcheck.reports.model import Phase
+from lodcheck.conformance.execution.verdict import Failure, Inconclusive, Stop
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.comparison import compare
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.reports.model.run import Phase
 
 
 class Sameness:

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from lodcheck.conformance.building import build
-from lodcheck.conformance.case import Case, Recipe
-from lodcheck.conformance.domain import Domain
+from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Declined, Stop
+from lodcheck.conformance.execution.verdict import Declined, Stop
+from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import rows_of
 
 

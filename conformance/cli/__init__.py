@@ -8,8 +8,8 @@ import click
 
 from lodcheck.backends import BackendError
 from lodcheck.conformance.errors import UsageError
-from lodcheck.reports.files import FileError
-from lodcheck.reports.terminal import printable
+from lodcheck.reports.model.files import FileError
+from lodcheck.reports.render.terminal import printable
 
 # Command -> the module that defines it, imported only when it is used.
 _COMMANDS = {

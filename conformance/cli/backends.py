@@ -8,7 +8,7 @@ from tabulate import tabulate
 from lodcheck.backends import BackendError, names
 from lodcheck.backends.builtin import BUILTINS
 from lodcheck.conformance.execution.isolation import open_session
-from lodcheck.reports.terminal import printable
+from lodcheck.reports.render.terminal import printable
 
 
 def _row(name: str) -> list[str]:

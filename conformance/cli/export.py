@@ -8,8 +8,8 @@ import click
 
 from lodcheck.conformance.exchange import exporting
 from lodcheck.conformance.exchange.manifest import FILE_NAME, RECORDED_CHECKS
-from lodcheck.conformance.rounding import DTYPES
-from lodcheck.reports.terminal import printable
+from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.reports.render.terminal import printable
 
 
 @click.command()

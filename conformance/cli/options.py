@@ -7,7 +7,7 @@ import click
 
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
-from lodcheck.conformance.rounding import DTYPES
+from lodcheck.conformance.tolerance.rounding import DTYPES
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -10,19 +10,19 @@ from typing import Any
 import click
 
 from lodcheck.conformance.errors import UsageError
-from lodcheck.reports.baseline import counterparts
 from lodcheck.reports.benchmark import benchmark_table
-from lodcheck.reports.columns import Column, Source
-from lodcheck.reports.files import FileError, PathLike, check_writable, write_atomically
-from lodcheck.reports.junit import render_junit
-from lodcheck.reports.markdown import render_markdown
-from lodcheck.reports.model import Result, Run
-from lodcheck.reports.report import Report, read_report
-from lodcheck.reports.terminal import printable, render_changes, render_columns
+from lodcheck.reports.compare.baseline import counterparts
+from lodcheck.reports.compare.columns import Column, Source
+from lodcheck.reports.compare.report import Report, read_report
+from lodcheck.reports.model.files import FileError, PathLike, check_writable, write_atomically
+from lodcheck.reports.model.run import Result, Run
+from lodcheck.reports.render.junit import render_junit
+from lodcheck.reports.render.markdown import render_markdown
+from lodcheck.reports.render.terminal import printable, render_changes, render_columns
 
 
 def _render_html(report: Report) -> str:
-    from lodcheck.reports.page import render_html  # jinja2 is slow to import
+    from lodcheck.reports.render.page import render_html  # jinja2 is slow to import
 
     return render_html(report)
 
@@ -102,8 +102,8 @@ def run_order(result: Result) -> list[int]:
     """Where a run lists a result. Names that this release does not know come last."""
     # Only a merge needs these, and they bring Hypothesis with them.
     from lodcheck.conformance.checks import CHECKS
-    from lodcheck.conformance.operators import OPERATORS
-    from lodcheck.conformance.rounding import DTYPES
+    from lodcheck.conformance.operators.builtin import OPERATORS
+    from lodcheck.conformance.tolerance.rounding import DTYPES
 
     axes = ((OPERATORS, result.op), (DTYPES, result.dtype), (CHECKS, result.check))
     return [[*known, name].index(name) for known, name in axes]

@@ -6,7 +6,7 @@ import click
 
 from lodcheck.conformance import assertions
 from lodcheck.conformance.cli import options
-from lodcheck.reports.terminal import printable
+from lodcheck.reports.render.terminal import printable
 
 
 @click.command()

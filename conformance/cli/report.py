@@ -7,9 +7,9 @@ import click
 
 from lodcheck.conformance.cli.outputs import Outputs, output_options, publish_report, run_order
 from lodcheck.conformance.errors import UsageError
-from lodcheck.reports.report import read_report
-from lodcheck.reports.result_file import save_run
-from lodcheck.reports.terminal import printable
+from lodcheck.reports.compare.report import read_report
+from lodcheck.reports.model.result_file import save_run
+from lodcheck.reports.render.terminal import printable
 
 
 @click.command()

@@ -8,14 +8,14 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from lodcheck.conformance import runner
 from lodcheck.conformance.cli import options
 from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
-from lodcheck.conformance.known_file import known_failures_text, load_known_failures
-from lodcheck.reports.files import write_atomically
-from lodcheck.reports.model import FAILING, Result
-from lodcheck.reports.result_file import save_run
-from lodcheck.reports.terminal import printable
+from lodcheck.conformance.known.file import known_failures_text, load_known_failures
+from lodcheck.conformance.running import runner
+from lodcheck.reports.model.files import write_atomically
+from lodcheck.reports.model.result_file import save_run
+from lodcheck.reports.model.run import FAILING, Result
+from lodcheck.reports.render.terminal import printable
 
 DEFAULT_RESULT_FILE = "lodcheck-results/result.json"
 _SECONDS_BETWEEN_LINES = 10

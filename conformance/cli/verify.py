@@ -11,11 +11,11 @@ from lodcheck.conformance.cli.run import DEFAULT_RESULT_FILE
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.exchange import verifying
 from lodcheck.conformance.exchange.manifest import FILE_NAME
-from lodcheck.conformance.known_file import known_failures_text, load_known_failures
-from lodcheck.conformance.rounding import DTYPES, PRECISIONS
-from lodcheck.reports.files import write_atomically
-from lodcheck.reports.result_file import save_run
-from lodcheck.reports.terminal import printable
+from lodcheck.conformance.known.file import known_failures_text, load_known_failures
+from lodcheck.conformance.tolerance.rounding import DTYPES, PRECISIONS
+from lodcheck.reports.model.files import write_atomically
+from lodcheck.reports.model.result_file import save_run
+from lodcheck.reports.render.terminal import printable
 
 
 @click.command()

@@ -8,16 +8,16 @@ from pathlib import Path
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.exchange.manifest import Entry
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.known import WITHOUT_RESULT, KnownFailure
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.search.faults import Fault
-from lodcheck.conformance.search.hints import hints
-from lodcheck.conformance.search.inference import Inference, infer
-from lodcheck.conformance.search.probing import Evidence
-from lodcheck.conformance.search.trials import CLEAR_SHARE, Trial
-from lodcheck.conformance.verdict import Failure, Passed
-from lodcheck.reports.conditions import Condition, all_hold
-from lodcheck.reports.model import Finding, Phase
+from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.explain.faults import Fault
+from lodcheck.conformance.explain.hints import hints
+from lodcheck.conformance.explain.inference import Inference, infer
+from lodcheck.conformance.explain.probing import Evidence
+from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
+from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.reports.model.conditions import Condition, all_hold
+from lodcheck.reports.model.run import Finding, Phase
 
 _WITNESSES, _MOST_NAMES = 3, 20
 _MOST_CHANCE = 0.01

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lodcheck.conformance import case_file
-from lodcheck.conformance.building import build
-from lodcheck.conformance.case import Case, Recipe, float_arrays, widened
+from lodcheck.conformance.cases import files as case_file
+from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.checks import CHECKS, SCALE
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.exchange.limits import parse_limits, word
@@ -25,14 +24,15 @@ from lodcheck.conformance.exchange.manifest import (
     read_member,
 )
 from lodcheck.conformance.execution.description import Limits, Support
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import is_float
-from lodcheck.conformance.runner import Names, selected_tasks
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case, Recipe, float_arrays, widened
+from lodcheck.conformance.operators.declaration import Operator, Tensor
+from lodcheck.conformance.running.cells import Task
+from lodcheck.conformance.running.runner import Names, selected_tasks
 from lodcheck.conformance.search.planning import PROFILES, Profile, planned, search_space
-from lodcheck.conformance.search.searcher import Task
-from lodcheck.conformance.spec import Operator, Tensor
+from lodcheck.conformance.tolerance.rounding import is_float
 from lodcheck.reference.lod_tensor import rows_of
-from lodcheck.reports.files import FileError, write_atomically
+from lodcheck.reports.model.files import FileError, write_atomically
 
 
 @dataclass(frozen=True)

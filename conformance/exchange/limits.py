@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.description import EMPTY_SEQUENCES, Limits
-from lodcheck.conformance.spec import Operator
-from lodcheck.reports.conditions import Value
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.reports.model.conditions import Value
 
 WIDEST = 4096
 _WIDTHS = re.compile(r"(\d{1,9})(?:\.\.(\d{1,9})(?::([1-9]\d{0,8}))?)?")

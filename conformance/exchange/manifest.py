@@ -8,9 +8,9 @@ from pathlib import Path
 
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import DTYPES
-from lodcheck.reports.files import FileError, read_bytes
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.reports.model.files import FileError, read_bytes
 
 FILE_NAME = "manifest.txt"
 MAGIC, VERSION = "lodcheck-manifest", 1

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from lodcheck.conformance import case_file
-from lodcheck.conformance.case import Case, Tensors
+from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.exchange.manifest import Entry, read_member
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.known import MISSING_RESULT, STALE_RESULT, UNREADABLE_RESULT
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import DTYPES
-from lodcheck.conformance.verdict import Declined, Failure, Stop, Verdict
-from lodcheck.reports.files import FileError
-from lodcheck.reports.model import Phase
+from lodcheck.conformance.execution.verdict import Declined, Failure, Stop, Verdict
+from lodcheck.conformance.known.entries import MISSING_RESULT, STALE_RESULT, UNREADABLE_RESULT
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.reports.model.files import FileError
+from lodcheck.reports.model.run import Phase
 
 T = TypeVar("T")
 

@@ -5,22 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lodcheck.conformance import case_file
-from lodcheck.conformance.case import Case, Recipe
+from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.exchange.explaining import Judged, findings
 from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, load_manifest, read_member
 from lodcheck.conformance.exchange.recording import Recording
-from lodcheck.conformance.known import WITHOUT_RESULT, KnownFailure
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.runner import new_run
-from lodcheck.conformance.search.tally import Tally
-from lodcheck.conformance.search.trials import Trial
-from lodcheck.conformance.verdict import Failure, Passed
+from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.conformance.running.runner import new_run
+from lodcheck.conformance.running.tally import Tally
 from lodcheck.reference.lod_tensor import rows_of
-from lodcheck.reports.conditions import all_hold
-from lodcheck.reports.files import FileError
-from lodcheck.reports.model import BackendInfo, KnownUse, Result, Run
+from lodcheck.reports.model.conditions import all_hold
+from lodcheck.reports.model.files import FileError
+from lodcheck.reports.model.run import BackendInfo, KnownUse, Result, Run
 
 
 def verify(

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.conformance.case import Case, Tensors
 from lodcheck.conformance.execution.description import accepted_parameters, implementation
-from lodcheck.conformance.spec import Operator
-from lodcheck.conformance.verdict import Declined, Failure, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Stop
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
-from lodcheck.reports.model import Phase
+from lodcheck.reports.model.run import Phase
 
 TEXT_LIMIT = 2000
 

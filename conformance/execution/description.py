@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.errors import BackendError, did_you_mean
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import DTYPES, PRECISIONS
-from lodcheck.conformance.spec import Operator
-from lodcheck.reports.conditions import Value
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.rounding import DTYPES, PRECISIONS
+from lodcheck.reports.model.conditions import Value
 
 Limits = dict[str, tuple[Value, ...]]  # axis -> the values allowed on it
 EMPTY_SEQUENCES = "empty_sequences"

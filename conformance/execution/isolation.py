@@ -11,10 +11,10 @@ from multiprocessing.reduction import send_handle
 from typing import Any, TypeVar
 
 from lodcheck.backends import BackendError
-from lodcheck.conformance.case import Case
 from lodcheck.conformance.execution import child, scenarios, worker
 from lodcheck.conformance.execution.session import InProcessSession, Session
-from lodcheck.conformance.verdict import Failure, Stop
+from lodcheck.conformance.execution.verdict import Failure, Stop
+from lodcheck.conformance.operators.case import Case
 from lodcheck.reference.lod_tensor import rows_of
 
 T = TypeVar("T")

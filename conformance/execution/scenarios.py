@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.case import Case, Tensors
 from lodcheck.conformance.execution.adapter import Adapter
-from lodcheck.conformance.rounding import is_float
-from lodcheck.conformance.verdict import Declined, Stop
+from lodcheck.conformance.execution.verdict import Declined, Stop
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.tolerance.rounding import is_float
 from lodcheck.reference.lod_tensor import Array, like, rows_of
-from lodcheck.reports.model import Phase
+from lodcheck.reports.model.run import Phase
 
 STRIDED, SLICED, FORTRAN, READ_ONLY = "strided", "a slice of wider rows", "in Fortran order", "read-only"
 

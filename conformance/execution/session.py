@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from lodcheck.conformance.case import Case, Tensors
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.worker import Host
-from lodcheck.conformance.rounding import Rounding, rounding_of
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.tolerance.rounding import Rounding, rounding_of
 
 T = TypeVar("T")
 

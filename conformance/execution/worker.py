@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from lodcheck.backends import BackendError, load
-from lodcheck.conformance.case import Case
 from lodcheck.conformance.execution.adapter import Adapter
 from lodcheck.conformance.execution.child import die_with_parent
 from lodcheck.conformance.execution.description import Description, describe
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.rounding import rounding_of
-from lodcheck.conformance.verdict import Stop
+from lodcheck.conformance.execution.verdict import Stop
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.tolerance.rounding import rounding_of
 
 
 class Host:

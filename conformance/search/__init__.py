@@ -1,1 +1,1 @@
-"""Finding failing cases, shrinking them, and working out what they need."""
+"""Which cases a check tries, and in what order."""

@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import combinations, product
 from random import Random
 
-from lodcheck.conformance.domain import Domain
-from lodcheck.reports.conditions import Value
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.reports.model.conditions import Value
 
 Choice = tuple[str, Value]
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from random import Random
 
-from lodcheck.conformance.building import FEW_SEQUENCES
-from lodcheck.conformance.case import Recipe
-from lodcheck.conformance.domain import Domain
+from lodcheck.conformance.cases.building import FEW_SEQUENCES
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.operators.case import Recipe
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.patterns import Lengths
-from lodcheck.reports.conditions import Value
+from lodcheck.reports.model.conditions import Value
 
 QUICK, STANDARD, DEEP = range(3)
 _SUBSTITUTES = 6

@@ -7,16 +7,16 @@ from itertools import count
 from random import Random
 
 from lodcheck.conformance import checks
-from lodcheck.conformance.building import UPSTREAM_VALUES
-from lodcheck.conformance.case import Recipe
+from lodcheck.conformance.cases.building import UPSTREAM_VALUES
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.strategies import endless, recipes, skeletons
 from lodcheck.conformance.checks import Check
-from lodcheck.conformance.domain import Domain
 from lodcheck.conformance.execution.description import Support
+from lodcheck.conformance.operators.case import Recipe
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.drawing import endless, recipes, skeletons
 from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes
 from lodcheck.conformance.search.patterns import patterns
-from lodcheck.conformance.spec import Operator
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import pytest
 
 from lodcheck import conformance, reference
 from lodcheck.conformance import NotJudged, UsageError, assert_conforms, make_case, replay
-from lodcheck.conformance.case_file import encode_case
-from lodcheck.conformance.domain import Domain
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.reproducer import reproducer
-from lodcheck.conformance.search.drawing import examples, recipes
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.files import encode_case
+from lodcheck.conformance.cases.strategies import examples, recipes
+from lodcheck.conformance.explain.reproducer import reproducer
+from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.reference import LoDTensor
 
 X = LoDTensor.from_lengths(np.array([[1, -2], [3, -4], [5, -6]], "f4"), [[1, 2]])

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 
 from lodcheck import reference
 from lodcheck.conformance import UsageError, assert_conforms, strategies
-from lodcheck.conformance.case_file import check_arguments
-from lodcheck.conformance.operators import OPERATORS
-from lodcheck.conformance.search.drawing import examples
+from lodcheck.conformance.cases.files import check_arguments
+from lodcheck.conformance.cases.strategies import examples
+from lodcheck.conformance.operators.builtin import OPERATORS
 
 
 def test_lengths_put_empty_sequences_in_every_position_unless_told_not_to():

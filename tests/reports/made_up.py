@@ -7,10 +7,10 @@ from click.testing import CliRunner
 
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.reports import Finding, Result, Run, save_run
-from lodcheck.reports.columns import Source
-from lodcheck.reports.conditions import Condition
-from lodcheck.reports.model import Accuracy, BackendInfo, ErrorMap, KnownUse, Mismatch
-from lodcheck.reports.report import Report
+from lodcheck.reports.compare.columns import Source
+from lodcheck.reports.compare.report import Report
+from lodcheck.reports.model.conditions import Condition
+from lodcheck.reports.model.run import Accuracy, BackendInfo, ErrorMap, KnownUse, Mismatch
 
 SAMPLE = Path(__file__).with_name("result_v1.json")
 BENCHMARK = Path(__file__).with_name("benchmark_v1.json")

@@ -8,7 +8,7 @@ import pytest
 
 from lodcheck.reports import benchmark as module
 from lodcheck.reports.benchmark import Timing, benchmark_table, read_benchmark, write_benchmark
-from lodcheck.reports.files import FileError
+from lodcheck.reports.model.files import FileError
 
 SAMPLE = Path(__file__).with_name("benchmark_v1.json")
 

@@ -14,7 +14,7 @@ import cupy
 import torch
 
 from lodcheck.backends import BackendError, load
-from lodcheck.reports.files import write_atomically
+from lodcheck.reports.model.files import write_atomically
 from tools.gpu_check.measurements import Bandwidth, LayerTimes, lengths_of, time_layer, time_pooling
 
 BACKENDS = {"auto": "cupy", "persistent": "cupy-persistent", "stepwise": "cupy-stepwise"}

@@ -1,0 +1,94 @@
+"""Random values for a recipe's arrays."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.operators.case import Recipe
+from lodcheck.conformance.tolerance.rounding import rounding_of
+from lodcheck.reference.lod_tensor import Array, LoDTensor
+
+# The regimes that `Values.rows` knows.
+ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integers")
+
+
+class Values:
+    """Each name has a random stream of its own, so that changing one choice leaves the other arrays alone."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.rounding = rounding_of(recipe.dtype)
+        # float16 spans only 6e-5 to 6e4.
+        self.large, self.small = (16.0, 1 / 16) if recipe.dtype == "float16" else (1e3, 1e-6)
+
+    def stream(self, name: str) -> np.random.Generator:
+        return np.random.default_rng([self.recipe.seed, zlib.crc32(name.encode())])
+
+    def normal(self, name: str, *shape: int, scale: float = 1.0) -> Array:
+        return self.stream(name).normal(0.0, scale, shape)
+
+    def with_zeros(self, name: str, array: Array) -> Array:
+        """`array` with a third of its rows, and of the other elements, exactly zero."""
+        random = self.stream(f"{name} zeros")
+        array = np.where(random.random(array.shape) < 1 / 3, 0.0, array)
+        array[random.random(len(array)) < 1 / 3] = 0.0
+        return array
+
+    def shape(self) -> tuple[int, ...]:
+        """The recipe's rows, in its "rank" (2 without that axis) and "width"."""
+        rank = self.recipe.choices.get("rank", 2)
+        assert isinstance(rank, int)
+        return (self.recipe.rows, *(2, 3)[: max(rank - 2, 0)], self.recipe["width"])[:rank]
+
+    def rows(self, name: str, *shape: int) -> Array:
+        """An array in the recipe's regime, if that is one of `ROW_REGIMES`; else normal values."""
+        random, regime = self.stream(name), self.recipe["values"]
+        if regime == "ties":
+            return random.integers(-1, 2, shape) * 0.5
+        if regime == "integers":  # these add exactly in any order, and their sum grows with the length
+            return random.choice([-1.0, 0.0, 1.0], shape, p=[0.2, 0.2, 0.6])
+        values = random.standard_normal(shape)
+        if regime == "negative":
+            return -0.5 - np.abs(values)
+        if regime == "mixed" and shape[0] == self.recipe.rows:  # large sequences beside small ones
+            scales = random.choice([self.small, 1.0, self.large], len(self.recipe.lengths))
+            values *= np.repeat(scales, self.recipe.lengths).reshape(-1, *[1] * (len(shape) - 1))
+        return values * {"small": self.small, "large": 20.0}.get(regime, 1.0)
+
+    def ragged(self, rows: Array) -> Any:
+        """`rows` under the recipe's lengths and "lod_depth" (1 without that axis; 0 gives the array)."""
+        depth = self.recipe.choices.get("lod_depth", 1)
+        assert isinstance(depth, int)
+        levels, random = [np.concatenate([[0], np.cumsum(self.recipe.lengths)])], self.stream("lod")
+        for _ in range(depth - 1):
+            items = len(levels[0]) - 1
+            cuts = np.sort(random.integers(0, items + 1, random.integers(0, 4)))
+            levels.insert(0, np.concatenate([[0], cuts, [items]]))
+        return LoDTensor(rows, levels) if depth else rows
+
+    def extreme(self, array: Array, stands_alone: bool) -> Array:
+        """`array` with the recipe's extreme values put in. `stands_alone`: no two elements are ever added."""
+        random, regime = self.stream("extremes"), self.recipe["values"]
+        array = array.copy()
+        if array.size == 0:
+            return array
+        signs = np.where(array < 0, -1.0, 1.0)
+        some = random.random(array.shape) < 0.5
+        one = np.unravel_index(random.integers(array.size), array.shape)
+        some[one] = True
+        if regime == "huge":  # around where exp(x) and exp(2x) overflow, in every dtype
+            return np.where(some, signs * 10 ** random.uniform(1, 3.5, array.shape), array)
+        if regime == "limit":
+            room = 1 if stands_alone else 16 * array.size
+            top = min(self.rounding.largest, self.rounding.accumulator_largest / room)
+            return signs * top * np.minimum(1, 10 ** random.uniform(-3, 0.5, array.shape))
+        if regime == "tiny":  # on both sides of the smallest normal number
+            return signs * self.rounding.smallest * 10 ** random.uniform(-2, 3, array.shape)
+        if regime == "nan_row":
+            array[one[0]] = np.nan
+        elif regime == "minus_inf" and random.random() < 0.5:  # a whole column: the max of nothing but -inf
+            np.moveaxis(array, 0, -1)[one[1:]] = -np.inf
+        else:
+            array[one] = {"nan": np.nan, "inf": np.inf, "minus_inf": -np.inf}[regime]
+        return array

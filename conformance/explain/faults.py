@@ -1,0 +1,87 @@
+"""A fault under study: its smallest case, its conditions, and the finding that reports it."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from lodcheck.conformance.execution.verdict import Failure
+from lodcheck.conformance.explain.inference import Inference, infer, passes_in_words
+from lodcheck.conformance.explain.probing import Evidence
+from lodcheck.conformance.explain.reproducer import case_in_words, replay_command, reproducer, saved_case_path
+from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.known.entries import KnownFailure
+from lodcheck.reports.model.conditions import Condition, Features, all_hold, essentially_hold
+from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding
+
+
+@dataclass(eq=False)
+class Fault:
+    smallest: Trial
+    evidence: Evidence = field(default_factory=Evidence)
+    inference: Inference = field(default_factory=lambda: Inference([], 0))
+    explained: bool = False
+    repeatable: bool = True
+    known: KnownFailure | None = None
+    hints: list[str] = field(default_factory=list)
+    occurrences: int = 1
+
+    @property
+    def failure(self) -> Failure:
+        return self.smallest.failure
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return list(self.known.conditions) if self.known else self.inference.conditions
+
+    def expects(self, features: Features) -> bool:
+        """Whether a case with these features would show this fault again."""
+        return self.repeatable and all_hold(self.conditions, features)
+
+    def covers(self, trial: Trial) -> bool:
+        return trial.failure.signature == self.failure.signature and self.expects(trial.features)
+
+    def absorb(self, other: "Fault", regardless: bool = False) -> bool:
+        """Take in another fault if one set of conditions explains both, or they differ only in how they show."""
+        if other.failure.signature != self.failure.signature or self.known or not self.repeatable:
+            return False
+        if len({hint for hint in self.hints + other.hints if hint.startswith(KNOWN_MISTAKE)}) > 1:
+            return False
+        regardless |= all(
+            essentially_hold(one.conditions, another.smallest.features)
+            for one, another in ((self, other), (other, self))
+        )
+        evidence = self.evidence + other.evidence
+        inference = infer(evidence.failing, evidence.passing, necessary_only=True)
+        if (
+            not regardless
+            and inference.unexplained > self.inference.unexplained + other.inference.unexplained
+        ):
+            return False
+        self.evidence, self.inference = evidence, inference
+        self.occurrences += other.occurrences
+        return True
+
+    def finding(self, backend: str, check: str, cases_dir: Path | None) -> Finding:
+        failure, trial = self.failure, self.smallest
+        path = saved_case_path(trial.case, check, cases_dir) if cases_dir and not self.known else None
+        return Finding(
+            failure.kind,
+            failure.phase,
+            failure.symptom,
+            failure.message,
+            case=case_in_words(trial.case if failure.phase == "backward" else replace(trial.case, grads={})),
+            lengths=trial.case.lengths[:100],
+            features=trial.features,
+            conditions=self.conditions,
+            passes=passes_in_words(self.conditions, trial, self.evidence.passing),
+            explained=self.explained
+            and bool(self.conditions or not (self.evidence.doubtful or self.inference.unexplained)),
+            hints=self.hints,
+            mismatch=failure.mismatch,
+            error_map=failure.error_map,
+            log=failure.log,
+            case_file=None if path is None else str(path),
+            replay=None if path is None else replay_command(path, backend),
+            reproducer=reproducer(backend, check, trial.recipe, path),
+            occurrences=self.occurrences,
+            known=self.known.reason if self.known else None,
+        )

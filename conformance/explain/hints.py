@@ -1,0 +1,111 @@
+"""Names the known mistake, if any, that reproduces a backend's wrong result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lodcheck.conformance.checks import GRADIENT, OUTPUT
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Stop
+from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.operators.case import Case, float_arrays, widened
+from lodcheck.conformance.operators.declaration import Mistake, Operator
+from lodcheck.conformance.tolerance.comparison import compare
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.mismatch import label
+from lodcheck.reference.lod_tensor import rows_of
+from lodcheck.reports.model.run import KNOWN_MISTAKE
+
+_MOST_ROWS, _WIDEST = 40, 65
+
+
+def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> list[str]:
+    """`failing` begins with the smallest case."""
+    smallest = failing[0]
+    if smallest.failure.symptom != WRONG_VALUES:
+        return []
+    found = []
+    if operator.diagnose and (said := operator.diagnose(smallest.case, lambda case: _message(session, case))):
+        found.append(said)
+    if smallest.recipe.rows > _MOST_ROWS or operator.width(smallest.case.inputs) > _WIDEST:
+        return found
+
+    # A tiny case fits many mistakes by chance, so larger ones with the same attributes must fit too.
+    alike = [trial for trial in failing if _is_alike(trial, smallest)]
+    witnesses = [smallest, max(alike, key=lambda trial: trial.recipe.rows)]
+    witnesses += [trial for trial in alike if 3 <= operator.width(trial.case.inputs) <= _WIDEST][:1]
+    matching = None
+    for witness in witnesses:
+        matching = [
+            mistake.description
+            for mistake in _mistakes(operator, witness.case)
+            if (matching is None or mistake.description in matching)
+            and _fits(session, operator, mistake, witness)
+        ]
+    if matching:
+        return [*found, f"{KNOWN_MISTAKE}{matching[0]}."]
+    mismatch = smallest.failure.mismatch
+    if mismatch and all(
+        not rows_of(each.failure.actual.get(mismatch.tensor, np.ones(1))).any() for each in witnesses
+    ):
+        found.append(f"It returned only zeros for {label(smallest.failure.phase, mismatch.tensor)}.")
+    return found
+
+
+def _is_alike(trial: Trial, smallest: Trial) -> bool:
+    same_choices = trial.recipe.choosing(width=0).choices == smallest.recipe.choosing(width=0).choices
+    return same_choices and trial.recipe.dtype == smallest.recipe.dtype and trial.recipe.rows <= _MOST_ROWS
+
+
+def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
+    for name, gradient in case.grads.items():
+        ignored = replace(case, grads=case.grads | {name: np.zeros_like(gradient)})
+        if len(operator.outputs) > 1:
+            yield Mistake(f"the upstream gradient of {name} ignored", ignored)
+    yield from operator.mistakes(case)
+    for tensor in operator.inputs:
+        if tensor.axis and tensor.name in float_arrays(case.inputs):
+            zeros = {tensor.name: np.zeros_like(case.inputs[tensor.name])}
+            yield Mistake(
+                f"{tensor.name} ignored",
+                case.with_inputs(**zeros),
+                lambda tensors, name=tensor.name: {
+                    key: value for key, value in tensors.items() if key != name
+                },  # type: ignore[misc]
+            )
+    for name, values in operator.attributes.items():
+        for value in values:
+            if value != case.attributes.get(name):
+                ignored_or_taken = (
+                    "ignored" if value == operator.defaults.get(name) else f"taken as {value!r}"
+                )
+                yield Mistake(f"{name} {ignored_or_taken}", case.with_attributes(**{name: value}))
+
+
+def _fits(session: Session, operator: Operator, mistake: Mistake, trial: Trial) -> bool:
+    failure = trial.failure
+    translated = mistake.translate(failure.actual)
+    if failure.mismatch is None or failure.mismatch.tensor not in translated:
+        return False
+    name = failure.mismatch.tensor
+    try:
+        with np.errstate(all="ignore"):
+            expectation = Expectation(
+                operator, mistake.case, session.rounding(trial.case.dtype), failure.phase
+            )
+            # The mistake must account for the error, and not merely have a wider allowance.
+            gap = np.abs(widened(rows_of(translated[name])) - expectation.values[name]).max(initial=0)
+            if not gap < failure.mismatch.error / 2:
+                return False
+            compare(expectation, translated)
+    except (Stop, ValueError, TypeError, KeyError):  # not every changed attribute leaves the arguments valid
+        return False
+    return True
+
+
+def _message(session: Session, case: Case) -> str | None:
+    for check in (OUTPUT, GRADIENT) if case.grads else (OUTPUT,):
+        if isinstance(verdict := check.judge(session, case), Failure):
+            return verdict.message
+    return None

@@ -1,0 +1,72 @@
+"""A failing case as words, as a file, as a command and as Python."""
+
+import hashlib
+import shlex
+from pathlib import Path
+
+from lodcheck.conformance.cases.files import encode_case
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.reference.lod_tensor import LoDTensor, rows_of
+from lodcheck.reports.model.files import write_atomically
+
+_MOST_LENGTHS, _MOST_VALUES = 40, 8
+
+
+def case_in_words(case: Case) -> str:
+    operator, lengths = OPERATORS[case.op], case.lengths
+    parts = [case.dtype]
+    if not operator.ragged:
+        parts.append(f"shape {rows_of(case.first).shape}")
+    elif len(lengths) <= _MOST_LENGTHS:
+        parts += [f"lengths {lengths}", f"D = {operator.width(case.inputs)}"]
+    else:
+        parts += [f"{len(lengths):,} sequences, {sum(lengths):,} rows", f"D = {operator.width(case.inputs)}"]
+    if isinstance(case.first, LoDTensor) and len(case.first.lod) > 1:
+        parts.append(f"{len(case.first.lod)} LoD levels")
+    parts += [
+        f"with {tensor.name}" for tensor in operator.inputs if tensor.axis and tensor.name in case.inputs
+    ]
+    parts += [
+        f"{name}={value!r}"
+        for name, value in case.attributes.items()
+        if value != operator.defaults.get(name, ...)
+    ]
+    if 0 < (rows := rows_of(case.first)).size <= _MOST_VALUES:
+        values = ", ".join(f"{float(value):.4g}" for value in rows.reshape(-1))
+        parts.append(f"{operator.inputs[0].name} = [{values}]")
+    elif case.choices.get("values", "normal") != "normal":
+        parts.append(f"{case.choices['values']} values")
+    if case.grads and len(operator.outputs) > 1:
+        parts.append(f"upstream gradient on {' and '.join(case.grads)}")
+    return ", ".join(parts)
+
+
+def saved_case_path(case: Case, check: str, folder: Path) -> Path:
+    """Saves the case under a name made from its content, so that no run replaces another's."""
+    content = encode_case(case, check)
+    path = folder / f"{case.op}-{case.dtype}-{check}-{hashlib.sha256(content).hexdigest()[:8]}.safetensors"
+    write_atomically(path, content)
+    return path
+
+
+def replay_command(path: Path, backend: str) -> str:
+    return shlex.join(["lodcheck", "replay", str(path), backend])
+
+
+def reproducer(backend: str, check: str, recipe: Recipe, path: Path | None) -> str:
+    if len(recipe.lengths) > _MOST_LENGTHS and len(set(recipe.lengths)) > 1 and path is not None:
+        return f"from lodcheck.conformance import replay\nreplay({str(path)!r}, {backend!r})"
+    operator = OPERATORS[recipe.op]
+    simplest = {axis: values[0] for axis, values in operator.axes.items()} | {"upstream_values": "normal"}
+    choices = "".join(
+        f", {axis}={value!r}" for axis, value in sorted(recipe.choices.items()) if value != simplest.get(axis)
+    )
+    alike = len(recipe.lengths) > 8 and len(set(recipe.lengths)) == 1
+    lengths = f"[{recipe.lengths[0]}] * {len(recipe.lengths)}" if alike else str(list(recipe.lengths))
+    grads = ", grads=case.grads" if recipe.choices.get("upstream") else ""
+    return (
+        "from lodcheck.conformance import assert_conforms, make_case\n"
+        f"case = make_case({recipe.op!r}, {recipe.dtype!r}, {lengths}{choices}, seed={recipe.seed})\n"
+        f"assert_conforms({backend!r}, {recipe.op!r}, **case.arguments{grads}, checks={check!r})"
+    )

@@ -1,0 +1,50 @@
+"""Known failures: conditions under which a failure is expected, each with its reason."""
+
+from dataclasses import dataclass
+
+from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.reports.model.conditions import Condition, Features, all_hold
+
+# `lodcheck verify` has no result to judge. No entry covers these: a result that is not there never passes.
+MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
+WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    """One entry of a known-failures file. An empty tuple matches anything."""
+
+    number: int  # its place in the file, from 1
+    reason: str
+    ops: tuple[str, ...]
+    backends: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    phases: tuple[str, ...] = ()
+    symptoms: tuple[str, ...] = ()
+    when: tuple[Condition, ...] = ()
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return (Condition("dtype", self.dtypes), *self.when) if self.dtypes else self.when
+
+    def applies_to(self, backend: str, op: str, dtype: str, check: str) -> bool:
+        # A backend in a file is the same backend from whichever folder its path starts.
+        named = not self.backends or any(
+            f"/{backend}".lower().endswith(f"/{name}".lower()) for name in self.backends
+        )
+        return named and _matches((self.ops, op), (self.dtypes, dtype), (self.checks, check))
+
+    def covers(self, failure: Failure, features: Features) -> bool:
+        return _matches(
+            (self.kinds, failure.kind), (self.phases, failure.phase), (self.symptoms, failure.symptom)
+        ) and all_hold(self.conditions, features)
+
+    def was_tried_by(self, passed: Passed) -> bool:
+        """A forward pass alone says nothing of an entry about gradients."""
+        return passed.backward or self.phases != ("backward",)
+
+
+def _matches(*pairs: tuple[tuple[str, ...], str]) -> bool:
+    return all(not allowed or value.lower() in map(str.lower, allowed) for allowed, value in pairs)

@@ -1,0 +1,24 @@
+"""Every operator that the suite checks."""
+
+from lodcheck.conformance.operators.builtin.activations import IDENTITY, RELU, SIGMOID, TANH
+from lodcheck.conformance.operators.builtin.dense import ADD, CROSS_ENTROPY, EMBEDDING, FC, MULTIPLY, SOFTMAX
+from lodcheck.conformance.operators.builtin.gru import GRU
+from lodcheck.conformance.operators.builtin.lstm import LSTM
+from lodcheck.conformance.operators.builtin.pooling import SEQUENCE_POOL
+from lodcheck.conformance.operators.builtin.sequence import (
+    SEQUENCE_EXPAND,
+    SEQUENCE_PAD,
+    SEQUENCE_REVERSE,
+    SEQUENCE_SOFTMAX,
+    SEQUENCE_UNPAD,
+)
+from lodcheck.conformance.operators.builtin.stacked_lstm import STACKED_LSTM
+
+OPERATORS = {
+    operator.name: operator
+    for operator in (
+        *(LSTM, GRU, SEQUENCE_POOL, SIGMOID, TANH, RELU, IDENTITY),
+        *(SEQUENCE_SOFTMAX, SEQUENCE_REVERSE, SEQUENCE_EXPAND, SEQUENCE_PAD, SEQUENCE_UNPAD),
+        *(EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY, STACKED_LSTM),
+    )
+}

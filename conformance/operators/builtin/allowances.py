@@ -1,0 +1,48 @@
+"""Allowances that only some operators need."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.tolerance.allowance import Allowance, Allowances, Exact
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.reference.lod_tensor import Array, rows_of
+
+
+@dataclass(frozen=True)
+class Copied:
+    """An output that holds copies is exact. The gradient adds up over the copies."""
+
+    gradient: Allowance
+
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        return (self.gradient if expectation.backward else Exact()).estimates(expectation)
+
+
+@dataclass(frozen=True)
+class Normalized:
+    """A softmax, at the scale of each distribution's largest probability.
+
+    A floor of 1, as behind a sigmoid, would let zeros pass for the small probabilities of a long sequence.
+    """
+
+    # (x, an array of its shape) -> for each element, the largest value in its distribution
+    largest: Callable[[Any, Array], Array]
+    size: Callable[[Any], Any]  # x -> for each element, how many share its distribution
+
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        case, rounding = expectation.case, expectation.rounding
+        x, probabilities = case.first, rows_of(expectation.operator.run_forward(case)["out"])
+        peak = self.largest(x, np.nan_to_num(probabilities))
+        score = self.largest(x, np.where(probabilities > 0, np.abs(rows_of(x)), 0.0))
+        # Rounding a large score, as exp(x - logsumexp(x)) does, moves some of the others' weight.
+        shift = np.minimum(2 * rounding.accumulator_epsilon * score, 1 - peak)
+        total = self.size(x) * rounding.accumulator_epsilon  # the sum, in any order
+        allowance = peak * (rounding.units * rounding.epsilon + total + shift) + rounding.smallest
+        if not expectation.backward:
+            yield {"out": allowance}
+            return
+        upstream = self.largest(x, np.abs(case.grads.get("out", np.zeros_like(probabilities))))
+        yield {"x": 2 * upstream * allowance + rounding.smallest}

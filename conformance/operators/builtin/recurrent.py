@@ -1,0 +1,156 @@
+"""What the specs of lstm and gru share."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.operators.case import Case, Recipe, Tensors, widened
+from lodcheck.conformance.operators.declaration import Mistake, Requirement
+from lodcheck.reference import LoDTensor, last_state
+from lodcheck.reference.lod_tensor import Array, like, rows_of
+
+GATE_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity")
+STATE_ACTIVATIONS = ("tanh", "sigmoid", "relu", "identity")
+REGIMES = ("normal", "memory", "large", "large_state", "small", "zeros")
+INITIAL_STATES = {"hidden": "h0", "cell": "c0"}
+# Up to this many rows, running the reference on all of them costs little.
+FEW_ROWS = 500
+
+
+def requirements(activations: Sequence[str]) -> tuple[Requirement, ...]:
+    """Large values need bounded activations. With others the states overflow, and any result is right."""
+    unbounded_values = ("huge", "limit", "inf", "minus_inf")
+    return (
+        Requirement("values", ("memory", "large", "large_state"), "gate_activation", ("sigmoid",)),
+        Requirement("values", ("large_state",), "has_h0", (True,)),
+        *(Requirement("values", unbounded_values, name, ("sigmoid", "tanh")) for name in activations),
+    )
+
+
+def fill(
+    recipe: Recipe, values: Values, blocks: int, memory_block: int, memory_sign: int, bias_blocks: int
+) -> dict[str, Any]:
+    """Mostly unsaturated gates, so that every input matters. `memory_block` is the gate that keeps state."""
+    width, regime, sequences = recipe["width"], recipe["values"], len(recipe.lengths)
+    # A gate that can leave [0, 1] multiplies the state by itself, and soon overflows.
+    tame = 1.0 if recipe["gate_activation"] == "sigmoid" else 0.4
+    scale = tame * (0.01 if regime == "small" else 1.0)
+    x = values.normal("x", recipe.rows, blocks * width, scale=scale * (20 if regime == "large" else 1))
+    state_scale = scale * (30 if regime == "large_state" else 0.7)
+    states = {name: values.normal(name, sequences, width, scale=state_scale) for name in ("h0", "c0")}
+    weight_scale = tame * 0.7 / math.sqrt(width)
+    if regime == "memory":  # the state, and so the gradient, carries over a hundred steps
+        x[:, memory_block * width : (memory_block + 1) * width] += 4.5 * memory_sign
+        weight_scale /= 4
+    if regime == "zeros":
+        x = values.with_zeros("x", x)
+        states = {name: values.with_zeros(name, state) for name, state in states.items()}
+    bias = values.normal("bias", 1, bias_blocks * width, scale=scale / 2)
+    bias[:, blocks * width :] /= 8 if regime == "memory" else 1  # peepholes feed a large cell back
+    return states | {
+        "x": values.ragged(x),
+        "weight": values.normal("weight", width, blocks * width, scale=weight_scale),
+        "bias": bias,
+        "recurrent_bias": values.normal("recurrent_bias", 1, width, scale=scale / 2),
+    }
+
+
+def width(inputs: Tensors) -> int:
+    return len(inputs["weight"])
+
+
+def last_states(case: Case, outputs: Tensors) -> Tensors:
+    is_reverse = case.attributes.get("is_reverse", False)
+    return {
+        f"last_{name}": last_state(rows, case.inputs.get(INITIAL_STATES[name]), is_reverse=is_reverse)
+        for name, rows in outputs.items()
+    }
+
+
+def blank_outputs(case: Case, *states: str) -> Tensors:
+    x, d = case.first, width(case.inputs)
+    rows, last = x.with_data(np.empty((len(x.data), d))), np.empty((len(x.offsets) - 1, d))
+    return dict.fromkeys(states, rows) | {f"last_{name}": last for name in states}
+
+
+def states_before(case: Case, name: str, states: Any) -> Array:
+    """For each row, the backend's own state before that step."""
+    x, is_reverse = case.first, case.attributes.get("is_reverse", False)
+    before = np.roll(widened(rows_of(states)), -1 if is_reverse else 1, axis=0)
+    first_rows, filled = x.offsets[1:] - 1 if is_reverse else x.offsets[:-1], x.lengths > 0
+    initial = case.inputs.get(INITIAL_STATES[name])
+    before[first_rows[filled]] = 0.0 if initial is None else widened(initial)[filled]
+    return before
+
+
+def skipping_silent_sequences(backward: Callable[..., dict[str, Array]]) -> Callable[..., dict[str, Array]]:
+    """`backward`, run on a large batch's sequences that have an upstream gradient. The others' is zero."""
+
+    def on_active_sequences(grads: Mapping[str, Array], x: LoDTensor, **arguments: Any) -> dict[str, Array]:
+        if len(x.data) <= FEW_ROWS:
+            return backward(grads, x, **arguments)
+        owners, active = np.repeat(np.arange(len(x.lengths)), x.lengths), np.zeros(len(x.lengths), bool)
+        for name, gradient in grads.items():
+            nonzero = np.flatnonzero(gradient.any(axis=1))
+            active[nonzero if name.startswith("last_") else owners[nonzero]] = True
+        picks = {
+            "x": active[owners],
+            **{name: active for name in INITIAL_STATES.values() if name in arguments},
+        }
+        gradients = backward(
+            {name: rows[active if name.startswith("last_") else picks["x"]] for name, rows in grads.items()},
+            LoDTensor.from_lengths(x.data[picks["x"]], [x.lengths[active]]),
+            **{name: value[active] if name in picks else value for name, value in arguments.items()},
+        )
+        for name, pick in picks.items():
+            whole = np.zeros((len(pick), gradients[name].shape[1]))
+            whole[pick] = gradients[name]
+            gradients[name] = whole
+        return gradients
+
+    return on_active_sequences
+
+
+def sorting_mistakes(case: Case) -> Iterator[Mistake]:
+    """What goes wrong around sorting a batch by length."""
+    order = np.argsort(-case.first.lengths, kind="stable")
+    slots = np.argsort(order)
+    states = [name for name in INITIAL_STATES.values() if name in case.inputs]
+    lasts = [f"last_{name}" for name in INITIAL_STATES]
+
+    def unsorted(*names: str) -> Callable[[Tensors], Tensors]:
+        return lambda tensors: {
+            name: value[slots] if name in names else value for name, value in tensors.items()
+        }
+
+    for names in dict.fromkeys([tuple(states), *((name,) for name in states)]) if states else ():
+        subject = " and ".join(names)
+        swapped = case.with_inputs(**{name: case.inputs[name][slots] for name in names})
+        description = (
+            f"{subject} taken in length-sorted order: the batch is sorted, and not its initial state"
+        )
+        yield Mistake(description, swapped)
+        yield Mistake(description, swapped, unsorted(*names))
+        yield Mistake(f"the gradient of {subject} left in length-sorted order", case, unsorted(*names))
+    yield Mistake("the last states left in length-sorted order", case, unsorted(*lasts))
+
+
+def with_blocks_reordered(
+    case: Case, order: Sequence[int], names: Sequence[str], description: str
+) -> Mistake:
+    """The mistake of reading column block `order[k]` of the named inputs where block k was meant."""
+    d = width(case.inputs)
+    columns = np.concatenate([np.arange(block * d, (block + 1) * d) for block in order])
+
+    def reorder(tensors: Tensors) -> Tensors:
+        moved = dict(tensors)
+        for name in set(names) & set(tensors):
+            rows = rows_of(tensors[name])
+            moved[name] = like(tensors[name], rows[..., [*columns, *range(len(columns), rows.shape[-1])]])
+        return moved
+
+    return Mistake(description, replace(case, inputs=reorder(case.inputs)), reorder)

@@ -1,0 +1,181 @@
+"""stacked_lstm: a whole model, run through a backend's operators. They can pass alone and fail together."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from inspect import Parameter, Signature, signature
+from types import SimpleNamespace
+from typing import Any
+
+from lodcheck import reference
+from lodcheck.backends.tape import Tape, stacked_lstm
+from lodcheck.backends.tape.operators import OPERATORS
+from lodcheck.conformance.cases.grouping import Layout
+from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.operators.case import Case, Recipe, Tensors
+from lodcheck.conformance.operators.declaration import Operator, Requirement, Tensor
+from lodcheck.conformance.tolerance.allowance import Perturbed
+from lodcheck.reference.lod_tensor import Array, LoDTensor
+
+_LAYERS = 3
+_VOCABULARY = 23
+_LAYER_PARAMETERS = ("fc{}_weight", "fc{}_bias", "lstm{}_weight", "lstm{}_bias")
+_PARTS = ("embedding", "fc", "lstm", "sequence_pool", "softmax", "cross_entropy")
+# No case varies these. They are attributes so that the allowance can add noise to them.
+_ACTIVATIONS = {"gate_activation": "sigmoid", "cell_activation": "tanh", "candidate_activation": "tanh"}
+_OUTPUTS = ("loss", "probabilities")
+
+
+def _model(parameters: Mapping[str, Any], ids: LoDTensor, label: Array, **others: Any) -> Any:
+    """The model with its parameters as keywords, `fc0_weight` for `fc0.weight`, in either dict."""
+    activations = {name: others.pop(name) for name in _ACTIVATIONS if name in others}
+    named = {
+        name.replace("_", "."): rows for name, rows in (others | dict(parameters)).items() if rows is not None
+    }
+    return stacked_lstm.forward(named, ids, label, **activations)
+
+
+def _forward(ids: LoDTensor, label: Array, **arguments: Any) -> Any:
+    return _model({}, ids, label, **arguments)
+
+
+def _vjp(tape: Tape, ids: LoDTensor, label: Array, **arguments: Any) -> tuple[Any, Callable[..., Tensors]]:
+    activations = {name: arguments.pop(name) for name in _ACTIVATIONS if name in arguments}
+    parameters = {name: rows for name, rows in arguments.items() if rows is not None}
+    run = tape.run(_model, parameters, ids, label, **activations)
+    return run.outputs, lambda grads: run.gradients([grads.get(name) for name in _OUTPUTS])
+
+
+def _backward(grads: Mapping[str, Array], backend: Any = reference, **arguments: Any) -> Tensors:
+    return _vjp(Tape(backend), **arguments)[1](grads)
+
+
+def _compose(backend: Any) -> SimpleNamespace:
+    def has(*suffixes: str) -> bool:
+        return all(any(hasattr(backend, op + suffix) for suffix in suffixes) for op in _PARTS)
+
+    if not has("", "_vjp"):
+        raise NotImplementedError(f"the model needs {', '.join(_PARTS)}")
+    tape = Tape(backend)
+
+    def forward(ids: LoDTensor, **arguments: Any) -> Any:
+        return tape.run(_model, {}, ids, **arguments).outputs
+
+    def vjp(ids: LoDTensor, **arguments: Any) -> Any:
+        return _vjp(tape, ids, **arguments)
+
+    return SimpleNamespace(stacked_lstm=forward, stacked_lstm_vjp=vjp if has("_grad", "_vjp") else None)
+
+
+class _Recorder:
+    """The reference as a backend that keeps each call as a case."""
+
+    dtypes = reference.dtypes
+
+    def __init__(self, dtype: str) -> None:
+        self.forward: list[Case] = []
+        self.backward: dict[int, Case] = {}  # by the place of the forward call, in the order of their own
+        self._dtype = dtype
+
+    def __getattr__(self, name: str) -> Any:
+        op = name.removesuffix("_vjp")
+        if op == name:
+            raise AttributeError(name)
+
+        def vjp(first: Any, **others: Any) -> Any:
+            forward, place = getattr(reference, op), len(self.forward)
+            given = signature(forward).bind(first, **others).arguments
+            tensors = (*OPERATORS[op].floats, *OPERATORS[op].others)
+            inputs = {key: value for key, value in given.items() if key in tensors and value is not None}
+            case = Case(op, self._dtype, inputs, {key: given[key] for key in given if key not in tensors})
+            self.forward.append(case)
+
+            def pullback(grads: dict[str, Array]) -> Any:
+                self.backward[place] = replace(case, grads=grads)
+                return getattr(reference, f"{op}_grad")(grads, **case.arguments)
+
+            return forward(**case.arguments), pullback
+
+        return vjp
+
+
+def _steps(case: Case) -> Iterator[tuple[str, Case]]:
+    """The model's calls in the order in which they run, each on the reference's values at that point."""
+    recorder = _Recorder(case.dtype)
+    _backward(case.grads, recorder, **case.arguments)
+    total = len(recorder.forward)
+    for place, step in enumerate(recorder.forward):
+        yield f"{step.op} (call {place + 1} of {total})", step
+    for place, step in recorder.backward.items():
+        yield f"the gradient of {step.op} (call {place + 1} of {total})", step
+
+
+def _first_divergence(case: Case, judge: Callable[[Case], str | None]) -> str:
+    for title, step in _steps(case):
+        if message := judge(step):
+            return f"The first operator that diverges is {title}: {message}"
+    return "No operator diverges when run alone on the reference's values: they fail only together."
+
+
+def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
+    """Every bias is random, and the gates are unsaturated, so that every parameter matters."""
+    width, embedding_size, classes = recipe["width"], recipe["embedding_size"], recipe["classes"]
+
+    def weight(name: str, rows: int, columns: int, gain: float) -> dict[str, Array]:
+        return {
+            f"{name}_weight": values.normal(f"{name}_weight", rows, columns, scale=gain / math.sqrt(rows)),
+            f"{name}_bias": values.normal(f"{name}_bias", 1, columns, scale=0.3),
+        }
+
+    inputs = {
+        "ids": values.ragged(values.stream("ids").integers(_VOCABULARY, size=recipe.rows)),
+        "label": values.stream("label").integers(classes, size=len(recipe.lengths)),
+        "embedding_table": values.normal("embedding_table", _VOCABULARY, embedding_size),
+    }
+    for k in range(_LAYERS):
+        # Hidden states are small, so the layers that read them amplify.
+        inputs |= weight(f"fc{k}", width if k else embedding_size, 4 * width, gain=3 if k else 1)
+        inputs |= weight(f"lstm{k}", width, 4 * width, gain=0.7)
+    return inputs | weight("output", width, classes, gain=2)
+
+
+def _layer(k: int) -> Iterator[Tensor]:
+    """Layers after the first are optional: the axis `has_fcK_weight` says whether there is a layer K."""
+    first, *others = (name.format(k) for name in _LAYER_PARAMETERS)
+    yield Tensor(first, Layout.SHARED, optional=k > 0)
+    yield from (Tensor(name, Layout.SHARED, given_with=first if k else None) for name in others)
+
+
+_INPUTS = (
+    Tensor("ids", Layout.ROWS, differentiable=False),
+    Tensor("label", Layout.SEQUENCES, differentiable=False),
+    Tensor("embedding_table", Layout.SHARED),
+    Tensor("output_weight", Layout.SHARED),
+    Tensor("output_bias", Layout.SHARED),
+    *(tensor for k in range(_LAYERS) for tensor in _layer(k)),
+)
+# The suite reads an operator's arguments and their defaults from its signature.
+_DEFAULTS = {tensor.name: None if tensor.axis else Parameter.empty for tensor in _INPUTS} | _ACTIVATIONS
+_forward.__signature__ = Signature(  # type: ignore[attr-defined]
+    [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=value) for name, value in _DEFAULTS.items()]
+)
+
+STACKED_LSTM = Operator(
+    "stacked_lstm",
+    _forward,
+    _backward,
+    inputs=_INPUTS,
+    outputs=(Tensor("loss", Layout.SHARED), Tensor("probabilities", Layout.SEQUENCES)),
+    fill=_fill,
+    allowance=lambda case: Perturbed(recurrent=True),
+    attributes={name: (default,) for name, default in _ACTIVATIONS.items()},
+    sizes={"classes": (2, 3), "embedding_size": (1, 3, 8), "width": (1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33)},
+    extremes=(),  # each operator has its own
+    requirements=(Requirement("has_fc2_weight", (True,), "has_fc1_weight", (True,)),),
+    width=lambda inputs: len(inputs["lstm0_weight"]),
+    activations=tuple(_ACTIVATIONS),
+    compose=_compose,
+    diagnose=_first_divergence,
+    effort=0.05,
+    scale_rounds=0,
+)

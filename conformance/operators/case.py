@@ -1,0 +1,108 @@
+"""A test case: first as a recipe, which is only structure, then with its values."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.tolerance.rounding import is_float
+from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
+from lodcheck.reports.model.conditions import Value
+
+Tensors = dict[str, Any]  # name -> array or LoDTensor
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides a case's values. The search draws, shrinks and varies recipes."""
+
+    op: str
+    dtype: str
+    lengths: tuple[int, ...]  # an operator that is not ragged has one entry: its number of rows
+    choices: Mapping[str, Value]  # axis -> value; see Operator.axes
+    seed: int = 0
+    gain: float = 1.0  # a factor on the first input
+
+    def __getitem__(self, axis: str) -> Any:
+        return self.choices[axis]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.dtype, self.lengths, tuple(sorted(self.choices.items())), self.seed, self.gain
+
+    def choosing(self, **choices: Value) -> "Recipe":
+        return replace(self, choices={**self.choices, **choices})
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One call of an operator, with its values.
+
+    `backend.lstm(**case.arguments)` is the call, and `backend.lstm_grad(case.grads, **case.arguments)` its
+    backward pass.
+    """
+
+    op: str
+    dtype: str
+    inputs: Tensors  # those that are given, the operator's first input first
+    attributes: dict[str, Any]
+    grads: dict[str, Array] = field(default_factory=dict)  # upstream gradients by output name
+    choices: Mapping[str, Value] = field(default_factory=dict)  # of its recipe, if it had one
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.inputs | self.attributes
+
+    @property
+    def first(self) -> Any:
+        return next(iter(self.inputs.values()))
+
+    @property
+    def lengths(self) -> list[int]:
+        """Its input of that name, or those of its first LoDTensor. Without either, its number of rows."""
+        if "lengths" in self.inputs:
+            return list(self.inputs["lengths"].reshape(-1).tolist())
+        for value in self.inputs.values():
+            if isinstance(value, LoDTensor):
+                return list(value.lengths.tolist())
+        return [len(self.first) if self.first.ndim else 1]
+
+    def map_floats(self, function: Callable[[Array], Array]) -> "Case":
+        """The case with `function` applied to every float input and upstream gradient."""
+        return replace(self, inputs=map_floats(self.inputs, function), grads=map_floats(self.grads, function))
+
+    def with_inputs(self, **inputs: Any) -> "Case":
+        """The case with some inputs replaced, or left out where None is given."""
+        merged = self.inputs | inputs
+        return replace(self, inputs={name: value for name, value in merged.items() if value is not None})
+
+    def with_attributes(self, **attributes: Any) -> "Case":
+        return replace(self, attributes=self.attributes | attributes)
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{name}={value!r}" if isinstance(value, LoDTensor) else f"{name}=<{value.shape}>"
+            for name, value in self.inputs.items()
+        ]
+        shown += [f"{name}={value!r}" for name, value in self.attributes.items()]
+        return f"Case({self.op}, {self.dtype}, {', '.join(shown)}, grads on {list(self.grads)})"
+
+
+def map_floats(tensors: Tensors, function: Callable[[Array], Array]) -> Tensors:
+    return {
+        name: like(value, function(rows_of(value))) if is_float(rows_of(value)) else value
+        for name, value in tensors.items()
+    }
+
+
+def float_arrays(tensors: Tensors) -> dict[str, Array]:
+    return {name: rows_of(value) for name, value in tensors.items() if is_float(rows_of(value))}
+
+
+def widened(array: Array) -> Array:
+    return np.asarray(array, np.float64)

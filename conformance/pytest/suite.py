@@ -1,0 +1,222 @@
+"""The suite as pytest tests: one for each operator, dtype and check."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+
+from lodcheck.backends import BackendError
+from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_session
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.known.file import load_known_failures
+from lodcheck.conformance.pytest_plugin import FINDINGS
+from lodcheck.conformance.running.cells import Options, Task, search
+from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, Names, selected_tasks
+from lodcheck.conformance.search.planning import PROFILES, Profile
+from lodcheck.reports.model.files import FileError, PathLike
+from lodcheck.reports.model.run import FAILING, Result, Run
+from lodcheck.reports.model.verdicts import label_of
+from lodcheck.reports.render.terminal import printable, render_finding
+
+GUARD_ID = "is-checked"
+# Enough to see whether the backend takes a case at all: declined ones are replaced by others.
+_GLANCE = Options(replace(PROFILES["quick"], cases=1), explain=False)
+
+
+def conformance_tests(
+    backend: Any,
+    *,
+    ops: Names = None,
+    dtypes: Names = None,
+    checks: Names = None,
+    profile: str = "standard",
+    seed: int = 0,
+    known_failures: PathLike | None = None,
+    strict: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Callable[..., None]:
+    """A pytest test for each operator, dtype and check. Give it a name that pytest collects:
+
+        test_kernels = conformance_tests("my_package.kernels", known_failures="known.toml")
+
+    The arguments are those of `run`. Relative paths start at the test file's folder. Unsupported and
+    inconclusive checks are skipped, and known failures are xfails. One more test, `is-checked`, fails if the
+    backend supports nothing of the selection.
+    """
+    __tracebackhide__ = True
+    if isinstance(backend, list | tuple):
+        raise UsageError("conformance_tests takes one backend: call it once for each")
+    if not timeout > 0:
+        raise UsageError(f"timeout must be positive; it is {timeout}")
+    tasks = selected_tasks(ops, dtypes, checks)
+    suite = _Suite(backend, tasks, _profile(profile), seed, known_failures, strict, timeout)
+    ids = [f"{task.op}-{task.dtype}-{task.check}" for task in tasks]
+
+    @pytest.mark.lodcheck
+    @pytest.mark.parametrize("task", [None, *tasks], ids=[GUARD_ID, *ids])
+    def test(request: pytest.FixtureRequest, task: Task | None) -> None:
+        if task is None:
+            suite.require_any_support(request)
+        else:
+            suite.check(request, task)
+
+    return test
+
+
+def check_command_line(config: pytest.Config) -> None:
+    """One usage error at the start, in place of the same failure in every test."""
+    try:
+        _profile(config.getoption("lodcheck_profile") or "standard")
+        if path := _known_failures_option(config):
+            load_known_failures(path)
+    except (UsageError, FileError) as error:
+        raise pytest.UsageError(printable(f"lodcheck: {error}")) from None
+
+
+@dataclass
+class _Suite:
+    backend: Any
+    tasks: list[Task]
+    profile: Profile
+    seed: int
+    known_failures: PathLike | None
+    strict: bool
+    timeout: float
+    _open: tuple[Session, Options] | None = None
+    _unusable: tuple[str, str] | None = None  # the test that could not start the backend, and why
+
+    def require_any_support(self, request: pytest.FixtureRequest) -> None:
+        session, _ = self._started(request)
+        results = []
+        for task in self.tasks:
+            results.append(self._search(session, task, _GLANCE))
+            if results[-1].cases:
+                return
+        has = ", ".join(session.description.operators) or "no function named like an operator"
+        reasons = list(dict.fromkeys(reason for result in results for reason in result.reasons))
+        _fail(
+            f"Nothing was checked: {session.name} supports none of the selected operators, dtypes and checks.\n"
+            f"It has {has}, in {', '.join(session.description.dtypes) or 'no dtype'}."
+            + "".join(f"\nNot judged: {reason}" for reason in reasons[:5])
+        )
+
+    def check(self, request: pytest.FixtureRequest, task: Task) -> None:
+        session, options = self._started(request)
+        result = self._search(session, task, options)
+        self._record(request, result)
+        if result.status in FAILING:
+            _fail(_findings_text(result, options))
+        strict = self.strict or request.config.getoption("lodcheck_strict", False)
+        if strict and Run([result], strict=True).exit_status:
+            _fail(f"Strict run: {_gaps(session, result)}")
+        if result.status == "known":
+            pytest.xfail(printable("; ".join(dict.fromkeys(str(each.known) for each in result.findings))))
+        if result.status != "pass":
+            pytest.skip(printable(f"{result.status}: {_gaps(session, result)}"))
+
+    def _started(self, request: pytest.FixtureRequest) -> tuple[Session, Options]:
+        """The worker is started by the first test that runs, and ends with that test's module."""
+        if self._unusable and self._unusable[0] != request.node.nodeid:
+            pytest.skip(f"not checked: {self._unusable[1]}")
+        if self._open is None:
+            try:
+                options = self._options(request)
+                in_process = request.config.getoption("lodcheck_in_process", False)
+                session = open_session(_located(self.backend, request.path.parent), self.timeout, in_process)
+                self._open, self._unusable = (session, options), None
+            except (BackendError, FileError) as error:
+                self._unusable = request.node.nodeid, printable(str(error))
+            request.node.getparent(pytest.Module).addfinalizer(self._close)
+        if self._unusable:
+            _fail(self._unusable[1])
+        assert self._open is not None
+        return self._open
+
+    def _close(self) -> None:
+        if self._open is not None:
+            self._open[0].close()
+            self._open = None
+
+    def _search(self, session: Session, task: Task, options: Options) -> Result:
+        try:
+            return search(session, task, options)
+        except BaseException:
+            # Cut short, by pytest-timeout say: the next test must not get the reply to this call.
+            self._close()
+            raise
+
+    def _options(self, request: pytest.FixtureRequest) -> Options:
+        config, known = request.config, self._known_path(request)
+        options = Options(
+            self.profile,
+            self.seed,
+            load_known_failures(known) if known else (),
+            config.invocation_params.dir / DEFAULT_CASES_DIR,
+        )
+        if profile := config.getoption("lodcheck_profile", None):
+            options = replace(options, profile=_profile(profile))
+        seed = config.getoption("lodcheck_seed", None)
+        return options if seed is None else replace(options, seed=seed)
+
+    def _known_path(self, request: pytest.FixtureRequest) -> Path | None:
+        own = request.path.parent / self.known_failures if self.known_failures else None
+        return _known_failures_option(request.config) or own
+
+    def _record(self, request: pytest.FixtureRequest, result: Result) -> None:
+        status, path = label_of([result]), self._known_path(request)
+        request.node.user_properties += [("lodcheck_status", status), ("lodcheck_cases", result.cases)]
+        known = [
+            (printable(f"known failure {use.entry} of {path} ({use.reason})"), use.cases, use.failures)
+            for use in result.known_uses
+        ]
+        request.node.stash[FINDINGS] = {"status": status, "cases": result.cases, "known": known}
+
+
+def _profile(name: str) -> Profile:
+    return PROFILES[chosen("profile", name, PROFILES)[0]]
+
+
+def _known_failures_option(config: pytest.Config) -> Path | None:
+    given: str | None = config.getoption("lodcheck_known_failures", None)
+    return config.invocation_params.dir / given if given else None
+
+
+def _located(backend: Any, folder: Path) -> Any:
+    """A backend in a file is found from the test's folder, wherever pytest was started."""
+    spec = os.fspath(backend) if isinstance(backend, os.PathLike) else backend
+    is_file = isinstance(spec, str) and (spec.endswith(".py") or spec.rpartition(":")[0].endswith(".py"))
+    return os.path.normpath(folder / spec) if is_file else spec
+
+
+def _findings_text(result: Result, options: Options) -> str:
+    parts = [
+        f"{finding.kind.upper()}: {result.op} {finding.phase}, {finding.symptom}\n{render_finding(finding)}"
+        for finding in result.findings
+        if finding.known is None
+    ]
+    parts.append(
+        f"{result.backend}: {result.cases:,} cases judged "
+        f"(--lodcheck-profile={options.profile.name} --lodcheck-seed={options.seed})"
+    )
+    return "\n\n".join(parts)
+
+
+def _gaps(session: Session, result: Result) -> str:
+    """What was not judged. Equal causes get equal words, which pytest's summary folds into one line."""
+    if result.op not in session.description.operators:
+        return "the backend does not have this operator"
+    if result.dtype not in session.support(result.op).dtypes:
+        return f"the backend does not declare {result.dtype}"
+    gaps = sorted(result.reasons, key=lambda reason: -result.reasons[reason])[:3]
+    gaps += [f"it does not return {name}" for name in result.unsupported]
+    if result.forward_only or (result.check == "gradient" and not session.support(result.op).routes):
+        gaps.append("no backward pass was judged")
+    return "; ".join(gaps) or "no case lies within what the backend supports"
+
+
+def _fail(message: str) -> NoReturn:
+    pytest.fail(printable(message), pytrace=False)

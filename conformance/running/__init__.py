@@ -1,0 +1,1 @@
+"""Takes cases through every stage, and gathers the results of a run."""

@@ -1,0 +1,175 @@
+"""A whole conformance run."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.execution.description import Description
+from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, backend_name
+from lodcheck.conformance.known.file import load_known_failures
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.running.cells import Options, Task
+from lodcheck.conformance.running.parallel import Job, Pool, Searcher
+from lodcheck.conformance.search.planning import PROFILES
+from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.reports.model.files import PathLike
+from lodcheck.reports.model.run import BackendInfo, Result, Run
+
+DEFAULT_CASES_DIR = "lodcheck-results/cases"
+MOST_DEFAULT_JOBS = 8
+Names = str | Iterable[str] | None
+
+
+def run(
+    backends: Any,
+    *,
+    ops: Names = None,
+    dtypes: Names = None,
+    checks: Names = None,
+    profile: str = "standard",
+    seed: int = 0,
+    jobs: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    strict: bool = False,
+    in_process: bool = False,
+    known_failures: PathLike | None = None,
+    shard: str | None = None,
+    cases_dir: PathLike | None = DEFAULT_CASES_DIR,
+    progress: Callable[[Result, int], None] | None = None,
+) -> Run:
+    """Check one backend, or a list of them, as `lodcheck run` does. `Run.exit_status` is 0 if they conform.
+
+    Args:
+        backends: Names or paths, as for `lodcheck.backends.load`. A module or an object is run in this process.
+        ops, dtypes, checks: What to check. By default everything, in the dtypes that each backend declares.
+        timeout: Seconds that one call of the backend may take.
+        known_failures: A known-failures file.
+        shard: "2/4" does the second quarter of the run.
+        cases_dir: Where failing cases are saved; None saves nothing.
+        progress: Called with each finished result and the number of results to come in all.
+
+    On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
+    `FileError` if the run cannot start.
+    """
+    given = list(backends) if isinstance(backends, list | tuple) else [backends]
+    named = {backend_name(b): b for b in (os.fspath(b) if isinstance(b, os.PathLike) else b for b in given)}
+    if not named or (len(named) < len(given) and not all(isinstance(each, str) for each in given)):
+        raise UsageError("give at least one backend, and give each object a __name__ of its own")
+    if not timeout > 0 or (jobs is not None and jobs < 1):
+        raise UsageError(f"timeout and jobs must be positive; they are {timeout} and {jobs}")
+    tasks, in_shard = selected_tasks(ops, dtypes, checks), _shard_filter(shard)
+    options = Options(
+        PROFILES[chosen("profile", profile, PROFILES)[0]],
+        seed,
+        load_known_failures(known_failures) if known_failures else (),
+        None if cases_dir is None else Path(cases_dir),
+    )
+    outcome = new_run(seed, options.profile.name, strict, shard)
+    searcher, started = Searcher(list(named.values()), options, timeout, in_process), time.monotonic()
+    local = in_process or not all(isinstance(each, str) for each in named.values())
+    size = 1 if local else min(jobs or min(_cores(), MOST_DEFAULT_JOBS), len(tasks) * len(named))
+
+    names, results = list(named), dict[Job, Result]()
+    plan: list[Job] = []
+    try:
+        with closing(searcher if size == 1 else Pool(searcher, size)) as workers:
+            # Every backend is loaded before any is checked, so that a mistyped name costs no time.
+            loading = [(number, None) for number in range(len(names))]
+            described = {
+                job[0]: reply for job, reply in workers.map(loading * size if len(names) == 1 else loading)
+            }
+            for number, name in enumerate(names):
+                outcome.backends.append(_backend_info(name, described[number]))
+                wanted = DTYPES if dtypes else described[number].dtypes
+                plan += [(number, task) for task in tasks if task.dtype in wanted and in_shard(task)]
+            for job, result in workers.map(sorted(plan, key=_longest_first)):
+                results[job] = result
+                if progress:
+                    progress(result, len(plan))
+    except KeyboardInterrupt:
+        outcome.complete = False
+    outcome.results = [results[job] for job in plan if job in results]
+    outcome.seconds = round(time.monotonic() - started, 2)
+    return outcome
+
+
+def selected_tasks(ops: Names, dtypes: Names, checks: Names) -> list[Task]:
+    chosen_dtypes, chosen_checks = chosen("dtype", dtypes, DTYPES), chosen("check", checks, CHECKS)
+    tasks = [
+        Task(op, dtype, check)
+        for op in chosen("operator", ops, OPERATORS)
+        for dtype in chosen_dtypes
+        for check in chosen_checks
+        if dtype in CHECKS[check].dtypes and CHECKS[check].applies_to(OPERATORS[op])
+    ]
+    if not tasks:
+        raise UsageError(f"{', '.join(chosen_checks)} does not apply to the chosen operators and dtypes")
+    return tasks
+
+
+def new_run(seed: int, profile: str, strict: bool = False, shard: str | None = None) -> Run:
+    return Run(
+        results=[],
+        seed=seed,
+        profile=profile,
+        strict=strict,
+        shard=shard,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={"python": platform.python_version()}
+        | {n: version(n) for n in ("lodcheck", "numpy", "hypothesis")},
+        machine={"system": platform.platform(), "processor": platform.machine(), "cores": str(_cores())},
+    )
+
+
+def _shard_filter(shard: str | None) -> Callable[[Task], bool]:
+    """A task's shard depends on nothing but its own name, so that machines cannot disagree about it."""
+    if shard is None:
+        return lambda task: True
+    match = re.fullmatch(r"([1-9]\d{0,5})/([1-9]\d{0,5})", shard)
+    if not match or int(match[1]) > int(match[2]):
+        raise UsageError(f"shard is {shard!r}; expected I/N with I from 1 to N, such as 2/4")
+    ops, dtypes, checks = list(OPERATORS), list(DTYPES), list(CHECKS)
+
+    def in_shard(task: Task) -> bool:
+        # Neighbours on each of the three axes fall into different shards.
+        place = (ops.index(task.op) * len(dtypes) + dtypes.index(task.dtype)) * len(checks) + checks.index(
+            task.check
+        )
+        return (place + ops.index(task.op)) % int(match[2]) == int(match[1]) - 1
+
+    return in_shard
+
+
+def _longest_first(job: Job) -> tuple[int, float]:
+    number, task = job
+    assert task is not None
+    return number, -OPERATORS[task.op].effort * CHECKS[task.check].effort
+
+
+def _backend_info(name: str, description: Description) -> BackendInfo:
+    supports = {}
+    for op, support in description.operators.items():
+        axes = OPERATORS[op].axes
+        limits = {
+            axis: [value for value in values if value in axes.get(axis, values)] or list(values[:8])
+            for axis, values in support.limits.items()
+            if not set(values) >= set(axes.get(axis, (True,)))
+        }
+        if support.dtypes != description.dtypes:
+            limits["dtype"] = list(support.dtypes)
+        if limits:
+            supports[op] = limits
+    return BackendInfo(name, description.info, list(description.dtypes), supports, description.precision)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

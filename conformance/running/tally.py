@@ -1,0 +1,72 @@
+"""Counts a check's verdicts into its result."""
+
+import bisect
+
+from lodcheck.conformance.cases.features import length_features
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Verdict
+from lodcheck.conformance.operators.case import Recipe
+from lodcheck.reports.model.run import SHARE_EDGES, Accuracy, Result, first_status
+
+_MOST_REASONS = 20
+_COUNTED_SIZES = ("sequences", "max_length", "rows")
+
+
+class Tally:
+    def __init__(self, result: Result, has_backward_part: bool, ragged: bool) -> None:
+        self.result = result
+        self._backward_pending, self._ragged = has_backward_part, ragged
+
+    def add(self, verdict: Verdict, recipe: Recipe) -> None:
+        result = self.result
+        if isinstance(verdict, Declined | Inconclusive):
+            result.declined += isinstance(verdict, Declined)
+            result.inconclusive += isinstance(verdict, Inconclusive)
+            if verdict.reason in result.reasons or len(result.reasons) < _MOST_REASONS:
+                result.reasons[verdict.reason] = result.reasons.get(verdict.reason, 0) + 1
+            return
+        result.cases += 1
+        self._cover(recipe)
+        if isinstance(verdict, Failure):
+            self._backward_pending &= verdict.phase != "backward"
+            if verdict.mismatch:
+                self._accuracy().histogram[-1] += 1
+        else:
+            self._add_pass(verdict, recipe)
+
+    def finish(self) -> Result:
+        result = self.result
+        result.forward_only = self._backward_pending and result.cases > 0
+        result.status = first_status(
+            [
+                *("known" if finding.known is not None else finding.kind for finding in result.findings),
+                "pass" if result.cases else "inconclusive" if result.inconclusive else "unsupported",
+            ]
+        )
+        return result
+
+    def _add_pass(self, verdict: Passed, recipe: Recipe) -> None:
+        self._backward_pending &= not verdict.backward
+        self.result.unsupported = sorted({*self.result.unsupported, *verdict.unsupported})
+        if verdict.share is not None and recipe.rows:
+            accuracy, share = self._accuracy(), float(f"{verdict.share:.3g}")
+            accuracy.histogram[bisect.bisect_left(SHARE_EDGES, share)] += 1
+            accuracy.worst = max(accuracy.worst, share)
+            if self._ragged:
+                length = str(_bucket(max(recipe.lengths)))
+                accuracy.by_length[length] = max(accuracy.by_length.get(length, 0.0), share)
+
+    def _accuracy(self) -> Accuracy:
+        self.result.accuracy = self.result.accuracy or Accuracy()
+        return self.result.accuracy
+
+    def _cover(self, recipe: Recipe) -> None:
+        shape = length_features(recipe.lengths) if self._ragged else {"rows": recipe.rows}
+        for feature, value in {**recipe.choices, **shape}.items():
+            key = str(_bucket(value) if feature in _COUNTED_SIZES and isinstance(value, int) else value)
+            counts = self.result.coverage.setdefault(feature, {})
+            counts[key] = counts.get(key, 0) + 1
+
+
+def _bucket(size: int) -> int:
+    """The next power of two."""
+    return 1 << (size - 1).bit_length() if size else 0

@@ -1,0 +1,131 @@
+"""How far a correct kernel may be from the reference. Each operator picks one of three rules for a case."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from lodcheck.conformance.cases.grouping import Layout
+from lodcheck.conformance.operators.case import Case, float_arrays
+from lodcheck.conformance.tolerance.noise import Noise
+from lodcheck.conformance.tolerance.rounding import units_at
+from lodcheck.reference.lod_tensor import Array
+
+if TYPE_CHECKING:
+    from lodcheck.conformance.tolerance.expectation import Expectation
+
+Allowances = dict[str, Array]  # tensor name -> an array that broadcasts against it
+
+
+class Allowance(Protocol):
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        """Ever wider and costlier allowances. A result is wrong only if it is beyond the last."""
+        ...
+
+
+@dataclass(frozen=True)
+class Exact:
+    """Selections and data movement: the value itself, unless it is a denormal, which may be flushed."""
+
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        smallest = expectation.rounding.smallest
+        yield {
+            name: np.where(np.abs(values) < smallest, smallest, 0.0)
+            for name, values in expectation.values.items()
+        }
+
+
+@dataclass(frozen=True)
+class Summed:
+    """Sums of products, in any order: the worst case of rounding, from the sum of the terms' magnitudes.
+
+    That sum is the operator applied to the magnitudes of its inputs. There is no floor, so tiny inputs are
+    checked as closely as any others.
+    """
+
+    # How many terms make an element of that output or gradient: one number, or one for each row.
+    terms: Callable[[Case, str], Any]
+    exact_on_integers: bool = True  # False if it divides
+
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        case, rounding = expectation.case, expectation.rounding
+        arrays = [*float_arrays(case.inputs).values(), *(case.grads.values() if expectation.backward else ())]
+        integers = self.exact_on_integers and all((array == np.rint(array)).all() for array in arrays)
+        # A flushed denormal is an error of up to the smallest normal number in each operand.
+        magnitudes = expectation.evaluate(case.map_floats(_finite_magnitude))
+        flushed = expectation.evaluate(
+            case.map_floats(lambda array: _flushable(_finite_magnitude(array), rounding.smallest))
+        )
+        allowances = {}
+        for name, values in expectation.values.items():
+            # It can overflow float64 itself, and an allowance that is not finite would pass anything.
+            magnitude = np.nan_to_num(np.abs(magnitudes[name]))
+            terms = np.asarray(self.terms(case, name), np.float64)
+            terms = terms.reshape(-1, *[1] * (values.ndim - 1)) if terms.ndim else terms
+            inexact = terms * (not integers or magnitude.max(initial=0) * rounding.accumulator_epsilon > 1)
+            relative = (inexact / 2 + 2) * rounding.accumulator_epsilon + 2 * rounding.product_epsilon
+            allowances[name] = (
+                relative * magnitude
+                + 2 * rounding.epsilon * _finite_magnitude(values)
+                + np.abs(np.nan_to_num(np.abs(flushed[name])) - magnitude)
+                + rounding.smallest * (1 + inexact * (rounding.dtype != np.float16))
+            )
+        yield allowances
+        # If the terms of one sign overflow, so does some order. An unbounded allowance is never a pass.
+        unbounded = {}
+        for name, values in expectation.values.items():
+            one_sign = np.abs(magnitudes[name]) / 2 + _finite_magnitude(values) / 2
+            unbounded[name] = np.where(one_sign > rounding.accumulator_largest, np.inf, allowances[name])
+        yield unbounded
+
+
+@dataclass(frozen=True)
+class Perturbed:
+    """Anything else: a number of units, where a unit is how far noise of one epsilon moves the reference."""
+
+    floor: float = 1.0  # the magnitude whose epsilon an output may always be off by: 1 behind a sigmoid
+    recurrent: bool = False  # states are stored in the dtype between steps, so 16-bit noise applies
+
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        rounding = expectation.rounding
+        epsilon = (
+            rounding.epsilon if self.recurrent or rounding.product_epsilon else rounding.accumulator_epsilon
+        )
+        allowances = self._floors(expectation)
+        yield allowances
+        noise = Noise(expectation.operator, expectation.case, epsilon)
+        for runs in (noise.first_runs(), noise.confirming_runs()):
+            allowances = dict(allowances)
+            for noisy, loudness in runs:
+                for name, moved in expectation.evaluate(noisy).items():
+                    values, grouping = expectation.values[name], expectation.groupings[name]
+                    move = np.where(np.isfinite(values), np.abs(moved - values) / loudness, 0.0)
+                    unit = grouping.spread(grouping.largest(np.nan_to_num(move, nan=np.inf, posinf=np.inf)))
+                    allowances[name] = np.maximum(allowances[name], units_at(epsilon) * unit)
+            yield allowances
+
+    def _floors(self, expectation: Expectation) -> Allowances:
+        rounding, floors = expectation.rounding, {}
+        for name, grouping in expectation.groupings.items():
+            scale = expectation.upstream_scale(name) if expectation.backward else self.floor
+            floor = rounding.epsilon * np.maximum(expectation.magnitude(name), scale)
+            if grouping.layout is Layout.SHARED:
+                # A sum over all rows: its rounding grows as the root of their number, and noise does not show it.
+                rows = sum(expectation.case.lengths)
+                floor = floor * max(
+                    1.0, math.sqrt(rows) / 8 * rounding.accumulator_epsilon / rounding.epsilon
+                )
+            floors[name] = rounding.units * np.maximum(floor, rounding.smallest)
+        return floors
+
+
+def _finite_magnitude(array: Array) -> Array:
+    return np.where(np.isfinite(array), np.abs(array), 0.0)
+
+
+def _flushable(magnitude: Array, smallest: float) -> Array:
+    return np.where(magnitude < smallest, 0.0, magnitude)

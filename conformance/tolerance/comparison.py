@@ -1,0 +1,136 @@
+"""A backend's tensors against the reference's: structure first, then values within the allowance."""
+
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.operators.case import Tensors, widened
+from lodcheck.conformance.tolerance.allowance import Allowances, Perturbed
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.mismatch import describe_mismatch, input_there, label
+from lodcheck.conformance.tolerance.rounding import Rounding, is_float
+from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.reports.model.run import Phase
+
+# Noise runs can only widen an allowance, so a result this far inside the first estimate needs none.
+CLEARLY_INSIDE = 0.25
+# An allowance beyond this share of the values themselves would pass nearly anything.
+TOO_WIDE = 0.5
+ALL_FREE = Inconclusive("every sequence overflows or is not finite, where any result is right")
+
+
+def compare(expectation: Expectation, actual: Tensors) -> Passed:
+    """Raises `Stop` with a failure, or if the case cannot be judged."""
+    names = [name for name in expectation.values if name in actual]
+    for name in names:
+        check_structure(
+            name, expectation.tensors[name], actual[name], expectation.rounding, expectation.phase
+        )
+    values = {name: widened(rows_of(actual[name])) for name in names}
+    expected = expectation.values
+    if expectation.backward and expectation.operator.nearest_gradients:
+        expected = expected | expectation.operator.nearest_gradients(expectation.case, expected, values)
+    errors = {name: _errors(expectation, name, expected[name], values[name]) for name in names}
+    _check_bounds(expectation, values)
+
+    if any(values[name].size for name in names) and all(
+        expectation.free(name).all() for name in names if values[name].size
+    ):
+        raise Stop(ALL_FREE)
+
+    first: Allowances | None = None
+    for allowances in expectation.allowance.estimates(expectation):
+        first = first or allowances
+        unknown = {name: _undecidable(expectation, name, errors[name], first, allowances) for name in names}
+        shares = {
+            name: np.where(unknown[name], 0.0, _shares(errors[name], allowances[name])) for name in names
+        }
+        worst = max((float(share.max(initial=0)) for share in shares.values()), default=0.0)
+        if worst <= (CLEARLY_INSIDE if allowances is first else 1):
+            break
+    if worst > 1:
+        message, mismatch, error_map = describe_mismatch(expectation, expected, values, shares, allowances)
+        raise Stop(
+            Failure("fail", expectation.phase, WRONG_VALUES, message, mismatch, error_map, actual=actual)
+        )
+    if any(mask.any() for mask in unknown.values()):
+        raise Stop(Inconclusive("rounding alone can change the result entirely"))
+
+    outputs = expectation.operator.returned
+    required = expectation.values if expectation.backward else outputs
+    missing = frozenset(label(expectation.phase, name) for name in required if name not in actual)
+    return Passed(worst, missing, expectation.backward)
+
+
+def check_structure(name: str, expected: Any, actual: Any, rounding: Rounding, phase: Phase) -> None:
+    title, rows, expected_rows = label(phase, name), rows_of(actual), rows_of(expected)
+    symptom = message = ""
+    if rows.shape != expected_rows.shape:
+        symptom, message = "wrong shape", f"{title} has shape {rows.shape}; expected {expected_rows.shape}"
+    elif is_float(expected_rows) and rows.dtype != rounding.dtype:
+        symptom, message = "wrong dtype", f"{title} has dtype {rows.dtype}; expected {rounding.dtype}"
+    elif not is_float(expected_rows) and rows.dtype.kind not in "iu":
+        symptom, message = "wrong dtype", f"{title} has dtype {rows.dtype}; expected integers"
+    elif isinstance(actual, LoDTensor) and _lod(actual) != _lod(expected):
+        wanted = f"{_lod(expected)!s:.200}" if _lod(expected) else "a plain array"
+        symptom, message = "wrong LoD", f"{title} has LoD {_lod(actual)!s:.200}; expected {wanted}"
+    if symptom:
+        raise Stop(Failure("fail", phase, symptom, message))
+
+
+def _lod(value: Any) -> list[list[int]]:
+    return [level.tolist() for level in value.lod] if isinstance(value, LoDTensor) else []
+
+
+def _errors(expectation: Expectation, name: str, expected: Array, actual: Array) -> Array:
+    errors: Array = np.abs(actual - expected)
+    if is_float(rows_of(expectation.tensors[name])):
+        # The nearest number of the dtype is right under any rule, even if that is an infinity.
+        same = actual == widened(expected.astype(expectation.rounding.dtype))
+        nearest = same & (~np.isfinite(errors) | (not isinstance(expectation.allowance, Perturbed)))
+        errors = np.where(nearest, 0.0, errors)
+    if not np.isfinite(errors).all():
+        errors = np.where(
+            np.isnan(errors), np.where(np.isnan(actual) & np.isnan(expected), 0.0, np.inf), errors
+        )
+    free = expectation.free(name)
+    if expectation.backward:  # a parameter's gradient can overflow though no sequence does
+        free = free | ~(np.abs(expected) <= expectation.rounding.largest / 2)
+    return np.where(free, 0.0, errors)
+
+
+def _shares(errors: Array, allowance: Array) -> Array:
+    return np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, errors / allowance))
+
+
+def _undecidable(
+    expectation: Expectation, name: str, errors: Array, first: Allowances, allowances: Allowances
+) -> Array:
+    """Elements that only an allowance as large as the values would let pass."""
+    if allowances is first:
+        return np.zeros((), bool)
+    # The first estimate is a number of epsilons of the values' scale.
+    epsilons = expectation.rounding.units * expectation.rounding.epsilon
+    too_wide = allowances[name] * epsilons > TOO_WIDE * first[name]
+    must_be_nan = np.isnan(expectation.values[name])
+    undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan
+    return undecidable
+
+
+def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
+    if expectation.backward:
+        return
+    for tensor in expectation.operator.outputs:
+        if tensor.bounds and tensor.name in values:
+            low, high = tensor.bounds
+            actual, expected = values[tensor.name], expectation.values[tensor.name]
+            # Only where it is nearly right: a value that is far off is reported as a wrong value.
+            near = np.abs(actual - expected) <= expectation.rounding.units * expectation.rounding.epsilon
+            if (outside := ((actual < low) | (actual > high)) & near).any():
+                index = tuple(np.argwhere(outside)[0].tolist())
+                message = (
+                    f"{tensor.name}{list(index)} is {actual[index]:.17g}, outside [{low:g}, {high:g}]; "
+                    f"expected {expected[index]:.17g}.{input_there(expectation, tensor.name, index)}"
+                )
+                raise Stop(Failure("fail", "forward", "out of range", message))

@@ -1,0 +1,286 @@
+"""What changed since an earlier run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, get_args
+
+from lodcheck.reports.compare import drift
+from lodcheck.reports.compare.columns import Column, distinct, grouped, limit_in_words, places
+from lodcheck.reports.model.causes import Cause, causes
+from lodcheck.reports.model.conditions import all_hold, listed
+from lodcheck.reports.model.files import FileError
+from lodcheck.reports.model.run import FAILING, Finding, Result
+from lodcheck.reports.model.verdicts import counted
+
+ChangeKind = Literal["newly failing", "no longer supported", "less accurate", "fixed"]
+Seen = tuple[Result, Finding]
+# These see faults that no other check can, so their findings say nothing of another check's.
+_CHECKS_APART = ("purity", "layout")
+
+
+@dataclass
+class Change:
+    kind: ChangeKind
+    column: Column
+    op: str  # empty if it concerns the whole backend
+    detail: str
+    cause: Cause | None = None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.kind != "fixed"
+
+    @property
+    def place(self) -> str:
+        return f"{self.column.label} {self.op}".rstrip()
+
+
+@dataclass
+class Changes:
+    baseline: str
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.is_regression]
+
+    @property
+    def by_kind(self) -> dict[ChangeKind, list[Change]]:
+        groups = grouped(self.changes, lambda change: change.kind)
+        return {kind: groups[kind] for kind in get_args(ChangeKind) if kind in groups}
+
+    @property
+    def summary(self) -> str:
+        fixed = len(self.changes) - len(self.regressions)
+        worse = counted(len(self.regressions), "regression") if self.regressions else "no regression"
+        return f"{worse}, {fixed} fixed" if fixed else worse
+
+
+def counterparts(baseline: Sequence[Column], names: Sequence[str]) -> dict[str, Column]:
+    """Backend name -> its column in the baseline. One backend on each side matches under any name."""
+    files = listed(distinct(source.name for column in baseline for source in column.sources), "and")
+    by_name = {column.backend.name: column for column in baseline}
+    if len(by_name) < len(baseline):
+        raise FileError(f"the baseline {files} holds the same backend more than once")
+    if len(baseline) == len(set(names)) == 1:
+        return {names[0]: baseline[0]}
+    if names and by_name.keys().isdisjoint(names):
+        raise FileError(
+            f"the baseline {files} has no results of {listed(distinct(names), 'or')}: "
+            f"it has those of {listed(by_name, 'and')}"
+        )
+    return by_name
+
+
+def compare(baseline: Sequence[Column], columns: Sequence[Column]) -> Changes:
+    olds = counterparts(baseline, [column.backend.name for column in columns])
+    sources = [source for column in baseline for source in column.sources]
+    found = Changes(listed(distinct(source.name for source in sources), "and"))
+    if not all(source.run.complete for source in sources):
+        found.notes.append("The baseline is incomplete.")
+    for new in columns:
+        old = olds.get(new.backend.name) or replace(new, sources=[], by_task={})
+        step = _Step(old, new)
+        found.changes += [*step.newly_failing(), *step.lost(), *step.less_accurate(), *step.fixed()]
+        found.notes += step.notes()
+    if left := [name for name in olds if all(column.backend.name != name for column in columns)]:
+        found.notes.append(f"In the baseline but not in this run: {', '.join(left)}.")
+    return found
+
+
+class _Step:
+    """One backend, from the baseline to now."""
+
+    def __init__(self, old: Column, new: Column) -> None:
+        self.old, self.new = old, new
+        pairs = [(old.by_task[task], result) for task, result in new.by_task.items() if task in old.by_task]
+        self.pairs = grouped(pairs, lambda pair: (pair[1].op, pair[1].dtype))
+        settings = {(s.run.seed, s.run.profile) for s in (*old.sources, *new.sources)}
+        self.same_seed = len(settings) == 1
+
+    def notes(self) -> Iterator[str]:
+        label = self.new.label
+        if not self.pairs:
+            yield f"The baseline has none of these checks of {label}: any failure counts as new."
+            return
+        if not self.same_seed:
+            yield f"The baseline of {label} has another seed or profile: a rare failure may look new, or fixed."
+        if added := len(self.new.by_task.keys() - self.old.by_task.keys()):
+            yield f"Not in the baseline, so a failure there may count as new: {counted(added, 'check')} of {label}."
+        if unmatched := len(self.old.by_task.keys() - self.new.by_task.keys()):
+            yield f"Not run again, so not compared: {counted(unmatched, 'check')} of {label}."
+
+    def newly_failing(self) -> Iterator[Change]:
+        for cause in self.new.causes:
+            if cause.finding.known is not None:
+                continue
+            # Another seed may show an old fault in more places. The same seed should not.
+            members = [(cause.result, cause.finding), *cause.repeats]
+            if not self._failed_before(members[0]):
+                yield Change("newly failing", self.new, cause.result.op, _in_brief(cause), cause)
+            elif self.same_seed and (spread := [seen for seen in members if self._has_spread_to(seen)]):
+                detail = _in_brief(Cause(*spread[0], spread[1:]))
+                yield Change("newly failing", self.new, cause.result.op, detail, cause)
+        for result in self.new.undetailed:
+            before = _counterpart(self.old, result)
+            if result.status in FAILING and not (before and before.status in (result.status, "known")):
+                yield Change("newly failing", self.new, result.op, f"{result.status}: {_place(result)}")
+
+    def _failed_before(self, seen: Seen) -> bool:
+        before = _counterpart(self.old, seen[0])
+        if before and not before.findings and before.status in (seen[0].status, "known"):
+            return True
+        return any(
+            _accounts_for(earlier, seen) and self._within(earlier[1], seen[1])
+            for earlier in _findings(self.old, seen[0].op)
+        )
+
+    def _within(self, old: Finding, new: Finding) -> bool:
+        """Whether the new case meets the old conditions. A fault that has widened is a regression."""
+        for condition in old.conditions:
+            value = new.features.get(condition.feature)
+            # Where a threshold is put depends on the values drawn.
+            if isinstance(value, float) or not self.same_seed:
+                low, high = condition.min, condition.max
+                low, high = low and min(low / 2, low * 2), high and max(high / 2, high * 2)
+                condition = replace(condition, min=low, max=high)
+            if not condition.holds(new.features):
+                return old.conditions == new.conditions
+        return True
+
+    def _has_spread_to(self, seen: Seen) -> bool:
+        before = _counterpart(self.old, seen[0])
+        return before is not None and (
+            before.status == "pass" or (seen[1].explained and not self._failed_before(seen))
+        )
+
+    def fixed(self) -> Iterator[Change]:
+        # Declining the case does not fix it.
+        narrowed = {change.op for change in self.lost()}
+        for cause in self.old.causes:
+            op, members = cause.result.op, [(cause.result, cause.finding), *cause.repeats]
+            now = _counterpart(self.new, cause.result)
+            if op in narrowed or not (now and now.cases):
+                continue
+            persists = any(_may_persist(seen, later) for seen in members for later in _findings(self.new, op))
+            if not persists and (now.findings or now.status == "pass"):
+                yield Change("fixed", self.new, op, _in_brief(cause))
+        for result in self.old.undetailed:
+            if (now := _counterpart(self.new, result)) and now.status == "pass":
+                yield Change("fixed", self.new, result.op, f"{result.status}: {_place(result)}")
+
+    def lost(self) -> Iterator[Change]:
+        old, new = self.old.backend, self.new.backend
+        for dtype in self.old.dtypes:
+            if dtype in old.dtypes and new.dtypes and dtype not in new.dtypes:
+                yield Change("no longer supported", self.new, "", dtype)
+        losses = [(op, loss, dtype) for (op, dtype), pairs in self.pairs.items() for loss in _losses(pairs)]
+        for (op, loss), same in grouped(losses, lambda each: each[:2]).items():
+            yield Change(
+                "no longer supported", self.new, op, f"{loss}, in {', '.join(each[2] for each in same)}"
+            )
+        for op in distinct(op for op, _ in self.pairs):
+            for limit in self._new_limits(op):
+                yield Change("no longer supported", self.new, op, limit)
+
+    def _new_limits(self, op: str) -> Iterator[str]:
+        declared = self.old.backend.supports.get(op, {})
+        coverages = [result.coverage for result in self.old.by_op[op] if result.coverage]
+        for feature, allowed in self.new.backend.supports.get(op, {}).items() if coverages else ():
+            before = declared.get(feature) or [value for each in coverages for value in each.get(feature, {})]
+            if not before or not set(map(str, before)) <= set(map(str, allowed)):
+                yield f"now declares that {limit_in_words(feature, allowed)}"
+
+    def less_accurate(self) -> Iterator[Change]:
+        old, new = self.old.backend, self.new.backend
+        # A declared precision widens the allowance, so the shares alone would not show it.
+        for dtype, low in new.precision.items():
+            if _bits(low) < _bits(old.precision.get(dtype, dtype)):
+                yield Change("less accurate", self.new, "", f"now declares {low} precision in {dtype}")
+        for (op, dtype), pairs in self.pairs.items():
+            same_limits = old.supports.get(op) == new.supports.get(op)
+            if not same_limits or old.precision.get(dtype) != new.precision.get(dtype):
+                continue
+            # What a backend has gained or repaired may well round more than the rest.
+            if drift.newly_declined([(after, before) for before, after in pairs]):
+                continue
+            alike = [pair for pair in pairs if _extent(pair[0]) == _extent(pair[1])]
+            if drift.errors_grew(alike, self.same_seed):
+                before, after = (drift.worst_share(side) for side in zip(*alike, strict=True))
+                detail = (
+                    f"errors grew in {dtype}: the worst from {before:.2g} to {after:.2g} of the allowance"
+                )
+                yield Change("less accurate", self.new, op, detail)
+
+
+def _losses(pairs: list[drift.Pair]) -> Iterator[str]:
+    """What was judged of one operator in one dtype, and no longer is."""
+    if gone := [new for old, new in pairs if old.cases and not new.cases and not _unlucky(old, new)]:
+        everything = len(pairs) > 1 and not any(new.cases for _, new in pairs)
+        checks = "every check" if everything else listed((result.check for result in gone), "and")
+        yield f"{checks} now {listed(distinct(result.status for result in gone), 'or')}"
+    # A check that fails stops short of some outputs, and of the backward pass.
+    passing = [(old, new) for old, new in pairs if old.status == new.status == "pass"]
+    if not gone and any(
+        new.forward_only and not old.forward_only and not new.declined for old, new in passing
+    ):
+        yield "gradients no longer judged"
+    whole = [(old, new) for old, new in passing if new.check in ("output", "gradient")]
+    absent_before = {name for old, _ in pairs for name in old.unsupported}
+    if tensors := sorted({name for _, new in whole for name in new.unsupported} - absent_before):
+        yield f"no longer returns {listed(tensors, 'and')}"
+    if reasons := drift.newly_declined([(old, new) for old, new in pairs if old.cases and new.cases]):
+        yield f"now declines more cases ({'; '.join(reasons[:3])})"
+
+
+def _unlucky(old: Result, new: Result) -> bool:
+    """Whether a check of few cases may have judged none by chance alone."""
+    unjudged = old.declined + old.inconclusive
+    tried = new.declined + new.inconclusive
+    return tried > 0 and (unjudged / (unjudged + old.cases)) ** tried > drift.CHANCE
+
+
+def _accounts_for(earlier: Seen, later: Seen) -> bool:
+    (old_result, old), (result, new) = earlier, later
+    same_check = old_result.check == result.check
+    if not same_check and (old_result.check in _CHECKS_APART or not old.explained):
+        return False
+    if not old.explained and old_result.dtype != result.dtype:
+        return False
+    # `causes` decides what one fault is. Equal but for the findings, the first stays the clearer of the two.
+    one = replace(result, findings=[replace(old, known=None, explained=True)])
+    other = replace(result, findings=[replace(new, known=None, explained=False)])
+    return len(causes([one, other])) == 1
+
+
+def _may_persist(earlier: Seen, later: Seen) -> bool:
+    """Whether a finding of today is the old one, or could hide it."""
+    hides = earlier[0].check == later[0].check and all_hold(later[1].conditions, earlier[1].features)
+    return hides or _accounts_for(earlier, later)
+
+
+def _findings(column: Column, op: str) -> list[Seen]:
+    return [(result, finding) for result in column.by_op.get(op, []) for finding in result.findings]
+
+
+def _counterpart(column: Column, result: Result) -> Result | None:
+    return column.by_task.get((result.op, result.dtype, result.check))
+
+
+def _extent(result: Result) -> tuple[object, ...]:
+    return result.status, result.unsupported, result.forward_only, len(result.findings)
+
+
+def _bits(precision: str) -> int:
+    return {"float64": 53, "float32": 24, "tf32": 11, "float16": 11, "bfloat16": 8}.get(precision, 0)
+
+
+def _place(result: Result) -> str:
+    return f"{result.check} in {result.dtype}"
+
+
+def _in_brief(cause: Cause) -> str:
+    finding = cause.finding
+    when = replace(finding, passes=[]).explanation
+    return f"{finding.phase}, {finding.symptom}{f': {when}' if when else ''} ({places(cause)})"

@@ -1,0 +1,194 @@
+"""A report's columns: each backend's results, under a label of its own."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from lodcheck.reports.model.causes import Cause, causes
+from lodcheck.reports.model.conditions import Condition, Value
+from lodcheck.reports.model.run import FAILING, BackendInfo, Result, Run
+from lodcheck.reports.model.verdicts import counted
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+Task = tuple[str, str, str]  # operator, dtype, check
+
+
+@dataclass
+class Source:
+    """A run, and the file or files that it came from."""
+
+    name: str
+    run: Run
+    notes: list[str] = field(default_factory=list)  # what merging its shards found
+
+
+@dataclass
+class Column:
+    """One backend at one version. Runs that checked different parts of it share a column."""
+
+    label: str
+    backend: BackendInfo
+    sources: list[Source]
+    by_task: dict[Task, Result]
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return list(self.by_task.values())
+
+    @cached_property
+    def by_op(self) -> dict[str, list[Result]]:
+        return grouped(self.results, lambda result: result.op)
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        return causes(self.results)
+
+    @cached_property
+    def dtypes(self) -> list[str]:
+        return distinct(result.dtype for result in self.results)
+
+    @property
+    def failing(self) -> list[Result]:
+        return [result for result in self.results if result.status in FAILING]
+
+    @property
+    def undetailed(self) -> list[Result]:
+        """Failures for which the file holds no finding."""
+        return [r for r in self.results if r.status in (*FAILING, "known") and not r.findings]
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """The operators that the backend does not have."""
+        return [
+            op
+            for op, results in self.by_op.items()
+            if all(result.status == "unsupported" and not result.declined for result in results)
+        ]
+
+    @property
+    def is_whole(self) -> bool:
+        return all(source.run.complete and source.run.shard in (None, "1/1") for source in self.sources)
+
+    @cached_property
+    def standing(self) -> str:
+        if self.failing:
+            return "does not conform"
+        if not any(result.cases for result in self.results):
+            return "was not checked"
+        if not self.is_whole:
+            return "was checked only in part"
+        if any(result.status == "known" for result in self.results):
+            return "has only known failures"
+        return "conforms in what was judged"
+
+    @property
+    def tally(self) -> str:
+        """For example "2 findings, 1 known failure"; empty if nothing is wrong."""
+        known = sum(cause.finding.known is not None for cause in self.causes)
+        counts = {
+            "finding": len(self.causes) - known,
+            "failing check": sum(result.status in FAILING for result in self.undetailed),
+            "known failure": known,
+        }
+        return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+    @property
+    def verdict(self) -> str:
+        return f"{self.standing}: {self.tally}" if self.tally else self.standing
+
+    @property
+    def about(self) -> str:
+        return facts(self.backend.info)
+
+    @property
+    def precision_notes(self) -> list[str]:
+        return [
+            f"Judged at its declared {low} precision in {of}." for of, low in self.backend.precision.items()
+        ]
+
+    def limits(self, op: str) -> str:
+        """What the backend declared of an operator, such as "D is 16 or 32; is_reverse is False"."""
+        return "; ".join(limit_in_words(*limit) for limit in self.backend.supports.get(op, {}).items())
+
+    def not_returned(self, op: str) -> list[str]:
+        return sorted({name for result in self.by_op[op] for name in result.unsupported})
+
+    def reasons(self, op: str) -> list[tuple[str, int]]:
+        """Why cases were declined or inconclusive, the commonest first."""
+        counts: Counter[str] = Counter()
+        for result in self.by_op[op]:
+            if result.declined or result.inconclusive:
+                counts.update(result.reasons)
+        return counts.most_common()
+
+
+def columns_of(sources: Sequence[Source]) -> list[Column]:
+    columns: list[Column] = []
+    for source in sources:
+        described = {backend.name: backend for backend in source.run.backends}
+        by_backend = grouped(source.run.results, lambda result: result.backend)
+        for name in distinct([*described, *by_backend]):
+            backend = described.get(name, BackendInfo(name))
+            by_task = {(r.op, r.dtype, r.check): r for r in by_backend.get(name, [])}
+            for column in columns:
+                if column.backend == backend and column.by_task.keys().isdisjoint(by_task):
+                    column.sources.append(source)
+                    column.by_task |= by_task
+                    break
+            else:
+                columns.append(Column(name, backend, [source], by_task))
+    by_name = grouped(columns, lambda column: column.backend.name)
+    for namesakes in by_name.values():
+        if len(namesakes) > 1:
+            for column, mark in zip(namesakes, _marks(namesakes), strict=True):
+                column.label += f" ({mark})"
+    return [column for namesakes in by_name.values() for column in namesakes]
+
+
+def _marks(namesakes: list[Column]) -> list[str]:
+    """What tells columns of one name apart: versions if they do, else settings, else files."""
+    keys = distinct(key for column in namesakes for key in column.backend.info)
+    sources = [column.sources[0] for column in namesakes]
+    for marks in (
+        *([column.backend.info.get(key, f"no {key}") for column in namesakes] for key in keys),
+        [f"seed {source.run.seed}" for source in sources],
+        [source.run.profile for source in sources],
+        [source.name for source in sources],
+    ):
+        if len(set(marks)) == len(marks):
+            return marks
+    return [str(number) for number in range(1, len(namesakes) + 1)]
+
+
+def limit_in_words(feature: str, allowed: list[Value]) -> str:
+    if not allowed:
+        return f"no value of {feature} is supported"
+    return str(Condition("has_empty" if feature == "empty_sequences" else feature, tuple(allowed)))
+
+
+def places(cause: Cause) -> str:
+    """For example "output in float32, float64; gradient in float32"."""
+    by_dtypes = grouped(cause.seen_in.items(), lambda place: ", ".join(sorted(place[1])))
+    return "; ".join(f"{', '.join(check for check, _ in seen)} in {of}" for of, seen in by_dtypes.items())
+
+
+def title(cause: Cause) -> str:
+    return f"{cause.result.op} {cause.finding.phase}, {cause.finding.symptom}"
+
+
+def facts(values: dict[str, str]) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in values.items())
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def distinct(items: Iterable[K]) -> list[K]:
+    return list(dict.fromkeys(items))

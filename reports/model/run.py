@@ -1,0 +1,186 @@
+"""What a conformance run found. These classes are the result file, field for field."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lodcheck.reports.model.conditions import Condition, Value, describe, listed
+
+Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported"]
+Kind = Literal["fail", "crash", "timeout"]
+Phase = Literal["forward", "backward"]
+
+# A result has the first of these that applies.
+STATUSES: tuple[Status, ...] = ("fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported")
+FAILING: tuple[Kind, ...] = ("fail", "crash", "timeout")
+KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
+# Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
+SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
+
+
+@dataclass
+class Mismatch:
+    """The worst element of a wrong tensor. `sequence` and `step` are None where they do not apply."""
+
+    tensor: str
+    index: list[int]
+    sequence: int | None
+    step: int | None  # the row within its sequence, counted from the sequence's first row
+    unit: list[int]
+    expected: float
+    actual: float
+    error: float
+    allowance: float
+    wrong: int  # elements beyond their allowance
+    size: int
+
+
+@dataclass
+class ErrorMap:
+    """Error over allowance for each row and unit of a tensor, capped at 1e9 and cut to a window."""
+
+    tensor: str
+    shares: list[list[float]]
+    first_row: int = 0
+    first_unit: int = 0
+    lengths: list[int] | None = None  # rows of the window in each sequence; None if rows are not steps
+    first_sequence: int = 0
+
+
+@dataclass
+class Finding:
+    """One way in which a backend fails a check, shown on the smallest case found."""
+
+    kind: Kind
+    phase: Phase
+    symptom: str  # a few words that equal failures share: "wrong values", "SIGFPE"
+    message: str
+    case: str = ""  # the smallest case, in words
+    lengths: list[int] = field(default_factory=list)  # at most the first 100
+    features: dict[str, Value] = field(default_factory=dict)
+    conditions: list[Condition] = field(default_factory=list)
+    passes: list[str] = field(default_factory=list)  # what was seen to pass: "at D = 7, 9"
+    explained: bool = False  # whether the case's features were varied to find `conditions`
+    hints: list[str] = field(default_factory=list)  # matching known mistakes, dependence on earlier calls
+    mismatch: Mismatch | None = None
+    error_map: ErrorMap | None = None
+    log: str = ""  # the end of the traceback or of the backend's output
+    case_file: str | None = None
+    replay: str | None = None
+    reproducer: str = ""
+    occurrences: int = 1
+    known: str | None = None  # the reason of the known-failures entry that covers it
+
+    @property
+    def explanation(self) -> str:
+        """For example "fails in float32 when D is a multiple of 8; passes at D = 7, 9 and in float64"."""
+        verb = {"fail": "fails", "crash": "crashes", "timeout": "hangs"}[self.kind]
+        if not self.conditions:
+            return f"{verb} in every variation tried" if self.explained else ""
+        passes = f"; passes {listed(self.passes, 'and')}" if self.passes else ""
+        return f"{verb} {describe(self.conditions)}{passes}"
+
+
+@dataclass
+class Accuracy:
+    """Each judged case's largest error, as a share of its allowance."""
+
+    histogram: list[int] = field(default_factory=lambda: [0] * (len(SHARE_EDGES) + 1))
+    worst: float = 0.0  # among the cases that passed
+    # The longest sequence, rounded up to a power of two -> the worst share among the cases that passed.
+    by_length: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class KnownUse:
+    """How one known-failures entry fared in one result."""
+
+    entry: int  # its place in the file, from 1
+    reason: str
+    cases: int = 0
+    failures: int = 0
+
+
+@dataclass
+class Result:
+    """One check of one operator in one dtype."""
+
+    backend: str
+    op: str
+    dtype: str
+    check: str
+    status: Status
+    cases: int = 0  # judged, whatever the verdict
+    declined: int = 0
+    inconclusive: int = 0
+    skipped: int = 0  # not judged, since they would repeat a finding
+    findings: list[Finding] = field(default_factory=list)
+    reasons: dict[str, int] = field(default_factory=dict)  # why cases were declined or inconclusive
+    unsupported: list[str] = field(default_factory=list)  # outputs and gradients that it did not return
+    forward_only: bool = False  # the check has a backward part, and that part was not judged
+    coverage: dict[str, dict[str, int]] = field(default_factory=dict)  # feature -> value -> judged cases
+    accuracy: Accuracy | None = None
+    known_uses: list[KnownUse] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+@dataclass
+class BackendInfo:
+    name: str
+    info: dict[str, str] = field(default_factory=dict)
+    dtypes: list[str] = field(default_factory=list)
+    # Operator -> feature -> the only values tried, from `supports` and from the functions' signatures.
+    supports: dict[str, dict[str, list[Value]]] = field(default_factory=dict)
+    precision: dict[str, str] = field(default_factory=dict)  # dtype -> the lower precision it declared
+
+
+@dataclass
+class Run:
+    """The results of one run, on one or more backends."""
+
+    results: list[Result]
+    backends: list[BackendInfo] = field(default_factory=list)
+    seed: int = 0
+    profile: str = "standard"
+    strict: bool = False
+    complete: bool = True  # False if it was interrupted, or merged from only some of its shards
+    shard: str | None = None  # "2/4"
+    created: str = ""
+    seconds: float = 0.0
+    versions: dict[str, str] = field(default_factory=dict)
+    machine: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exit_status(self) -> int:
+        """0: conforms. 1: does not. 3: a backend had nothing checked. 130: incomplete, with no failure."""
+        if any(result.status in FAILING for result in self.results):
+            return 1
+        if not self.complete:
+            return 130
+        if self.strict and any(_has_gaps(result) for result in self.results):
+            return 1
+        checked = {result.backend for result in self.results if result.cases}
+        if self.shard:  # its other shards may hold a backend's only supported operators
+            return 0 if checked else 3
+        return 0 if checked and checked >= {result.backend for result in self.results} else 3
+
+    @property
+    def stale(self) -> list[KnownUse]:
+        """The known-failures entries whose cases were tried and all passed."""
+        uses = [use for result in self.results for use in result.known_uses]
+        failing = {use.entry for use in uses if use.failures}
+        tried: Counter[tuple[int, str]] = Counter()
+        for use in uses:
+            tried[use.entry, use.reason] += use.cases
+        return [
+            KnownUse(*key, cases) for key, cases in sorted(tried.items()) if cases and key[0] not in failing
+        ]
+
+
+def _has_gaps(result: Result) -> bool:
+    return bool(not result.cases or result.declined or result.unsupported or result.forward_only)
+
+
+def first_status(statuses: list[Status]) -> Status:
+    """The status that stands for several."""
+    return min(statuses, key=STATUSES.index, default="unsupported")

@@ -1,0 +1,68 @@
+"""Statuses in the words that every report uses. A pass that left something out never reads "pass"."""
+
+from collections.abc import Sequence
+
+from lodcheck.reports.model.run import FAILING, Result, Run, first_status
+
+# Label -> its symbol and its meaning.
+LABELS = {
+    "pass": ("✓", "right in every case judged"),
+    "pass in part": ("½", "right where judged; some cases, outputs or checks were left out"),
+    "forward only": ("→", "the forward pass is right; no gradient was judged"),
+    "known": ("K", "fails as a known-failures file expects"),
+    "inconclusive": ("?", "ran, but no case could be judged"),
+    "unsupported": ("\N{EN DASH}", "missing, or every case declined"),
+    "fail": ("✕", "a wrong result"),
+    "crash": ("!", "an exception or a dead process"),
+    "timeout": ("T", "no answer in time"),
+}
+
+
+def label_of(results: Sequence[Result]) -> str:
+    """The one of `LABELS` that stands for these results."""
+    status = first_status([result.status for result in results])
+    if status != "pass":
+        return status
+    if any(r.forward_only or (r.check == "gradient" and r.status == "unsupported") for r in results):
+        judged_gradients = any(r.check == "gradient" and r.cases for r in results)
+        return "pass in part" if judged_gradients else "forward only"
+    return (
+        "pass in part" if any(r.status != "pass" or r.unsupported or r.declined for r in results) else "pass"
+    )
+
+
+def shouted(label: str) -> str:
+    """For plain text, where a failure has no colour to stand out by."""
+    return label.upper() if label in FAILING else label
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def case_counts(results: Sequence[Result]) -> str:
+    """For example "1,687 cases judged, 185 declined, 0 inconclusive"."""
+    parts = [f"{counted(sum(result.cases for result in results), 'case')} judged"]
+    for what in ("declined", "inconclusive", "skipped"):
+        if (total := sum(getattr(result, what) for result in results)) or what != "skipped":
+            parts.append(f"{total:,} {what}")
+    return ", ".join(parts)
+
+
+def stale_note(title: str, cases: int) -> str:
+    return f"Stale: {title} passed all {cases} of its cases. Remove it if other seeds agree."
+
+
+def run_notes(run: Run) -> list[str]:
+    notes = [
+        stale_note(f"known failure {use.entry} ({use.reason})", use.cases)
+        for use in run.stale
+        if run.complete and not run.shard  # it may still fail in the part that is not here
+    ]
+    if not run.complete:
+        notes.append("INCOMPLETE: these are only some of the run's results.")
+    elif run.exit_status == 1 and not any(result.status in FAILING for result in run.results):
+        notes.append("Strict run: something selected was declined or never judged.")
+    if run.shard:
+        notes.append(f"This is shard {run.shard}. `lodcheck report` merges it with the others.")
+    return notes

@@ -1,0 +1,1 @@
+"""A report as text, Markdown, JUnit XML or a page."""

@@ -1,0 +1,26 @@
+"""The CUDA kernels under the whole suite, on the host."""
+
+import shutil
+
+import pytest
+
+from lodcheck.conformance.operators.builtin import OPERATORS
+from tests.conformance.commands import lodcheck, results
+
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="cupy-emulated needs g++")
+RECURRENT = ["--op", "lstm", "--op", "gru", "--op", "stacked_lstm"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "selection"),
+    [("cupy-emulated", []), ("cupy-emulated-stepwise", RECURRENT), ("cupy-emulated-persistent", RECURRENT)],
+)
+def test_quick_profile_passes(tmp_path, backend, selection):
+    done = lodcheck(
+        tmp_path, "run", backend, "--profile", "quick", "--jobs", "1", "--timeout", "300", *selection
+    )
+    assert done.returncode == 0, done.stdout
+    found = results(tmp_path)["results"]
+    assert {(result["status"], result["declined"]) for result in found} == {("pass", 0)}
+    gradients = {(result["op"], result["dtype"]) for result in found if result["check"] == "gradient"}
+    assert len(gradients) == 4 * (3 if selection else len(OPERATORS))

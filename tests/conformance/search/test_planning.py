@@ -1,0 +1,77 @@
+"""What a profile covers."""
+
+from itertools import combinations, islice, product
+
+import pytest
+
+from lodcheck.conformance import checks, run
+from lodcheck.conformance.cases.features import length_features
+from lodcheck.conformance.execution.description import Support
+from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.search.planning import PROFILES, planned, search_space
+from lodcheck.reports.model.encoding import to_json
+
+SUPPORT = Support(("float32",), ("grad",))
+
+
+def plan(op, check, seed=0):
+    operator, profile = OPERATORS[op], PROFILES["standard"]
+    domain = search_space(operator, SUPPORT, check)
+    return domain, list(
+        islice(planned(domain, check, "float32", profile, seed), profile.budget(operator, check, "float32"))
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("op", ["lstm", "gru", "sequence_pool"])
+def test_standard_brings_every_pair_of_choices_together(op, seed):
+    domain, recipes = plan(op, checks.GRADIENT, seed)
+    assert all(domain.contains(recipe) for recipe in recipes)
+    for first, second in combinations(domain.axes, 2):
+        if "width" in (first, second) and {first, second} & {
+            *domain.operator.activations,
+            "values",
+            "upstream",
+        }:
+            continue  # too many for the standard profile; see docs/verdicts.md
+        valid = {
+            (a, b)
+            for a, b in product(domain.axes[first], domain.axes[second])
+            if domain.fits({}, first, a) and domain.fits({first: a}, second, b)
+        }
+        assert {(recipe[first], recipe[second]) for recipe in recipes} == valid, (first, second)
+
+
+def test_every_kind_of_batch_meets_every_flag():
+    _, recipes = plan("lstm", checks.OUTPUT)
+    kinds = [name for name, value in length_features([]).items() if isinstance(value, bool)]
+    for kind, flag in product(kinds, ["is_reverse", "has_h0", "use_peepholes"]):
+        assert len({(length_features(recipe.lengths)[kind], recipe[flag]) for recipe in recipes}) == 4
+
+
+def test_scale_crosses_the_limits_of_blocks_and_grids():
+    _, recipes = plan("lstm", checks.SCALE)
+    widths = {recipe["width"] for recipe in recipes}
+    assert all(any(limit < width <= 2 * limit for width in widths) for limit in (128, 256, 1024))
+    assert any(len(recipe.lengths) > 1024 and recipe.rows > 65_536 for recipe in recipes)
+    assert any(max(recipe.lengths) > 65_536 for recipe in recipes)
+
+
+def test_a_seed_decides_the_cases():
+    assert (
+        plan("gru", checks.OUTPUT, 5)[1]
+        == plan("gru", checks.OUTPUT, 5)[1]
+        != plan("gru", checks.OUTPUT, 6)[1]
+    )
+
+
+def test_results_do_not_depend_on_processes_or_shards():
+    def results(**options):
+        outcome = run(
+            "numpy", ops=["gru", "tanh"], dtypes="float32", profile="quick", cases_dir=None, **options
+        )
+        return {(r.op, r.check): to_json(r) | {"seconds": 0} for r in outcome.results}
+
+    first, second = (results(shard=f"{part}/2", in_process=True) for part in (1, 2))
+    assert first and second and not first.keys() & second.keys()
+    assert first | second == results(jobs=2)
