@@ -1,4 +1,4 @@
-"""Python child processes that talk over a socket, and that end when their parent does."""
+"""Starting, watching and ending a child process."""
 
 import contextlib
 import ctypes
@@ -7,11 +7,128 @@ import signal
 import socket
 import subprocess
 import sys
-from multiprocessing.connection import Connection
+import time
+from collections.abc import Sequence
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _PR_SET_PDEATHSIG = 1
+_LOG_LIMIT = 20_000  # bytes: a stack dump, and the last words before it
+_POLL_SECONDS = 0.01
+
+
+class Silent(Exception):
+    """The child did not answer in time."""
+
+
+class Gone(Exception):
+    """The child's end of the connection is closed."""
+
+
+class Child:
+    """A process in a session of its own, so that Ctrl-C reaches only the parent, which ends it in good order.
+
+    The end of what it prints is kept in `log`, unless `output` names a file, or is None for the parent's own.
+    `threads` sizes its thread pools. The default is the user's setting, or else 1: processes are many.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        output: Any = subprocess.PIPE,
+        threads: int | None = None,
+        **popen_options: Any,
+    ) -> None:
+        pools = dict.fromkeys(_THREAD_VARIABLES, str(threads or 1))
+        self.log = b""
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=None if output is None else subprocess.STDOUT,
+            start_new_session=True,
+            env={**os.environ, **pools} if threads else {**pools, **os.environ},
+            **popen_options,
+        )
+        self._pipe = self.process.stdout
+        self._ended = False
+
+    def wait(self, seconds: float) -> int | None:
+        """Its exit code, or None if it still runs after so long."""
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None and time.monotonic() < deadline:
+            self._watch([], _POLL_SECONDS)
+        return self.process.returncode
+
+    def end(self, grace: float = 0.0) -> int:
+        """Let it finish for `grace` seconds, then kill it and all that it started. Returns its exit code."""
+        if self._ended:  # its process id may be another's by now
+            return self.process.wait()
+        self.wait(grace)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self._ended = True
+        self._watch([], 0)
+        self._close_pipe()
+        return self.process.wait()
+
+    def _watch(self, connections: list[Connection], seconds: float) -> bool:
+        """Whether a message is ready. Reads output, so that a chatty child neither blocks nor fills a disk."""
+        sources: list[Any] = [*connections, self._pipe] if self._pipe else connections
+        ready: list[Any] = wait(sources, seconds)
+        if self._pipe and self._pipe in ready:
+            chunk = os.read(self._pipe.fileno(), 1 << 16)
+            self.log = (self.log + chunk)[-_LOG_LIMIT:]
+            if not chunk:
+                self._close_pipe()
+        return any(connection in ready for connection in connections)
+
+    def _close_pipe(self) -> None:
+        if self._pipe:
+            self._pipe.close()
+        self._pipe = None
+
+
+class PythonChild(Child):
+    """Runs `module.main(connection)` in an interpreter that imports as this one does, and dies with it."""
+
+    def __init__(self, module: str, **options: Any) -> None:
+        self.connection, theirs = connected_pair()
+        code = (
+            f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
+            f"from {__name__} import Connection, die_with_parent; die_with_parent(); "
+            f"from {module} import main; main(Connection({theirs.fileno()}))"
+        )
+        with theirs:
+            command = [sys.executable, "-X", "faulthandler", "-c", code]
+            super().__init__(command, pass_fds=[theirs.fileno()], **options)
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # if it is dead, `receive` will say so
+            self.connection.send(message)
+
+    def receive(self, seconds: float, connection: Connection | None = None) -> Any:
+        """The next message, from the child or over `connection` from a fork of it. Raises `Silent` or `Gone`."""
+        connection = connection or self.connection
+        deadline = time.monotonic() + seconds
+        while not self._watch([connection], min(max(deadline - time.monotonic(), 0), 3600)):
+            if time.monotonic() >= deadline:
+                raise Silent
+        try:
+            return connection.recv()
+        except (EOFError, OSError):
+            raise Gone from None
+
+    def end(self, grace: float = 0.0) -> int:
+        self.connection.close()
+        return super().end(grace)
+
+
+def cause_of_death(code: int) -> str:
+    names = {number.value: number.name for number in signal.Signals}
+    return f"exit status {code}" if code >= 0 else names.get(-code, f"signal {-code}")
 
 
 def connected_pair() -> tuple[Connection, Connection]:
@@ -19,37 +136,6 @@ def connected_pair() -> tuple[Connection, Connection]:
     return Connection(first.detach()), Connection(second.detach())
 
 
-def start(module: str, **popen_options: Any) -> tuple[subprocess.Popen[bytes], Connection]:
-    """Run `module.main(connection)` in a new interpreter that imports as this one does.
-
-    It gets a session of its own, so that Ctrl-C reaches only the parent, which then ends it in good order.
-    """
-    ours, theirs = connected_pair()
-    code = (
-        f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
-        f"from {__name__} import Connection, die_with_parent; die_with_parent(); "
-        f"from {module} import main; main(Connection({theirs.fileno()}))"
-    )
-    with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-X", "faulthandler", "-c", code],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,
-            # Cases are small and processes are many. The user's own setting wins.
-            env=dict.fromkeys(_THREAD_VARIABLES, "1") | dict(os.environ),
-            **popen_options,
-        )
-    return process, ours
-
-
 def die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def kill_group(process: subprocess.Popen[bytes]) -> int:
-    """Kill the process and all that it started. Returns its exit code."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    return process.wait()

@@ -1,17 +1,15 @@
 """Runs searches side by side. Each searcher process has the backend in a worker process of its own."""
 
 import signal
-import subprocess
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from lodcheck.backends import BackendError
-from lodcheck.conformance.execution import child
+from lodcheck.conformance.execution.child import Gone, PythonChild, cause_of_death
 from lodcheck.conformance.execution.isolation import open_session
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.running.cells import Options, Task, search
@@ -55,41 +53,36 @@ class Pool:
     """Does jobs on copies of a searcher, and yields them as they finish."""
 
     def __init__(self, searcher: Searcher, size: int) -> None:
-        self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
-        for _ in range(size):
-            process, connection = child.start(__name__)
-            self._processes[connection] = process
-            connection.send(searcher)
+        self._children = [PythonChild(__name__, output=None) for _ in range(size)]
+        for child in self._children:
+            child.send(searcher)
 
     def map(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
-        waiting, idle = list(jobs)[::-1], list(self._processes)
-        busy: dict[Any, Job] = {}
+        waiting, idle = list(jobs)[::-1], list(self._children)
+        busy: dict[Any, tuple[PythonChild, Job]] = {}  # by connection
         while waiting or busy:
             while waiting and idle:
-                busy[idle[-1]] = waiting.pop()
-                idle.pop().send(list(busy.values())[-1])
+                child, job = idle.pop(), waiting.pop()
+                child.send(job)
+                busy[child.connection] = child, job
             for connection in wait(list(busy)):
-                assert isinstance(connection, Connection)
+                child, job = busy.pop(connection)
                 try:
-                    reply = connection.recv()
-                except (EOFError, OSError):
-                    code = self._processes[connection].wait()
-                    raise ChildProcessError(
-                        f"a search process ended with status {code}: out of memory?"
-                    ) from None
+                    reply = child.receive(0)
+                except Gone:
+                    cause = cause_of_death(child.end(grace=5))
+                    raise ChildProcessError(f"a search process died ({cause}): out of memory?") from None
                 if isinstance(reply, Exception):
                     raise reply
-                idle.append(connection)
-                yield busy.pop(connection), reply
+                idle.append(child)
+                yield job, reply
 
     def close(self) -> None:
-        for process in self._processes.values():
-            process.terminate()
-        for connection, process in self._processes.items():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
-            child.kill_group(process)
-            connection.close()
+        for child in self._children:
+            child.process.terminate()
+        for child in self._children:
+            child.wait(5)  # before its connection closes, so that it has one reason to end at a time
+            child.end()
 
 
 def main(connection: Connection) -> None:

@@ -1,8 +1,5 @@
 """The commands of the check, and how they run against a deadline."""
 
-import os
-import signal
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -10,15 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from lodcheck.conformance.execution.child import Child, cause_of_death
+
 STAGE_NAMES = ("tests", "conformance", "sanitizer", "benchmark")
 CORRECTNESS_SECONDS, BENCHMARK_SECONDS = 310, 150  # together, under 8 minutes
 CHECKOUT = Path(__file__).parents[2]
-LODCHECK = (
-    sys.executable,
-    "-c",
-    "from lodcheck.conformance.cli import main; main()",
-)  # it need not be installed
-PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/cupy", "-k")
+PYTHON = (sys.executable, "-u")  # unbuffered, so that a stage stopped at its time limit leaves its log
+LODCHECK = (*PYTHON, "-m", "lodcheck.conformance.cli")  # it need not be installed
+PYTEST = (*PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/cupy", "-k")
 SANITIZED = "on_gpu and (test_teams_and_batches or test_few_or_no_rows or test_every_operator and 65)"
 TAIL_LINES = 25
 
@@ -65,7 +61,7 @@ def plan(out: Path, cores: int) -> list[tuple[int, list[Stage]]]:
             "no",
         )
         checks.append(Stage("sanitizer", tool, (*sanitizer, *PYTEST, SANITIZED)))
-    benchmark = (sys.executable, "-m", "tools.gpu_check.benchmark", "--json", str(out / "benchmark.json"))
+    benchmark = (*PYTHON, "-m", "tools.gpu_check.benchmark", "--json", str(out / "benchmark.json"))
     return [(CORRECTNESS_SECONDS, checks), (BENCHMARK_SECONDS, [Stage("benchmark", "benchmark", benchmark)])]
 
 
@@ -76,19 +72,14 @@ def run_together(stages: Sequence[Stage], seconds: float, out: Path) -> list[Out
 
 def _run(stage: Stage, seconds: float, log: Path) -> Outcome:
     started = time.monotonic()
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
     with log.open("w") as output:
         try:
-            process = subprocess.Popen(
-                stage.command, stdout=output, stderr=output, cwd=CHECKOUT, env=environment, process_group=0
-            )
+            child = Child(stage.command, output=output, threads=1, cwd=CHECKOUT)
         except FileNotFoundError:
             return Outcome(stage, f"not run: {stage.command[0]} is not on the PATH", 0, log)
-        try:
-            status = process.wait(seconds)
-            problem = f"FAILED with exit status {status}" if status else None
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)  # with its workers
-            process.wait()
-            problem = "STOPPED at the time limit"
+    code = child.wait(seconds)
+    child.end()
+    if code is None:
+        return Outcome(stage, "STOPPED at the time limit", seconds, log)
+    problem = f"FAILED with {cause_of_death(code)}" if code else None
     return Outcome(stage, problem, time.monotonic() - started, log)

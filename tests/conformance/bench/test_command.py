@@ -138,7 +138,7 @@ def test_ctrl_c_keeps_the_results_so_far_and_leaves_no_worker(monkeypatch):
     ask, workers = Process.ask, set()
 
     def interrupted(process, request, *arguments):
-        workers.add(process._child.pid)
+        workers.add(process._child.process.pid)
         if len(workers) == 2:
             raise KeyboardInterrupt
         return ask(process, request, *arguments)
