@@ -10,6 +10,7 @@ from lodcheck.conformance.explain.reproducer import case_in_words, replay_comman
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.model.conditions import Condition, Features, all_hold, essentially_hold
+from lodcheck.reports.model.result_file import mistake_in
 from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding
 
 
@@ -76,6 +77,7 @@ class Fault:
             explained=self.explained
             and bool(self.conditions or not (self.evidence.doubtful or self.inference.unexplained)),
             hints=self.hints,
+            mistake=mistake_in(self.hints),
             mismatch=failure.mismatch,
             error_map=failure.error_map,
             log=failure.log,

@@ -282,5 +282,5 @@ def _place(result: Result) -> str:
 
 def _in_brief(cause: Cause) -> str:
     finding = cause.finding
-    when = replace(finding, passes=[]).explanation
-    return f"{finding.phase}, {finding.symptom}{f': {when}' if when else ''} ({places(cause)})"
+    when = f": {finding.when}" if finding.when else ""
+    return f"{finding.phase}, {finding.symptom}{when} ({places(cause)})"

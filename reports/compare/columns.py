@@ -110,7 +110,7 @@ class Column:
         ]
 
     def limits(self, op: str) -> str:
-        """What the backend declared of an operator, such as "D is 16 or 32; is_reverse is False"."""
+        """What the backend declared of an operator, such as "D is 16 or 32; no sequence is empty"."""
         return "; ".join(limit_in_words(*limit) for limit in self.backend.supports.get(op, {}).items())
 
     def not_returned(self, op: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from lodcheck.reports.model.conditions import all_hold, essentially_hold
-from lodcheck.reports.model.run import FAILING, KNOWN_MISTAKE, Finding, Result
+from lodcheck.reports.model.run import FAILING, Finding, Result
 
 # The plainest view of a fault comes from the first of these checks that sees it.
 _PREFERRED_CHECKS = ("output", "gradient")
@@ -72,9 +72,8 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return False
     if all_hold(first.conditions, other.features):
         return True
-    mistakes = [hint for each in (first, other) for hint in each.hints if hint.startswith(KNOWN_MISTAKE)]
-    if len(mistakes) == 2:
-        return mistakes[0] == mistakes[1]
+    if first.mistake and other.mistake:
+        return first.mistake == other.mistake
     if essentially_hold(first.conditions, other.features) and essentially_hold(
         other.conditions, first.features
     ):

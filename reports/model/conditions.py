@@ -6,26 +6,31 @@ from dataclasses import dataclass
 Value = bool | int | float | str | None
 Features = Mapping[str, Value]
 
+WIDTH = "width"  # the only size of a result that does not list its own
+
 _SUBJECTS = {
-    "width": "D",
-    "sequences": "the number of sequences",
-    "rows": "the number of rows",
-    "max_length": "the longest sequence's length",
+    WIDTH: "D",
     "lod_depth": "the number of LoD levels",
     "values": "the kind of values",
     "upstream_values": "the kind of upstream values",
     "input_max": "the largest input",
     "input_min": "the smallest input",
     "input_abs_max": "the largest magnitude of an input",
-    "sigmoid_input_max": "the largest input of a sigmoid",
-    "sigmoid_input_min": "the smallest input of a sigmoid",
-    "sigmoid_input_abs_max": "the largest magnitude of a sigmoid's input",
-    "tanh_input_abs_max": "the largest magnitude of a tanh's input",
-    "tanh_input_max": "the largest input of a tanh",
-    "tanh_input_min": "the smallest input of a tanh",
+}
+# <function>_<feature>: the range of what a function inside the operator receives.
+_FUNCTION_SUBJECTS = {
+    "input_max": "the largest input of {}",
+    "input_min": "the smallest input of {}",
+    "input_abs_max": "the largest magnitude of {}'s input",
+}
+# The first LoD's features go by these names, and those of a further one by <lod>_<feature>.
+_LENGTH_SUBJECTS = {
+    "sequences": "the number of sequences",
+    "rows": "the number of rows",
+    "max_length": "the longest sequence's length",
 }
 # Feature -> what to say when it is true, and when it is false.
-_STATEMENTS = {
+_LENGTH_STATEMENTS = {
     "has_empty": ("a sequence is empty", "no sequence is empty"),
     "all_empty": ("every sequence is empty", "there is at least one row"),
     "first_empty": ("the first sequence is empty", "the first sequence is not empty"),
@@ -36,11 +41,12 @@ _STATEMENTS = {
     "ragged": ("the lengths differ", "all lengths are equal"),
     "unsorted": ("the lengths are not in falling order", "the lengths are in falling order"),
     "tied_lengths": ("two sequences have the same length", "no two sequences have the same length"),
+}
+_STATEMENTS = _LENGTH_STATEMENTS | {
     "has_nan": ("an input is NaN", "no input is NaN"),
-    "relu_gets_nan": ("a NaN reaches a relu", "no NaN reaches a relu"),
+    "has_inf": ("an input is infinite", "no input is infinite"),
     "tied_maximum": ("a maximum is tied", "no maximum is tied"),
     "negative_maximum": ("a maximum is negative", "no maximum is negative"),
-    "has_inf": ("an input is infinite", "no input is infinite"),
 }
 
 
@@ -74,10 +80,10 @@ class Condition:
     def only_gives_room(self) -> bool:
         """Whether many faults need this merely to show, and can do with something else in its place.
 
-        A wrong recurrent weight shows from the second step, or in the first with `h0`; a relu may mask it.
+        A wrongly carried state shows from the second row, or in the first if an optional input starts it.
         """
-        if self.feature in ("width", "sequences", "max_length", "rows"):
-            return self == Condition(self.feature, min=self.min) and (self.min or 0) <= 3
+        if self == Condition(self.feature, min=self.min):
+            return (self.min or 0) <= 3
         if self.feature.endswith("activation"):
             return len(self.one_of or ()) > 1
         given = self.feature.startswith("has_") and self.feature not in _STATEMENTS and self.one_of == (True,)
@@ -121,10 +127,21 @@ def describe(conditions: Iterable[Condition]) -> str:
 
 
 def subject(feature: str) -> str:
-    return _SUBJECTS.get(feature, feature)
+    if words := _SUBJECTS.get(feature) or _LENGTH_SUBJECTS.get(feature):
+        return words
+    function, ending = split_feature(feature, _FUNCTION_SUBJECTS)
+    if function:
+        return _FUNCTION_SUBJECTS[ending].format(_with_article(function))
+    lod, ending = split_feature(feature, _LENGTH_SUBJECTS)
+    return f"{_LENGTH_SUBJECTS[ending]} in {lod}" if lod else feature
 
 
 def statement(feature: str, truth: bool) -> str:
+    return own_statement(feature, truth) or f"{feature} is {truth}"
+
+
+def own_statement(feature: str, truth: bool) -> str | None:
+    """None for a feature that has no words but its name, such as an attribute."""
     if feature in _STATEMENTS:
         return _STATEMENTS[feature][not truth]
     if feature.startswith("upstream_"):
@@ -133,7 +150,27 @@ def statement(feature: str, truth: bool) -> str:
         return f"{'an' if truth else 'no'} activation is {feature.removeprefix('uses_')}"
     if feature.startswith("has_"):
         return f"{feature.removeprefix('has_')} is {'given' if truth else 'omitted'}"
-    return f"{feature} is {truth}"
+    owner, ending = split_feature(feature, [*_LENGTH_STATEMENTS, "longer", "shorter", "gets_nan"])
+    if not owner:
+        return None
+    if ending == "gets_nan":
+        return f"{'a' if truth else 'no'} NaN reaches {_with_article(owner)}"
+    if ending in _LENGTH_STATEMENTS:
+        return f"{_LENGTH_STATEMENTS[ending][not truth]} in {owner}"
+    return f"{'a' if truth else 'no'} sequence is {ending} in {owner} than in the first LoD"
+
+
+def split_feature(feature: str, endings: Iterable[str]) -> tuple[str, str]:
+    """Reads "keys_rows" as ("keys", "rows") if "rows" is among the endings, and else as ("", "keys_rows")."""
+    for ending in endings:
+        owner = feature.removesuffix(f"_{ending}")
+        if owner not in ("", feature):
+            return owner, ending
+    return "", feature
+
+
+def _with_article(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
 
 
 def listed(items: Iterable[str], conjunction: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lodcheck.reports.model.encoding import RecordError, from_json, to_json
 from lodcheck.reports.model.files import FileError, PathLike, read_json, write_atomically
-from lodcheck.reports.model.run import FAILING, SHARE_EDGES, Result, Run
+from lodcheck.reports.model.run import FAILING, KNOWN_MISTAKE, SHARE_EDGES, Result, Run
 
 SCHEMA = 1
 SIZE_LIMIT = 64 * 2**20
@@ -35,7 +35,16 @@ def parse_run(document: Any, path: PathLike) -> Run:
         _check_run(run)
     except RecordError as error:
         raise FileError(f"{path} is not a valid lodcheck result file: {error}") from None
+    for result in run.results:
+        for finding in result.findings:
+            finding.mistake = finding.mistake or mistake_in(finding.hints)
     return run
+
+
+def mistake_in(hints: list[str]) -> str | None:
+    """Files without the key `mistake` name a known mistake only in a hint."""
+    named = (hint.removeprefix(KNOWN_MISTAKE) for hint in hints if hint.startswith(KNOWN_MISTAKE))
+    return next(named, "").removesuffix(".") or None
 
 
 def _check_run(run: Run) -> None:

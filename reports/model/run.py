@@ -70,15 +70,23 @@ class Finding:
     reproducer: str = ""
     occurrences: int = 1
     known: str | None = None  # the reason of the known-failures entry that covers it
+    mistake: str | None = None  # the description of the known mistake that gives the same result
+    recipe: dict[str, Value | list[int]] | None = None  # the seed, lengths and choices that rebuild the case
+
+    @property
+    def when(self) -> str:
+        """For example "fails in float32 when D is a multiple of 8"; empty if nothing is known."""
+        verb = {"fail": "fails", "crash": "crashes", "timeout": "hangs"}[self.kind]
+        if not self.conditions:
+            return f"{verb} in every variation tried" if self.explained else ""
+        return f"{verb} {describe(self.conditions)}"
 
     @property
     def explanation(self) -> str:
         """For example "fails in float32 when D is a multiple of 8; passes at D = 7, 9 and in float64"."""
-        verb = {"fail": "fails", "crash": "crashes", "timeout": "hangs"}[self.kind]
-        if not self.conditions:
-            return f"{verb} in every variation tried" if self.explained else ""
-        passes = f"; passes {listed(self.passes, 'and')}" if self.passes else ""
-        return f"{verb} {describe(self.conditions)}{passes}"
+        if self.conditions and self.passes:
+            return f"{self.when}; passes {listed(self.passes, 'and')}"
+        return self.when
 
 
 @dataclass
@@ -122,6 +130,7 @@ class Result:
     accuracy: Accuracy | None = None
     known_uses: list[KnownUse] = field(default_factory=list)
     seconds: float = 0.0
+    sizes: list[str] = field(default_factory=list)  # the features of `coverage` that are the operator's sizes
 
 
 @dataclass

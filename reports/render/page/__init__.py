@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from lodcheck.reports.compare import columns
 from lodcheck.reports.compare.report import Report
-from lodcheck.reports.model import verdicts
+from lodcheck.reports.model import conditions, verdicts
 from lodcheck.reports.render.page import coverage, error_map, figures, matrix, plots
 from lodcheck.reports.render.terminal import printable, short_dtype
 
@@ -29,6 +29,7 @@ _ENVIRONMENT.filters.update(
     counted=verdicts.counted,
     facts=columns.facts,
     figure=figures.figure,
+    listed=conditions.listed,
     places=columns.places,
     short_dtype=short_dtype,
     title=columns.title,

@@ -41,3 +41,9 @@ def test_every_finding_of_a_real_run_is_in_exactly_one_cause():
     results = load_run(SAMPLE).results
     grouped = [each for c in causes(results) for each in (c.finding, *(found for _, found in c.repeats))]
     assert sorted(map(id, grouped)) == sorted(id(each) for checked in results for each in checked.findings)
+
+
+@pytest.mark.parametrize(("mistake", "count"), [("gates swapped", 1), ("bias dropped", 2), (None, 2)])
+def test_findings_of_one_known_mistake_are_one_cause(mistake, count):
+    other = result(finding(EMPTY, width=1, has_empty=True, mistake=mistake), check="gradient")
+    assert len(causes([result(finding(WIDE, mistake="gates swapped")), other])) == count

@@ -26,6 +26,21 @@ def test_every_part_must_hold(condition, met, unmet):
         ([EMPTY, Condition("has_h0", (False,))], "when a sequence is empty and h0 is omitted"),
         ([Condition("pool_type", ("sum", "max", "last"))], "when pool_type is sum, max or last"),
         ([Condition("width", min=2, max=9)], "when D is at least 2 and at most 9"),
+        ([Condition("heads", min=4)], "when heads is at least 4"),
+        ([Condition("sigmoid_input_max", min=13)], "when the largest input of a sigmoid is at least 13"),
+        ([Condition("exp_input_min", max=-80)], "when the smallest input of an exp is at most -80"),
+        (
+            [Condition("tanh_input_abs_max", min=9)],
+            "when the largest magnitude of a tanh's input is at least 9",
+        ),
+        ([Condition("relu_gets_nan", (True,))], "when a NaN reaches a relu"),
+        ([Condition("keys_max_length", min=65)], "when the longest sequence's length in keys is at least 65"),
+        ([Condition("old_keys_rows", max=3)], "when the number of rows in old_keys is at most 3"),
+        ([Condition("keys_has_empty", (True,))], "when a sequence is empty in keys"),
+        ([Condition("keys_all_empty", (False,))], "when there is at least one row in keys"),
+        ([Condition("keys_longer", (True,))], "when a sequence is longer in keys than in the first LoD"),
+        ([Condition("keys_shorter", (False,))], "when no sequence is shorter in keys than in the first LoD"),
+        ([Condition("longer", (True,))], "when longer is True"),
     ],
 )
 def test_in_words(conditions, words):
@@ -38,3 +53,13 @@ def test_a_finding_claims_only_what_was_tried():
     )
     assert finding(kind="crash").explanation == "crashes in every variation tried"
     assert finding(explained=False).explanation == ""
+
+
+def test_when_leaves_out_what_passes():
+    assert finding(WIDE, passes=["at D = 7"]).when == "fails when D is a multiple of 8"
+
+
+def test_a_small_minimum_of_any_size_only_gives_room():
+    assert Condition("heads", min=3).only_gives_room
+    assert not Condition("heads", min=4).only_gives_room
+    assert not Condition("heads", min=2, max=3).only_gives_room

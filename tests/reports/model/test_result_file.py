@@ -37,6 +37,15 @@ def test_any_text_survives_saving(tmp_path):
     assert load_run(tmp_path / "new" / "run.json") == hostile_run()
 
 
+@pytest.mark.parametrize(("stored", "loaded"), [(None, "gates swapped"), ("bias dropped", "bias dropped")])
+def test_a_hint_names_the_mistake_only_where_the_file_does_not(stored, loaded, tmp_path):
+    hints = ["It differs from the second step.", "The result matches a known mistake: gates swapped."]
+    recipe = {"seed": 7, "lengths": [0, 3], "squash": True, "scale": 0.5}
+    save_run(Run([result(finding(hints=hints, mistake=stored, recipe=recipe))]), tmp_path / "run.json")
+    (found,) = load_run(tmp_path / "run.json").results[0].findings
+    assert (found.mistake, found.hints, found.recipe) == (loaded, hints, recipe)
+
+
 def test_a_byte_order_mark_and_crlf_read_like_a_clean_file(tmp_path):
     text = json.dumps(json.loads(SAMPLE.read_text()), indent=1).replace("\n", "\r\n")
     (tmp_path / "run.json").write_bytes(text.encode("utf-8-sig"))

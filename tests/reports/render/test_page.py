@@ -133,3 +133,15 @@ def test_coverage_adds_up_and_sorts_sizes_as_numbers():
         ("longest sequence", "≤8 (3)"),
     ]
     assert tried.spans() == [("D", "3 to 16"), ("longest sequence", "≤8"), ("rows", "")]
+
+
+def test_coverage_shows_every_size_of_any_operator():
+    counts = {"D": {"1": 1, "40": 1}, "heads": {"2": 2}, "keys_rows": {"64": 2}, "squash": {"True": 2}}
+    defined = result(op="attend", coverage=counts, sizes=["D", "heads"])
+    assert coverage.Tried.of([defined]).spans()[:2] == [("D", "1 to 40"), ("heads", "2")]
+    assert coverage.Tried.of([defined]).features()[2:] == [
+        ("rows in keys", "≤64\N{NO-BREAK SPACE}(2)"),
+        ("squash", "yes (2), no (0)"),
+    ]
+    page = render_html(report_of(Run([defined, result(coverage={"width": {"130": 1}})])))
+    assert "2 operators, D 1 to 130, heads 2" in page
