@@ -1,15 +1,22 @@
-"""Dataclasses to and from strict JSON values, checked against their annotations."""
+"""Dataclasses to and from strict JSON values. msgspec checks them against their annotations."""
 
-import dataclasses
-import math
-from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+import json
+import re
+from typing import Any
+
+import msgspec
 
 # Strict JSON has no non-finite numbers.
-_NON_FINITE = ("nan", "inf", "-inf")
-_NAMES = {bool: "true or false", int: "an integer", float: "a number", str: "text", NoneType: "null"}
-_SCALARS = frozenset(_NAMES)
+_NON_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
+_EXPECTED = {
+    "bool": "true or false",
+    "int": "an integer",
+    "float": "a number",
+    "str": "text",
+    "array": "a list",
+    "object": "an object",
+}
+_ANY_KEY = "..."  # msgspec's paths leave out the keys of a dict
 
 
 class RecordError(ValueError):
@@ -17,83 +24,47 @@ class RecordError(ValueError):
 
 
 def to_json(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    plain = msgspec.to_builtins(value, enc_hook=lambda numpy_scalar: numpy_scalar.item())
+    return json.loads(json.dumps(plain), parse_constant=_NON_FINITE.__getitem__)
+
+
+def from_json(kind: Any, value: Any) -> Any:
+    """`value` as a `kind`. Unknown keys are ignored, and a field with a default may be missing."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        cause, path = re.split(r" - at `\$([^ ]*)`$|$", str(error), maxsplit=1)[:2]
+    except UnicodeEncodeError as error:
+        raise RecordError(f"{error.object!r:.60} is not valid Unicode") from None
+    steps = re.findall(r"\w+|\.\.\.", path or "")
+    # Only msgspec knows where "nan" is a number and where it is text. Each such field takes one more try.
+    if cause.startswith("Expected `float") and (mended := _with_numbers(value, steps)) != value:
+        return from_json(kind, mended)
+    raise RecordError(_in_words(cause, value, steps).lstrip("."))
+
+
+def _with_numbers(value: Any, steps: list[str]) -> Any:
+    """With the non-finite numbers at this path read, in every item of the lists on the way."""
+    if not steps:
+        return float(value) if value in _NON_FINITE.values() else value
+    if isinstance(value, list):
+        return [_with_numbers(item, steps[1:]) for item in value]
     if isinstance(value, dict):
-        return {key: to_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_json(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
+        keys = value.keys() if steps[0] == _ANY_KEY else value.keys() & steps[:1]
+        return value | {key: _with_numbers(value[key], steps[1:]) for key in keys}
     return value
 
 
-def from_json(kind: Any, value: Any, where: str = "") -> Any:
-    """`value` as a `kind`. Unknown keys are ignored, and a field with a default may be missing."""
-    if type(value) is kind:
-        return value
-    if kind is float and (type(value) is int or value in _NON_FINITE):
-        return float(str(value))
-    origin, parts, as_they_are = _shape(kind)
-    if origin in (list, tuple) and isinstance(value, list):
-        if as_they_are.issuperset(map(type, value)):
-            return origin(value)
-        return origin(from_json(parts[0], item, f"{where}[{n}]") for n, item in enumerate(value))
-    if origin is dict and isinstance(value, dict):
-        if as_they_are.issuperset(map(type, value.values())):
-            return value
-        return {key: from_json(parts[1], item, f"{where}.{key}") for key, item in value.items()}
-    if origin is UnionType:
-        if type(value) in as_they_are:
-            return value
-        if len(parts) == 1:
-            return from_json(parts[0], value, where)
-    elif origin is Literal and value in parts:
-        return value
-    elif dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        return _record(kind, value, where)
-    raise RecordError(f"{where.lstrip('.')} is {value!r:.60}; expected {_expectation(kind)}")
-
-
-@cache
-def _shape(kind: Any) -> tuple[Any, tuple[Any, ...], frozenset[Any]]:
-    """An annotation's origin and parts, and the types that it, or a container's item, takes unchanged."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin in (Union, UnionType):
-        return UnionType, tuple(part for part in parts if part is not NoneType), frozenset(parts) & _SCALARS
-    if origin in (list, tuple, dict):
-        item = parts[origin is dict]
-        item_origin, _, scalars = _shape(item)
-        return origin, parts, scalars if item_origin is UnionType else _SCALARS & {item}
-    return origin, parts, frozenset()
-
-
-def _record(kind: Any, value: dict[str, Any], where: str) -> Any:
-    members = {}
-    for name, annotation, required in _fields(kind):
-        if name in value:
-            item = value[name]
-            members[name] = (
-                item if type(item) is annotation else from_json(annotation, item, f"{where}.{name}")
-            )
-        elif required:
-            raise RecordError(f"{where}.{name} is missing".lstrip("."))
-    return kind(**members)
-
-
-@cache
-def _fields(kind: Any) -> list[tuple[str, Any, bool]]:
-    hints = get_type_hints(kind)
-    return [
-        (field.name, hints[field.name], field.default is field.default_factory is dataclasses.MISSING)
-        for field in dataclasses.fields(kind)
-    ]
-
-
-def _expectation(kind: Any) -> str:
-    origin = get_origin(kind)
-    if origin is Literal:
-        return f"one of {', '.join(get_args(kind))}"
-    if origin in (Union, UnionType):
-        return "a single value"
-    return "a list" if origin in (list, tuple) else _NAMES.get(kind, "an object")
+def _in_words(cause: str, value: Any, steps: list[str]) -> str:
+    """msgspec's cause with the wrong value, which it leaves out."""
+    where = ""
+    for step in steps:
+        if step == _ANY_KEY:
+            return f"{where} holds a wrong value: {cause}"
+        where += f"[{step}]" if step.isdigit() else f".{step}"
+        value = value[int(step) if step.isdigit() else step]
+    if missing := re.fullmatch("Object missing required field `(.*)`", cause):
+        return f"{where}.{missing[1]} is missing"
+    if wrong := re.match(r"Expected `(.*?)(?: \| null)?`", cause):
+        return f"{where} is {value!r:.60}; expected {_EXPECTED.get(wrong[1], 'a single value')}"
+    return f"{where} is {value!r:.60}: {cause:.60}"
