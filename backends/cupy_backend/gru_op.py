@@ -1,4 +1,4 @@
-"""`gru` on the device. The equations are in kernels/gru.cuh."""
+"""`gru` on the device. The equations are in kernels/gru.cuh. The pullback keeps 5D values a row."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,30 +6,11 @@ from typing import Any
 from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback, activation_number
 from lodcheck.backends.cupy_backend.device import DeviceArray
 from lodcheck.backends.cupy_backend.products import Product
-from lodcheck.backends.cupy_backend.recurrence import Recurrence
+from lodcheck.backends.cupy_backend.recurrence import Recurrence, recurrent_operators
 from lodcheck.backends.cupy_backend.segments import sum_rows
 from lodcheck.reference.arguments import check_flag, check_ragged
 from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes
-
-
-def gru(engine: Engine, x: LoDTensor, weight: Any, bias: Any = None, **options: Any) -> LoDTensor:
-    """Takes the arguments of `lodcheck.reference.gru`."""
-    return _gru(engine, False, x, weight, bias, **options)[0]
-
-
-def gru_vjp(
-    engine: Engine, x: LoDTensor, weight: Any, bias: Any = None, **options: Any
-) -> tuple[LoDTensor, Pullback]:
-    """Also returns the function from upstream gradients to those of the inputs. It keeps 5D values a row."""
-    return _gru(engine, True, x, weight, bias, **options)
-
-
-def gru_grad(
-    engine: Engine, grads: Mapping[str, Any], x: LoDTensor, weight: Any, bias: Any = None, **options: Any
-) -> Gradients:
-    """Repeats the forward pass. In training, use `gru_vjp`."""
-    return gru_vjp(engine, x, weight, bias, **options)[1](grads)
 
 
 def _gru(
@@ -97,3 +78,6 @@ def _unpack(weight: DeviceArray) -> list[DeviceArray]:
     """Views of W_ur and W_c."""
     width, values = len(weight), weight.reshape(-1)
     return [values[: 2 * width**2].reshape(width, 2 * width), values[2 * width**2 :].reshape(width, width)]
+
+
+gru, gru_vjp, gru_grad = recurrent_operators(_gru)

@@ -1,36 +1,15 @@
-"""`lstm` on the device. The equations are in kernels/lstm.cuh."""
+"""`lstm` on the device. The equations are in kernels/lstm.cuh. The pullback keeps 6D values a row."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback, activation_number
 from lodcheck.backends.cupy_backend.products import product
-from lodcheck.backends.cupy_backend.recurrence import Recurrence
+from lodcheck.backends.cupy_backend.recurrence import Recurrence, recurrent_operators
 from lodcheck.backends.cupy_backend.segments import sum_rows
 from lodcheck.reference.arguments import check_ragged
 from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.recurrent_shapes import check_lstm_shapes
-
-Outputs = tuple[LoDTensor, LoDTensor]
-
-
-def lstm(engine: Engine, x: LoDTensor, weight: Any, bias: Any = None, **options: Any) -> Outputs:
-    """Takes the arguments of `lodcheck.reference.lstm`."""
-    return _lstm(engine, False, x, weight, bias, **options)[0]
-
-
-def lstm_vjp(
-    engine: Engine, x: LoDTensor, weight: Any, bias: Any = None, **options: Any
-) -> tuple[Outputs, Pullback]:
-    """Also returns the function from upstream gradients to those of the inputs. It keeps 6D values a row."""
-    return _lstm(engine, True, x, weight, bias, **options)
-
-
-def lstm_grad(
-    engine: Engine, grads: Mapping[str, Any], x: LoDTensor, weight: Any, bias: Any = None, **options: Any
-) -> Gradients:
-    """Repeats the forward pass. In training, use `lstm_vjp`."""
-    return lstm_vjp(engine, x, weight, bias, **options)[1](grads)
 
 
 def _lstm(
@@ -47,7 +26,7 @@ def _lstm(
     gate_activation: str = "sigmoid",
     cell_activation: str = "tanh",
     candidate_activation: str = "tanh",
-) -> tuple[Outputs, Pullback]:
+) -> tuple[tuple[LoDTensor, LoDTensor], Pullback]:
     check_ragged("x", x)
     call, device = Call(engine, "x", x), engine.device
     weight, bias = call.read_working("weight", weight, copy=save), call.read_optional("bias", bias, copy=save)
@@ -84,3 +63,6 @@ def _lstm(
         return {name: call.result(gradient) for name, gradient in gradients.items()}
 
     return (call.result(hidden, x), call.result(cell, x)), pullback
+
+
+lstm, lstm_vjp, lstm_grad = recurrent_operators(_lstm)

@@ -1,12 +1,12 @@
 """Runs a cell along every sequence, on either path. kernels/recurrence.cuh defines ticks and phases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.cupy_backend.call import Call, convert, upload_indices
+from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback, convert, upload_indices
 from lodcheck.backends.cupy_backend.device import Configuration, DeviceArray
 from lodcheck.backends.cupy_backend.launch import Launch, kernel_name
 from lodcheck.backends.cupy_backend.plan import Plan, plan_pass
@@ -20,6 +20,26 @@ from lodcheck.reference.recurrent_shapes import output_shapes
 # outweigh a launch per step. An estimate, not yet tuned on a GPU.
 STEPWISE_WORK = 2**21
 COUNTER_STRIDE = 16  # gives each team's barrier a cache line of its own
+
+
+def recurrent_operators(run: Callable[..., tuple[Any, Pullback]]) -> tuple[Callable[..., Any], ...]:
+    """`op`, `op_vjp` and `op_grad`. The second argument of `run` says whether to keep what the pullback needs."""
+
+    def forward(engine: Engine, x: LoDTensor, weight: Any, bias: Any = None, **options: Any) -> Any:
+        """Takes the arguments of the operator in `lodcheck.reference`."""
+        return run(engine, False, x, weight, bias, **options)[0]
+
+    def vjp(engine: Engine, x: LoDTensor, weight: Any, bias: Any = None, **options: Any) -> Any:
+        """Also returns the function from upstream gradients to those of the inputs."""
+        return run(engine, True, x, weight, bias, **options)
+
+    def grad(
+        engine: Engine, grads: Mapping[str, Any], x: LoDTensor, weight: Any, bias: Any = None, **options: Any
+    ) -> Gradients:
+        """Repeats the forward pass. In training, use the `_vjp` function."""
+        return run(engine, True, x, weight, bias, **options)[1](grads)
+
+    return forward, vjp, grad
 
 
 class Recurrence:

@@ -1,6 +1,7 @@
 """Each operator as one ONNX node."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from lodcheck.backends.convert import GruWeights, LstmWeights, from_padded, to_padded
 from lodcheck.backends.convert.projection import decline_unless_projectable
 from lodcheck.backends.onnxruntime_backend import runner
+from lodcheck.backends.onnxruntime_backend.forms import prepare_session
+from lodcheck.backends.timed import Prepare
 from lodcheck.reference.arguments import check_ragged, read_choice
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, check_lstm_shapes
@@ -27,6 +30,11 @@ class OnnxRuntimeBackend:
         runner.check_available(provider)
         self._provider, self._options = provider, tuple((options or {}).items())
         self.supports = {op: {"dtype": ("float32", "float16")} for op in ("lstm", "gru")}
+
+    @cached_property
+    def timed_forms(self) -> Mapping[str, Prepare]:
+        # On another provider a session's inputs would be uploaded in the timed part, so nothing is gained.
+        return {"session": prepare_session} if self._provider == runner.CPU else {}
 
     def info(self) -> dict[str, str]:
         options = {f"provider.{name}": str(value) for name, value in self._options}

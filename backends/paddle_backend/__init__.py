@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.paddle_backend.forms import prepare_chain
 from lodcheck.backends.paddle_backend.runner import VERSION, Call
 from lodcheck.reference.arguments import check_grad_names, check_ragged
 from lodcheck.reference.dense_shapes import (
@@ -29,6 +30,7 @@ supports = {
     "sequence_pool": {"lod_depth": (1, 2)},
     "sequence_expand": {"lod_depth": (0, 1), "rank": lambda rank: rank >= 2},
 }
+timed_forms = {"operator": prepare_chain}
 
 
 def info() -> dict[str, str]:

@@ -1,10 +1,14 @@
 """PyTorch's own kernels as a backend, and `wrap`, which makes a backend of your PyTorch functions."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import torch
 
+from lodcheck.backends.timed import Prepare
+from lodcheck.backends.torch_backend.forms import forms
 from lodcheck.backends.torch_backend.kernels import OPERATORS, REDUCTIONS
 from lodcheck.backends.torch_backend.wrapper import Wrapped, wrap
 
@@ -24,12 +28,19 @@ class TorchBackend(Wrapped):
             "sequence_expand": {"lod_depth": (0,)},
         }
 
+    @cached_property
+    def timed_forms(self) -> Mapping[str, Prepare]:
+        return forms(self.to_device)
+
 
 class TorchCudaBackend(TorchBackend):
     """PyTorch on a GPU. Raises `BackendUnavailable` if there is none."""
 
     def __init__(self, device: Any = "cuda") -> None:
         super().__init__(device)
+
+    def info(self) -> dict[str, str]:
+        return super().info() | {"cudnn": str(torch.backends.cudnn.version())}
 
     def _settings(self) -> AbstractContextManager[Any]:
         # By default cuDNN multiplies in TF32, which would round x on its way through the identity matrix.

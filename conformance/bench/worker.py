@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends import BackendError, load
-from lodcheck.backends.timed import Prepare, Results, Task
-from lodcheck.backends.timed.builtin import timed_forms
+from lodcheck.backends.timed import Prepare, Results, Task, timed_forms
 from lodcheck.conformance.bench import cuda
 from lodcheck.conformance.bench.gauges import MemoryGauge, seconds_per_call, settle
 from lodcheck.conformance.bench.ordinary import prepare_ordinary

@@ -14,7 +14,7 @@ CORRECTNESS_SECONDS, BENCHMARK_SECONDS = 310, 150  # together, under 8 minutes
 CHECKOUT = Path(__file__).parents[2]
 PYTHON = (sys.executable, "-u")  # unbuffered, so that a stage stopped at its time limit leaves its log
 LODCHECK = (*PYTHON, "-m", "lodcheck.conformance.cli")  # it need not be installed
-PYTEST = (*PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/cupy", "-k")
+PYTEST = (*PYTHON, "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/backends/cupy_backend", "-k")
 SANITIZED = "on_gpu and (test_teams_and_batches or test_few_or_no_rows or test_every_operator and 65)"
 TAIL_LINES = 25
 

@@ -7,7 +7,14 @@ from lodcheck import reference
 from lodcheck.backends.cupy_backend.backend import KernelBackend
 from lodcheck.reference import LoDTensor
 from lodcheck.reference.pool_op import POOL_TYPES
-from tests.backends.cupy.cases import DTYPES, assert_matches_reference, moved, normal, ragged, recurrent
+from tests.backends.cupy_backend.cases import (
+    DTYPES,
+    assert_matches_reference,
+    moved,
+    normal,
+    ragged,
+    recurrent,
+)
 
 ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)

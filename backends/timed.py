@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lodcheck.backends.errors import BackendError
 from lodcheck.reference.lod_tensor import Array
 
 __all__ = ["Task"]
@@ -36,3 +37,14 @@ class Task:
 Results = tuple[Any, Mapping[str, Any]]
 Prepared = tuple[Callable[[], Any], Callable[[Any], Results]]
 Prepare = Callable[[Task], Prepared]
+
+
+def timed_forms(backend: Any) -> Mapping[str, Prepare]:
+    forms = getattr(backend, "timed_forms", None)
+    if forms is None:
+        return {}
+    if not isinstance(forms, Mapping) or not all(
+        isinstance(k, str) and k and callable(forms[k]) for k in forms
+    ):
+        raise BackendError(f"timed_forms is {forms!r}; expected a dict from names to functions of a task")
+    return forms

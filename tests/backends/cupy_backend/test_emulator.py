@@ -15,7 +15,7 @@ from lodcheck.backends.cupy_backend.device import KernelError
 from lodcheck.backends.cupy_backend.emulator import build
 from lodcheck.backends.cupy_backend.emulator.device import EmulatedDevice
 from lodcheck.backends.cupy_backend.launch import Launch
-from tests.backends.cupy.cases import assert_matches_reference, normal, ragged, recurrent
+from tests.backends.cupy_backend.cases import assert_matches_reference, normal, ragged, recurrent
 
 BARRIERS = [
     line.strip()

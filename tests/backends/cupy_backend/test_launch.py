@@ -5,7 +5,7 @@ from lodcheck.backends.cupy_backend.device import Configuration, KernelError
 from lodcheck.backends.cupy_backend.launch import Launch
 from lodcheck.backends.cupy_backend.products import Product, product
 from lodcheck.backends.cupy_backend.signature import parameters_of
-from tests.backends.cupy.cases import normal
+from tests.backends.cupy_backend.cases import normal
 
 KERNEL = "activation<float, 1>"
 

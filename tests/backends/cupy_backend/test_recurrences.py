@@ -10,7 +10,7 @@ from lodcheck.backends.cupy_backend.backend import KernelBackend
 from lodcheck.backends.cupy_backend.device import Limits
 from lodcheck.backends.cupy_backend.emulator.device import EmulatedDevice
 from lodcheck.reference.lod_tensor import rows_of
-from tests.backends.cupy.cases import (
+from tests.backends.cupy_backend.cases import (
     DTYPES,
     PATHS,
     assert_matches_reference,

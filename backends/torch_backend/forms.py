@@ -58,23 +58,23 @@ class _Padded:
         return rows.masked_fill(self._is_padding, -np.inf).amax(0)
 
 
-def forms(backend: Any) -> Mapping[str, Prepare]:
-    torch.backends.cudnn.allow_tf32 = False  # as in the adapter: float32 means float32
-    return {"packed": partial(_prepare, _Packed, backend), "padded": partial(_prepare, _Padded, backend)}
+def forms(upload: Upload) -> Mapping[str, Prepare]:
+    return {"packed": partial(_prepare, _Packed, upload), "padded": partial(_prepare, _Padded, upload)}
 
 
-def _prepare(layout: type[_Packed | _Padded], backend: Any, task: Task) -> Prepared:
+def _prepare(layout: type[_Packed | _Padded], upload: Upload, task: Task) -> Prepared:
     if task.op == "sequence_pool":
         raise NotImplementedError("only for recurrent layers")
     batch = task.inputs["ids" if task.op == "stacked_lstm" else "x"]
     if layout is _Packed and not batch.lengths.all():
         raise NotImplementedError("a PackedSequence cannot hold an empty sequence")
     torch.set_num_threads(task.threads)
-    prepare = _model if task.op == "stacked_lstm" else _layer
-    return prepare(task, layout(batch, backend.to_device), backend.to_device)
+    torch.backends.cudnn.allow_tf32 = False  # as in the adapter: float32 means float32
+    rows = layout(batch, upload)
+    return _model(task, rows, upload) if task.op == "stacked_lstm" else _layer(task, rows)
 
 
-def _layer(task: Task, layout: _Packed | _Padded, upload: Upload) -> Prepared:
+def _layer(task: Task, layout: _Packed | _Padded) -> Prepared:
     arrays = {name: value for name, value in task.inputs.items() if name != "x"}
     if task.op == "gru" and not (task.attributes.get("reset_after") and task.attributes.get("origin_mode")):
         raise NotImplementedError("PyTorch's GRU has only the form reset_after=True")

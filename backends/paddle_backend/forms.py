@@ -5,37 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.paddle_backend.runner import OpProtoHolder, core
-from lodcheck.backends.timed import Prepare, Prepared, Results, Task
-from lodcheck.reference.lod_tensor import LoDTensor, rows_of
+from lodcheck.backends.paddle_backend.runner import Program, Scope, program_of, set_threads
+from lodcheck.backends.timed import Prepared, Results, Task
+from lodcheck.reference.lod_tensor import rows_of
 
 
 class _Chain:
     """Operators whose variables are each used once, so that no gradients need adding up."""
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
-        self._owner, self._scope, self._place = core.ProgramDesc(), core.Scope(), core.CPUPlace()
-        self._forward: list[Any] = []
+        self._scope = Scope(inputs)
+        self._programs: list[Program] = []
         self._floats = [name for name, value in inputs.items() if rows_of(value).dtype.kind == "f"]
-        for name, value in inputs.items():
-            self._tensor(name).set(rows_of(value), self._place)
-            if isinstance(value, LoDTensor):
-                self._tensor(name).set_lod([value.offsets.tolist()])
 
     def add(self, op_type: str, inputs: Mapping[str, str], output: str = "Out", **attributes: Any) -> str:
         """`inputs` maps slots to variables. Returns the variable in the slot `output`."""
-        proto, prefix = OpProtoHolder.instance().get_op_proto(op_type), f"op{len(self._forward)}"
-        description = self._owner.block(0).append_op()
-        description.set_type(op_type)
-        for slot in proto.inputs:
-            description.set_input(slot.name, [inputs[slot.name]] if slot.name in inputs else [])
-        for slot in proto.outputs:
-            description.set_output(slot.name, [f"{prefix}.{slot.name}"])
-        for name, value in attributes.items():
-            description._set_attr(name, value)
-        description.check_attrs()
-        self._forward.append(description)
-        return f"{prefix}.{output}"
+        prefix = f"op{len(self._programs)}."
+        self._programs.append(program_of(op_type, inputs, tuple(attributes.items()), prefix))
+        return prefix + output
 
     def fc(self, x: str, weight: str, bias: str | None = None) -> str:
         product = self.add("mul", {"X": x, "Y": weight})
@@ -45,38 +32,22 @@ class _Chain:
         return self.add("lstm", {"Input": x, "Weight": weight, "Bias": bias}, "Hidden", use_peepholes=False)
 
     def prepared(self, output: str, upstream: Any) -> Prepared:
-        descriptions = list(self._forward)
+        operators = [program.forward for program in self._programs]
         if upstream is not None:
-            for description in reversed(self._forward):
-                descriptions += core.get_grad_op_desc(description, set(), [])[0]
-            self._tensor(f"{output}@GRAD").set(upstream, self._place)
-        operators = [core.Operator.create(description.serialize_to_string()) for description in descriptions]
-        for operator in operators:
-            for name in operator.output_vars():
-                self._tensor(name)
-
-        def run() -> None:
-            for operator in operators:
-                operator.run(self._scope, self._place)
+            operators += [operator for program in reversed(self._programs) for operator in program.backward]
+            self._scope.write(f"{output}@GRAD", upstream)
 
         def collect(_: None) -> Results:
             names = [] if upstream is None else self._floats
-            return np.array(self._tensor(output)), {n: np.array(self._tensor(f"{n}@GRAD")) for n in names}
+            return np.array(self._scope.tensor(output)), {name: self._scope.gradient(name) for name in names}
 
-        return run, collect
-
-    def _tensor(self, name: str) -> Any:
-        return self._scope.var(name).get_tensor()
+        return self._scope.runner(operators), collect
 
 
-def forms(backend: Any) -> Mapping[str, Prepare]:
-    return {"operator": _prepare}
-
-
-def _prepare(task: Task) -> Prepared:
+def prepare_chain(task: Task) -> Prepared:
     if task.attributes.get("reset_after"):
         raise NotImplementedError("Paddle's GRU has only the form reset_after=False")
-    core.set_num_threads(task.threads)
+    set_threads(task.threads)
     chain = _Chain(task.inputs)
     if task.op == "lstm":
         output = chain.lstm(chain.fc("x", "input_weight"), "weight", "bias")

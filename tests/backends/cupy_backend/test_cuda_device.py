@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 
 from lodcheck.backends import BackendUnavailable, load
-from tests.backends.cupy import stand_in
-from tests.backends.cupy.cases import DTYPES, PATHS, assert_matches_reference, normal, recurrent
+from tests.backends.cupy_backend import stand_in
+from tests.backends.cupy_backend.cases import DTYPES, PATHS, assert_matches_reference, normal, recurrent
 
 
 @pytest.fixture
