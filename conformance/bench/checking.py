@@ -19,7 +19,7 @@ from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.rounding import PRECISIONS, rounding_of
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
-from lodcheck.reports.benchmark import Status
+from lodcheck.reports.model.benchmark import Status
 from lodcheck.reports.model.run import Phase
 
 # The reference takes a row at a time. These bound its work to a few seconds.

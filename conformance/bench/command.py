@@ -20,8 +20,9 @@ from lodcheck.conformance.bench.session import Contender, Settings, compare_on, 
 from lodcheck.conformance.bench.workload import MODEL, WORKLOADS, Workload
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.tolerance.rounding import DTYPES
-from lodcheck.reports.benchmark import Benchmark, Mode, comparison_table, write_benchmark
+from lodcheck.reports.model.benchmark import Benchmark, Mode, write_benchmark
 from lodcheck.reports.model.files import check_writable
+from lodcheck.reports.render.benchmark import comparison_table
 
 DEFAULT_WORKLOADS = ("lstm", "gru", "gru_reset_after", "sequence_pool")
 MODEL_SIZES = ("vocabulary_size", "embedding_size", "hidden_size", "layers")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death
-from lodcheck.reports.benchmark import Status
+from lodcheck.reports.model.benchmark import Status
 
 
 class Refusal(Exception):

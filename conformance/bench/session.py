@@ -13,7 +13,7 @@ from lodcheck.conformance.bench.checking import Checker
 from lodcheck.conformance.bench.gauges import settle
 from lodcheck.conformance.bench.process import Process, Refusal
 from lodcheck.conformance.bench.workload import MODEL, Workload
-from lodcheck.reports.benchmark import Comparison, Mode, Timing
+from lodcheck.reports.model.benchmark import Comparison, Mode, Timing
 
 
 @dataclass(frozen=True)

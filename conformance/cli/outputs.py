@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from lodcheck.conformance.errors import UsageError
-from lodcheck.reports.benchmark import benchmark_table
 from lodcheck.reports.compare.baseline import counterparts
 from lodcheck.reports.compare.columns import Column, Source
 from lodcheck.reports.compare.report import Report, read_report
 from lodcheck.reports.model.files import FileError, PathLike, check_writable, write_atomically
 from lodcheck.reports.model.run import Result, Run
+from lodcheck.reports.render.benchmark import benchmark_table
 from lodcheck.reports.render.junit import render_junit
 from lodcheck.reports.render.markdown import render_markdown
 from lodcheck.reports.render.terminal import printable, render_changes, render_columns

@@ -116,7 +116,7 @@ class _Step:
             if cause.finding.known is not None:
                 continue
             # Another seed may show an old fault in more places. The same seed should not.
-            members = [(cause.result, cause.finding), *cause.repeats]
+            members = cause.members
             if not self._failed_before(members[0]):
                 yield Change("newly failing", self.new, cause.result.op, _in_brief(cause), cause)
             elif self.same_seed and (spread := [seen for seen in members if self._has_spread_to(seen)]):
@@ -159,7 +159,7 @@ class _Step:
         # Declining the case does not fix it.
         narrowed = {change.op for change in self.lost()}
         for cause in self.old.causes:
-            op, members = cause.result.op, [(cause.result, cause.finding), *cause.repeats]
+            op, members = cause.result.op, cause.members
             now = _counterpart(self.new, cause.result)
             if op in narrowed or not (now and now.cases):
                 continue

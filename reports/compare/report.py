@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from lodcheck.reports import benchmark
-from lodcheck.reports.benchmark import Benchmark
 from lodcheck.reports.compare.baseline import Changes, compare
 from lodcheck.reports.compare.columns import Column, Source, columns_of, distinct
 from lodcheck.reports.compare.shards import Order, merge_shards
 from lodcheck.reports.model import result_file
+from lodcheck.reports.model.benchmark import Benchmark, is_benchmark, read_benchmark
 from lodcheck.reports.model.files import PathLike, read_json
 from lodcheck.reports.model.run import FAILING, Run
 from lodcheck.reports.model.verdicts import run_notes
@@ -67,8 +66,8 @@ def read_report(paths: Sequence[PathLike], order: Order) -> Report:
     sources, benchmarks = [], []
     for path, name in zip(paths, _short_names(paths), strict=True):
         document = read_json(path, result_file.SIZE_LIMIT)
-        if benchmark.is_benchmark(document):
-            benchmarks.append(benchmark.read_benchmark(path))
+        if is_benchmark(document):
+            benchmarks.append(read_benchmark(path))
         else:
             sources.append(Source(name, result_file.parse_run(document, path)))
     return Report(merge_shards(sources, order), benchmarks)

@@ -20,10 +20,14 @@ class Cause:
     repeats: list[tuple[Result, Finding]] = field(default_factory=list)
 
     @property
+    def members(self) -> list[tuple[Result, Finding]]:
+        return [(self.result, self.finding), *self.repeats]
+
+    @property
     def seen_in(self) -> dict[str, list[str]]:
         """Check -> dtypes."""
         places: dict[str, list[str]] = {}
-        for result in [self.result, *(result for result, _ in self.repeats)]:
+        for result, _ in self.members:
             dtypes = places.setdefault(result.check, [])
             if result.dtype not in dtypes:
                 dtypes.append(result.dtype)

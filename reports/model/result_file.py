@@ -1,13 +1,13 @@
 """The result file: a `Run` as strict JSON with a schema version."""
 
-import json
 import math
 import re
 from typing import Any
 
-from lodcheck.reports.model.encoding import RecordError, from_json, to_json
-from lodcheck.reports.model.files import FileError, PathLike, read_json, write_atomically
+from lodcheck.reports.model.encoding import RecordError
+from lodcheck.reports.model.files import FileError, PathLike, read_json
 from lodcheck.reports.model.run import FAILING, KNOWN_MISTAKE, SHARE_EDGES, Result, Run
+from lodcheck.reports.model.versioned import parse_record, write_record
 
 SCHEMA = 1
 SIZE_LIMIT = 64 * 2**20
@@ -15,7 +15,7 @@ SIZE_LIMIT = 64 * 2**20
 
 def save_run(run: Run, path: PathLike) -> None:
     """Write a result file, atomically."""
-    write_atomically(path, json.dumps({"schema": SCHEMA} | to_json(run), allow_nan=False) + "\n")
+    write_record(path, {"schema": SCHEMA}, run)
 
 
 def load_run(path: PathLike) -> Run:
@@ -26,15 +26,7 @@ def load_run(path: PathLike) -> Run:
 def parse_run(document: Any, path: PathLike) -> Run:
     if not isinstance(document, dict) or type(document.get("schema")) is not int or document["schema"] < 1:
         raise FileError(f"{path} is not a lodcheck result file: it has no schema number")
-    if document["schema"] > SCHEMA:
-        raise FileError(
-            f"{path} has schema {document['schema']}, and this lodcheck reads up to {SCHEMA}: upgrade lodcheck"
-        )
-    try:
-        run: Run = from_json(Run, document)
-        _check_run(run)
-    except RecordError as error:
-        raise FileError(f"{path} is not a valid lodcheck result file: {error}") from None
+    run = parse_record(Run, document, path, SCHEMA, "lodcheck result file", _check_run)
     for result in run.results:
         for finding in result.findings:
             finding.mistake = finding.mistake or mistake_in(finding.hints)

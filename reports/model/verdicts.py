@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lodcheck.reports.model.run import FAILING, Result, Run, first_status
+from lodcheck.reports.model.run import FAILING, KnownUse, Result, Run, first_status
 
 # Label -> its symbol and its meaning.
 LABELS = {
@@ -53,15 +53,20 @@ def stale_note(title: str, cases: int) -> str:
     return f"Stale: {title} passed all {cases} of its cases. Remove it if other seeds agree."
 
 
+def surely_stale(run: Run) -> list[KnownUse]:
+    """None in a part of a run: an entry may still fail in the part that is not here."""
+    return run.stale if run.complete and not run.shard else []
+
+
+def fails_only_by_gaps(run: Run) -> bool:
+    return run.exit_status == 1 and not any(result.status in FAILING for result in run.results)
+
+
 def run_notes(run: Run) -> list[str]:
-    notes = [
-        stale_note(f"known failure {use.entry} ({use.reason})", use.cases)
-        for use in run.stale
-        if run.complete and not run.shard  # it may still fail in the part that is not here
-    ]
+    notes = [stale_note(f"known failure {use.entry} ({use.reason})", use.cases) for use in surely_stale(run)]
     if not run.complete:
         notes.append("INCOMPLETE: these are only some of the run's results.")
-    elif run.exit_status == 1 and not any(result.status in FAILING for result in run.results):
+    elif fails_only_by_gaps(run):
         notes.append("Strict run: something selected was declined or never judged.")
     if run.shard:
         notes.append(f"This is shard {run.shard}. `lodcheck report` merges it with the others.")

@@ -5,12 +5,12 @@ Only a pass is a passed test. What was not judged, or is known to fail, is skipp
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from lodcheck.reports import benchmark
 from lodcheck.reports.compare.baseline import Changes
 from lodcheck.reports.compare.columns import Column, title
 from lodcheck.reports.compare.report import Report
+from lodcheck.reports.model import benchmark
 from lodcheck.reports.model.run import FAILING, Result
-from lodcheck.reports.model.verdicts import case_counts, label_of
+from lodcheck.reports.model.verdicts import case_counts, fails_only_by_gaps, label_of, surely_stale
 from lodcheck.reports.render.terminal import one_line, printable, render_finding
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -110,10 +110,10 @@ def _run_suite(report: Report) -> Element:
             _outcome(
                 _test(suite, "run", f"{source.name} checked every backend"), "error", "nothing checked", ""
             )
-        elif run.exit_status == 1 and not any(result.status in FAILING for result in run.results):
+        elif fails_only_by_gaps(run):
             message = "something selected was declined or never judged"
             _outcome(_test(suite, "run", f"{source.name} has no gaps"), "failure", "strict", message)
-        for use in run.stale if run.complete and not run.shard else []:
+        for use in surely_stale(run):
             _outcome(_test(suite, "run", f"known failure {use.entry}"), "skipped", "stale", use.reason)
     return suite
 

@@ -3,12 +3,19 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from lodcheck.reports.benchmark import benchmark_table
 from lodcheck.reports.compare.columns import Column, places, title
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model.causes import Cause
 from lodcheck.reports.model.verdicts import case_counts
-from lodcheck.reports.render.terminal import check_table, gaps, one_line, operator_table, printable
+from lodcheck.reports.render.benchmark import benchmark_table
+from lodcheck.reports.render.terminal import (
+    check_table,
+    finding_fields,
+    gaps,
+    one_line,
+    operator_tables,
+    printable,
+)
 
 # GitHub refuses a longer comment than 65,536 characters.
 SIZE_LIMIT = 65_000
@@ -46,8 +53,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if len(columns) == 1:
         yield _table(check_table(columns[0]))
     else:
-        for start in range(0, len(columns), _MOST_SIDE_BY_SIDE):
-            yield _table(operator_table(columns[start : start + _MOST_SIDE_BY_SIDE]))
+        yield from map(_table, operator_tables(columns, _MOST_SIDE_BY_SIDE))
     for column in columns:
         if column.causes:
             yield f"### What is wrong with {_text(column.label)}"
@@ -63,8 +69,7 @@ def _blocks(report: Report) -> Iterator[str]:
 def _cause(number: int, cause: Cause) -> str:
     finding = cause.finding
     kind = finding.kind.upper() if finding.known is None else "known"
-    fields = [("Known", finding.known), ("What", finding.message), ("When", finding.explanation)]
-    fields += [("Hint", hint) for hint in finding.hints]
+    fields = finding_fields(finding)
     fields += [("Smallest case" if finding.known is None else "Case", finding.case), ("Seen", places(cause))]
     blocks = [(finding.replay, "sh"), (finding.reproducer, "python"), (finding.log, "text")]
     parts = [

@@ -40,8 +40,7 @@ def render_columns(columns: Sequence[Column], notes: Sequence[str]) -> str:
         sections += [_table(check_table(column)), _wrapped(gaps(column)), _totals(column)]
     if len(columns) > 1:
         sections.append("== Side by side ==")
-        for start in range(0, len(columns), _MOST_SIDE_BY_SIDE):
-            sections.append(_table(operator_table(columns[start : start + _MOST_SIDE_BY_SIDE])))
+        sections += map(_table, operator_tables(columns, _MOST_SIDE_BY_SIDE))
         sections.append("\n".join(map(_totals, columns)))
     sections.append("\n".join(map(one_line, notes)))
     return "\n\n".join(section for section in sections if section)
@@ -55,10 +54,15 @@ def render_changes(changes: Changes) -> str:
     return "\n\n".join(filter(None, [*sections, _wrapped(changes.notes)]))
 
 
+def finding_fields(finding: Finding) -> list[tuple[str, str | None]]:
+    """What is said of a finding first, under its labels. Some may be empty."""
+    fields = [("Known", finding.known), ("What", finding.message), ("When", finding.explanation)]
+    return fields + [("Hint", hint) for hint in finding.hints]
+
+
 def render_finding(finding: Finding) -> str:
     """The lines under a finding's title."""
-    fields = [("Known", finding.known), ("What", finding.message), ("When", finding.explanation)]
-    fields += [("Hint", hint) for hint in finding.hints]
+    fields = finding_fields(finding)
     fields += [("Case", finding.case), ("Log", finding.log), ("Replay", finding.replay)]
     fields += [("Python", finding.reproducer)]
     return "\n".join(_field(label, printable(text)) for label, text in fields if text)
@@ -77,6 +81,11 @@ def check_table(column: Column) -> list[list[str]]:
             dtypes = " ".join(distinct(result.dtype for result in results))
             rows.append([op, dtypes, *verdicts, str(sum(result.cases for result in results))])
     return rows
+
+
+def operator_tables(columns: Sequence[Column], most: int) -> list[list[list[str]]]:
+    """As many tables as it takes to put at most so many backends side by side."""
+    return [operator_table(columns[start : start + most]) for start in range(0, len(columns), most)]
 
 
 def operator_table(columns: Sequence[Column]) -> list[list[str]]:

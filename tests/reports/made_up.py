@@ -1,12 +1,14 @@
 """Small results, made up so that each test states only what it is about."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from click.testing import CliRunner
 
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.reports import Finding, Result, Run, save_run
+from lodcheck.reports.benchmark import read_benchmark
 from lodcheck.reports.compare.columns import Source
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model.conditions import Condition
@@ -80,6 +82,12 @@ def hostile_run(text=HOSTILE):
     ]
     backend = BackendInfo(text, {text: text}, [text], {text: {text: [text]}}, {text: text})
     return Run(results, [backend], profile=text, created=text, versions={text: text}, machine={text: text})
+
+
+def with_timings(*timings):
+    benchmark = read_benchmark(BENCHMARK)
+    comparison = replace(benchmark.comparisons[0], rows=1000, timings=list(timings))
+    return replace(benchmark, comparisons=[comparison], backends={timing.backend: {} for timing in timings})
 
 
 def hostile_benchmark(path):

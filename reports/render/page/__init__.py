@@ -8,7 +8,8 @@ from markupsafe import Markup
 from lodcheck.reports.compare import columns
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model import conditions, verdicts
-from lodcheck.reports.render.page import coverage, error_map, figures, matrix, plots
+from lodcheck.reports.render.figures import figure
+from lodcheck.reports.render.page import coverage, error_map, matrix, plots
 from lodcheck.reports.render.terminal import printable, short_dtype
 
 
@@ -28,7 +29,7 @@ _ENVIRONMENT.filters.update(
     case_counts=verdicts.case_counts,
     counted=verdicts.counted,
     facts=columns.facts,
-    figure=figures.figure,
+    figure=figure,
     listed=conditions.listed,
     places=columns.places,
     short_dtype=short_dtype,

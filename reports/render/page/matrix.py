@@ -12,7 +12,7 @@ from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model.causes import Cause
 from lodcheck.reports.model.run import Result
 from lodcheck.reports.model.verdicts import LABELS, label_of
-from lodcheck.reports.render.page.figures import percent
+from lodcheck.reports.render.figures import percent
 
 Cell = list[Result]
 
@@ -51,7 +51,7 @@ class Matrix:
         self._numbers = {id(cause): number for number, cause in enumerate(found, 1)}
         self._first_causes: dict[int, Cause] = {}
         for cause in found:
-            for result in (cause.result, *(result for result, _ in cause.repeats)):
+            for result, _ in cause.members:
                 self._first_causes.setdefault(id(result), cause)
 
     def number(self, cause: Cause) -> int:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from lodcheck.reports.compare.columns import Column, grouped
 from lodcheck.reports.compare.drift import histogram, worst_share
 from lodcheck.reports.model.run import SHARE_EDGES, Result
-from lodcheck.reports.render.page.figures import percent
+from lodcheck.reports.render.figures import percent
 from lodcheck.reports.render.terminal import printable, short_dtype
 
 _WIDTH = 400

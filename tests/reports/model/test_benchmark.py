@@ -1,26 +1,16 @@
-"""The benchmark file and its table."""
-
 import json
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from lodcheck.reports import benchmark as module
-from lodcheck.reports.benchmark import Timing, benchmark_table, read_benchmark, write_benchmark
+from lodcheck.reports.model import benchmark as module
+from lodcheck.reports.model.benchmark import Timing, read_benchmark, write_benchmark
 from lodcheck.reports.model.files import FileError
-
-SAMPLE = Path(__file__).with_name("benchmark_v1.json")
+from tests.reports.made_up import BENCHMARK, with_timings
 
 
 @pytest.fixture
 def sample():
-    return read_benchmark(SAMPLE)
-
-
-def with_timings(benchmark, *timings):
-    comparison = replace(benchmark.comparisons[0], rows=1000, timings=list(timings))
-    return replace(benchmark, comparisons=[comparison], backends={timing.backend: {} for timing in timings})
+    return read_benchmark(BENCHMARK)
 
 
 def test_the_sample_reads_and_is_written_back_the_same(sample, tmp_path):
@@ -32,11 +22,11 @@ def test_the_sample_reads_and_is_written_back_the_same(sample, tmp_path):
         ("onnxruntime", "unsupported"),
     ]
     write_benchmark(sample, tmp_path / "copy.json")
-    assert json.loads((tmp_path / "copy.json").read_text()) == json.loads(SAMPLE.read_text())
+    assert json.loads((tmp_path / "copy.json").read_text()) == json.loads(BENCHMARK.read_text())
 
 
 def test_a_bom_and_crlf_do_not_matter(sample, tmp_path):
-    (tmp_path / "b.json").write_bytes(b"\xef\xbb\xbf" + SAMPLE.read_bytes().replace(b"\n", b"\r\n"))
+    (tmp_path / "b.json").write_bytes(b"\xef\xbb\xbf" + BENCHMARK.read_bytes().replace(b"\n", b"\r\n"))
     assert read_benchmark(tmp_path / "b.json") == sample
 
 
@@ -54,7 +44,7 @@ def test_a_bom_and_crlf_do_not_matter(sample, tmp_path):
     ],
 )
 def test_a_bad_file_gets_its_cause(tmp_path, change, message):
-    (tmp_path / "b.json").write_text(change(SAMPLE.read_text()))
+    (tmp_path / "b.json").write_text(change(BENCHMARK.read_text()))
     with pytest.raises(FileError, match=message):
         read_benchmark(tmp_path / "b.json")
 
@@ -62,22 +52,11 @@ def test_a_bad_file_gets_its_cause(tmp_path, change, message):
 def test_the_size_limit(monkeypatch):
     monkeypatch.setattr(module, "SIZE_LIMIT", 100)
     with pytest.raises(FileError, match="larger than the limit"):
-        read_benchmark(SAMPLE)
+        read_benchmark(BENCHMARK)
 
 
-def test_the_figures_of_a_row(sample):
-    benchmark = with_timings(
-        sample,
-        Timing("numpy", "", "correct", seconds=[0.001]),
-        Timing("other", "", "correct", seconds=[0.005, 0.003, 0.004, 0.1, 0.002], peak_bytes=3 << 19),
-    )
-    row = benchmark_table(benchmark).splitlines()[-1]
-    assert row.split() == ["other", "correct", "4.00", "50%", "5", "250,000", "1.5", "4.00"]
-
-
-def test_a_baseline_with_several_forms_is_its_fastest_that_is_right(sample):
+def test_a_baseline_with_several_forms_is_its_fastest_that_is_right():
     (comparison,) = with_timings(
-        sample,
         Timing("peer", "slow", "correct", seconds=[3.0]),
         Timing("peer", "quick", "correct", seconds=[2.0]),
         Timing("peer", "broken", "wrong", seconds=[1.0]),
@@ -85,8 +64,3 @@ def test_a_baseline_with_several_forms_is_its_fastest_that_is_right(sample):
     assert comparison.baseline("peer").form == "quick"
     assert comparison.ratio(comparison.timings[2], "peer/slow") == 1 / 3
     assert comparison.ratio(comparison.timings[2], "absent") is None
-
-
-def test_control_characters_stay_text(sample):
-    table = benchmark_table(with_timings(sample, Timing("a\x1b[31m\nb", "", "crash", "c\x07\rd")))
-    assert all(line.isprintable() for line in table.split("\n")) and "a\\x1b[31m b" in table

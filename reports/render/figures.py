@@ -1,4 +1,4 @@
-"""Numbers as the page prints them."""
+"""Numbers as the reports print them."""
 
 import math
 
