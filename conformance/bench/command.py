@@ -4,8 +4,9 @@ import os
 import platform
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args
@@ -16,6 +17,7 @@ from click.core import ParameterSource
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.tape.operators import OPERATORS
 from lodcheck.conformance.bench.lengths import log_normal_lengths, read_lengths
+from lodcheck.conformance.bench.process import Processes
 from lodcheck.conformance.bench.session import Contender, Settings, compare_on, meet
 from lodcheck.conformance.bench.workload import MODEL, WORKLOADS, Workload
 from lodcheck.conformance.errors import UsageError, chosen
@@ -84,6 +86,10 @@ def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
     show_default=True,
     help="Which sequences of a large workload to compare with the reference.",
 )
+@click.option("--queue-calls", is_flag=True, help="Wait for the device once a sample, not after each call.")
+@click.option(
+    "--reuse-processes", is_flag=True, help="For all workloads: quicker, but no memory is measured."
+)
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", default=0, show_default=True)
 @click.option("--json", "json_path", metavar="FILE", help="Write the benchmark file, for `lodcheck report`.")
 @click.option(
@@ -97,16 +103,19 @@ def bench(**options: Any) -> None:
     Exit status: 0 all is well; 1 a result is wrong, or a backend crashed or hung; 2 wrong usage;
     3 a backend had nothing timed.
     """
-    raise SystemExit(_run(options).exit_status)
+    settings = _settings(options)
+    with closing(Processes(settings.threads, settings.timeout, settings.reuse_processes)) as processes:
+        raise SystemExit(_run(options, settings, processes).exit_status)
 
 
-def _run(options: dict[str, Any]) -> Benchmark:
-    specs, settings = list(dict.fromkeys(options["backends"])), _settings(options)
+def _run(options: dict[str, Any], settings: Settings, processes: Processes) -> Benchmark:
+    specs = list(dict.fromkeys(options["backends"]))
     workloads = list(_workloads(options))
     if options["json_path"] is not None:
         check_writable(options["json_path"])
-    contenders = meet(specs, settings)
-    meet(sorted(set(settings.borrow.values())), settings)
+    contenders = meet(specs, processes)
+    meet(sorted(set(settings.borrow.values())), processes)
+    processes.release()
     _keep_forms(contenders, options["forms"])
     if not options["ops"]:
         offered = [w for w in workloads if any(c.forms or w.name in c.workloads for c in contenders)]
@@ -120,17 +129,22 @@ def _run(options: dict[str, Any]) -> Benchmark:
         backends={contender.spec: contender.info for contender in contenders},
         comparisons=[],
     )
+
+    def save() -> None:
+        if options["json_path"] is not None:
+            write_benchmark(benchmark, options["json_path"])
+
     if settings.cprofile:
         settings.cprofile.mkdir(parents=True, exist_ok=True)
     try:
         for workload, mode in product(workloads, dict.fromkeys(options["modes"] or get_args(Mode))):
-            benchmark.comparisons.append(compare_on(workload, mode, contenders, settings))
+            benchmark.comparisons.append(compare_on(workload, mode, contenders, settings, processes))
             click.echo(comparison_table(benchmark.comparisons[-1], benchmark.baseline) + "\n")
+            save()  # so that a run that is killed still leaves its results
         benchmark.complete = True
     except KeyboardInterrupt:
         click.echo("Interrupted: the remaining workloads were not timed.", err=True)
-    if options["json_path"] is not None:
-        write_benchmark(benchmark, options["json_path"])
+    save()
     return benchmark
 
 
@@ -168,7 +182,16 @@ def _settings(options: dict[str, Any]) -> Settings:
     if options["cprofile"]:
         check_writable(options["cprofile"] / "bench.prof")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    plain = ("repeats", "max_seconds", "timeout", "check", "cprofile", "cuda_profile")
+    plain = (
+        "repeats",
+        "max_seconds",
+        "timeout",
+        "check",
+        "cprofile",
+        "cuda_profile",
+        "queue_calls",
+        "reuse_processes",
+    )
     return Settings(options["threads"] or cores, borrow=borrow, **{name: options[name] for name in plain})
 
 
@@ -193,8 +216,12 @@ def _baseline(name: str, contenders: list[Contender]) -> str:
 def _machine(threads: int) -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"^model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "", re.MULTILINE)
+    try:
+        release = version("lodcheck")
+    except PackageNotFoundError:
+        release = "not installed"
     return {
-        "lodcheck": version("lodcheck"),
+        "lodcheck": release,
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.machine()}",
         "processor": model[1] if model else platform.processor(),

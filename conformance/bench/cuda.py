@@ -38,3 +38,13 @@ def device_bytes() -> int | None:
     if library.__name__ == "torch":
         return int(library.cuda.max_memory_reserved())
     return int(library.get_default_memory_pool().total_bytes())
+
+
+def empty_pool() -> None:
+    """Give the device back what the pool holds unused, for the other backends' processes."""
+    if (library := _library()) is None:
+        return
+    if library.__name__ == "torch":
+        library.cuda.empty_cache()
+    else:
+        library.get_default_memory_pool().free_all_blocks()

@@ -9,13 +9,17 @@ from typing import Any
 _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 
 
-def seconds_per_call(run: Callable[[], Any], synchronize: Callable[[], Any], calls: int) -> float:
+def seconds_per_call(
+    run: Callable[[], Any], synchronize: Callable[[], Any], calls: int, queued: bool = False
+) -> float:
+    """With `queued`, the device is waited for only after the last call."""
     gc.collect(0)
     synchronize()
     start = time.perf_counter()
-    for _ in range(calls):
+    for left in reversed(range(calls)):
         run()
-        synchronize()
+        if not (queued and left):
+            synchronize()
     return (time.perf_counter() - start) / calls
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tqdm import tqdm
 from lodcheck.backends import BackendError
 from lodcheck.conformance.bench.checking import Checker
 from lodcheck.conformance.bench.gauges import settle
-from lodcheck.conformance.bench.process import Process, Refusal
+from lodcheck.conformance.bench.process import Process, Processes, Refusal
 from lodcheck.conformance.bench.workload import MODEL, Workload
 from lodcheck.reports.model.benchmark import Comparison, Mode, Timing
 
@@ -26,6 +26,8 @@ class Settings:
     borrow: Mapping[str, str] = field(default_factory=dict)
     cprofile: Path | None = None
     cuda_profile: bool = False
+    queue_calls: bool = False
+    reuse_processes: bool = False
 
 
 @dataclass
@@ -38,24 +40,17 @@ class Contender:
     workloads: set[str]
 
 
-def meet(specs: Sequence[str], settings: Settings) -> list[Contender]:
+def meet(specs: Sequence[str], processes: Processes) -> list[Contender]:
     """Raises `BackendError` if one of them does not load."""
-    with ExitStack() as stack:
-        processes = [_start(stack, spec, settings) for spec in specs]
-        contenders = []
-        for spec, process in zip(specs, processes, strict=True):
-            try:
-                contenders.append(Contender(spec, *process.loaded()))
-            except Refusal as refusal:
-                named = spec in str(refusal)
-                raise BackendError(
-                    refusal if named else f"backend {spec!r} does not load: {refusal}"
-                ) from None
-        return contenders
-
-
-def _start(stack: ExitStack, spec: str, settings: Settings) -> Process:
-    return stack.enter_context(closing(Process(spec, settings.threads, settings.timeout)))
+    started = {spec: processes.get(spec) for spec in specs}
+    contenders = []
+    for spec, process in started.items():
+        try:
+            contenders.append(Contender(spec, *process.loaded()))
+        except Refusal as refusal:
+            named = spec in str(refusal)
+            raise BackendError(refusal if named else f"backend {spec!r} does not load: {refusal}") from None
+    return contenders
 
 
 @dataclass
@@ -78,7 +73,7 @@ class _Entry:
 
 
 def compare_on(
-    workload: Workload, mode: Mode, contenders: Sequence[Contender], settings: Settings
+    workload: Workload, mode: Mode, contenders: Sequence[Contender], settings: Settings, processes: Processes
 ) -> Comparison:
     backward = mode == "forward+backward"
     checker = None if settings.check == "none" else Checker(workload, backward, settings.check == "all")
@@ -94,15 +89,11 @@ def compare_on(
         checker.rows if checker else 0,
         timings=[],
     )
-    with ExitStack() as stack:
-        progress = stack.enter_context(
-            tqdm(desc=comparison.title, total=settings.repeats, leave=False, disable=None)
-        )
-        # A fresh process for each form, so that no earlier workload hides its memory or fills its caches.
+    with tqdm(desc=comparison.title, total=settings.repeats, leave=False, disable=None) as progress:
         groups = [
             [
-                _Entry(Timing(c.spec, form, "unchecked"), _start(stack, c.spec, settings))
-                for form in c.forms or [""]
+                _Entry(Timing(c.spec, form, "unchecked"), processes.get(c.spec, n))
+                for n, form in enumerate(c.forms or [""])
             ]
             for c in contenders
         ]
@@ -126,10 +117,11 @@ def compare_on(
                 seconds = entry.timing.seconds
                 if entry.is_running and sum(seconds) < settings.max_seconds:
                     with entry.guarded():
-                        seconds.append(entry.process.ask("sample"))
+                        seconds.append(entry.process.ask("sample", settings.queue_calls))
             progress.update()
         for entry in filter(lambda entry: entry.is_running, entries):
             _profile(entry, comparison.title, settings)
+    processes.release()
     return comparison
 
 
@@ -138,9 +130,11 @@ def _warm_up(
 ) -> None:
     timing = entry.timing
     with entry.guarded():
-        timing.peak_bytes, timing.device_peak_bytes = entry.process.ask(
+        peaks = entry.process.ask(
             "warm_up", timing.form, workload, backward, settings.threads, settings.borrow
         )
+        if not settings.reuse_processes:  # or what earlier workloads left behind would hide this one's memory
+            timing.peak_bytes, timing.device_peak_bytes = peaks
         if checker:
             timing.status, timing.detail = checker.judge(entry.process)
         if workload.op == MODEL and not timing.form:

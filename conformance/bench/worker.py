@@ -87,8 +87,15 @@ class Worker:
         declared: str | None = getattr(self._backend, "precision", {}).get(dtype)
         return declared
 
-    def sample(self) -> float:
-        return seconds_per_call(self._call, self._synchronize, self._calls)
+    def sample(self, queued: bool) -> float:
+        return seconds_per_call(self._call, self._synchronize, self._calls, queued)
+
+    def forget(self) -> None:
+        """Free the workload's memory, before the next one."""
+        for name in ("_task", "_call", "_collect", "_result"):
+            vars(self).pop(name, None)
+        gc.collect()
+        cuda.empty_pool()
 
     def cprofile(self, path: Path) -> None:
         with cProfile.Profile() as profile:

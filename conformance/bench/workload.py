@@ -19,6 +19,7 @@ WORKLOADS: Mapping[str, tuple[str, Mapping[str, Any]]] = {
     "gru": ("gru", {}),
     "gru_reset_after": ("gru", {"reset_after": True, "origin_mode": True}),
     "sequence_pool": ("sequence_pool", {"pool_type": "sum"}),
+    "sequence_pool_average": ("sequence_pool", {"pool_type": "average"}),
     "sequence_pool_max": ("sequence_pool", {"pool_type": "max"}),
     MODEL: (MODEL, {}),
 }

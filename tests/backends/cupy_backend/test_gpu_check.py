@@ -1,59 +1,104 @@
-"""The GPU check's own logic, with the emulator, PyTorch on the CPU and a clock that reads from a list."""
+"""The GPU check's own logic. Its benchmarks run on the emulator and PyTorch on the CPU, at small sizes."""
 
-import importlib
-import json
 import sys
-from unittest import mock
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
 from lodcheck.backends.cupy_backend.backend import KernelBackend
+from lodcheck.reports.benchmark import read_benchmark
+from lodcheck.reports.model.benchmark import Comparison, Timing
 from tools.gpu_check import __main__ as command
-from tools.gpu_check.stages import Stage, plan, run_together
+from tools.gpu_check.plan import COPY, POOLED_SEQUENCES, lengths_of, plan
+from tools.gpu_check.stages import Stage, run_together
+from tools.gpu_check.targets import layer_target, pooling_target, score
 
+EMULATED_COPY = "from tools.gpu_check.copying import Copy\nbackend = Copy('cupy-emulated')\n"
+WRONG_FC = """
+from lodcheck.backends.cupy_backend import EmulatedBackend
 
-@pytest.fixture
-def measurements():
-    pytest.importorskip("torch")
-    return importlib.import_module("tools.gpu_check.measurements")
-
-
-def clock_of(*milliseconds):
-    readings = iter(milliseconds)
-    return lambda work: (work(), next(readings))[1]
+class Wrong(EmulatedBackend):
+    def fc(self, x, weight):
+        return self.relu(super().fc(x, weight))
+"""
 
 
 def python(name, code):
     return Stage("tests", name, (sys.executable, "-c", code))
 
 
-@pytest.mark.parametrize("op", ["lstm", "gru"])
-@pytest.mark.parametrize(("ours", "met"), [(3, True), (3.1, False)])
-def test_both_sides_compute_the_same_layer(measurements, emulator, op, ours, met):
-    backends = {path: KernelBackend(emulator, path) for path in ("auto", "stepwise")}
-    times = measurements.time_layer(backends, clock_of(6, 9, ours, 12), "cpu", op, 8, (3, 7, 1))
-    assert (times.disagreeing, times.met) == ([], met)
-    assert times.milliseconds == {"packed": 6, "padded": 9, "auto": ours, "stepwise": 12}
-    assert ("MISSED" in str(times)) != met
+def run_on_host(name, folder, ours="cupy-emulated"):
+    """The plan's stage of that name, with small sizes and the backends that need no GPU."""
+    pytest.importorskip("torch")
+    (folder / "copying.py").write_text(EMULATED_COPY)
+    (stage,) = [stage for _, stages in plan(folder, 16) for stage in stages if stage.name == name]
+    backends = {"cupy": ours, COPY: f"{folder}/copying.py:backend"}
+    backends |= {f"cupy-{path}": f"cupy-emulated-{path}" for path in ("stepwise", "persistent")}
+    backends |= {f"torch-cuda{form}": f"torch{form}" for form in ("", "/packed", "/padded")}
+    small = {"--width": "8", "--lengths": "3,7,1"}
+    words = [
+        small.get(before) or backends.get(word, word)
+        for before, word in zip(("", *stage.command), stage.command, strict=False)
+    ]
+    (outcome,) = run_together([replace(stage, command=words)], 600, folder)
+    return outcome, read_benchmark(folder / f"{name}.json").comparisons
 
 
-def test_a_fast_wrong_result_meets_no_target(measurements, emulator):
-    backend = KernelBackend(emulator)
-    backend.fc = lambda x, weight: backend.relu(KernelBackend.fc(backend, x, weight))
-    times = measurements.time_layer({"auto": backend}, clock_of(9, 9, 1), "cpu", "lstm", 8, (3, 2))
-    assert not times.met and "WRONG RESULTS from auto" in str(times)
+def scored(target, ours, baseline, mode="forward+backward", width=256):
+    timings = [
+        Timing(name, "", "unchecked", "", times) for name, times in (("ours", ours), ("peer", baseline))
+    ]
+    comparison = Comparison("op", "float32", mode, {"width": width}, 1, 10**9, 1, "rows", 0, timings)
+    return score(comparison, "peer", target)
 
 
-def test_pooling_is_compared_with_a_copy_that_reads_and_writes(measurements, emulator):
-    results = measurements.time_pooling(KernelBackend(emulator), clock_of(2, 1, 1, 1, 1, 1, 2), 2**20)
-    assert [(result.share_of_copy, result.met) for result in results] == [(1, True)] * 5 + [(0.5, False)]
-    assert "50% of a copy" in str(results[-1])
+def test_all_sides_compute_the_same_layer(emulator, tmp_path):
+    outcome, comparisons = run_on_host("agreement-32", tmp_path)
+    assert outcome.problem is None and [c.workload for c in comparisons] == ["lstm", "gru_reset_after"]
+    assert [timing.status for c in comparisons for timing in c.timings] == ["correct"] * 10
 
 
-def test_the_workload(measurements):
-    lengths = sorted(measurements.lengths_of(256))
+def test_a_wrong_result_fails_the_check(emulator, tmp_path):
+    (tmp_path / "wrong.py").write_text(WRONG_FC)
+    outcome, comparisons = run_on_host("agreement-32", tmp_path, f"{tmp_path}/wrong.py:Wrong")
+    assert outcome.problem == "FAILED with exit status 1" and "WRONG" in outcome.report()
+    assert [timing.status for timing in comparisons[0].timings] == ["wrong"] + ["correct"] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "workloads", "forms", "scores", "words"),
+    [
+        ("layers-256", 2, ["", "", "", "packed", "padded"], 2, "x packed, target 2x"),
+        ("pooling", 6, ["", "copy"], 6, "of a copy, target 70%"),
+        ("float16-256", 2, ["", "padded"], 0, "target"),
+    ],
+)
+def test_the_timed_stages(emulator, tmp_path, name, workloads, forms, scores, words):
+    outcome, comparisons = run_on_host(name, tmp_path)
+    assert [[t.form for t in c.timings if t.seconds] for c in comparisons] == [forms] * workloads
+    assert outcome.report().count(words) == scores
+    assert outcome.problem == (None if all(met for _, met in outcome.scores) else "MISSED a target")
+
+
+@pytest.mark.parametrize(
+    ("width", "ours", "met"), [(256, [3], True), (256, [3.1], False), (512, [6], True), (512, [], False)]
+)
+def test_the_target_of_a_layer(width, ours, met):
+    result = scored(layer_target, ours, [6], width=width)
+    assert result.met == met and ("MISSED" in result.figures) != met
+
+
+def test_pooling_is_compared_with_a_copy_that_reads_and_writes():
+    assert "1024 GB/s, 100% of a copy, target 70%: met" in scored(pooling_target, [1], [2], "forward").figures
+    assert "1024 GB/s, 100% of a copy, target 70%: met" in scored(pooling_target, [2], [2]).figures
+    assert "50% of a copy, target 70%: MISSED" in scored(pooling_target, [2], [2], "forward").figures
+
+
+def test_the_workload():
+    lengths = sorted(lengths_of(256))
     assert lengths[127] <= 180 <= lengths[128] and lengths[-1] == 1500
+    assert round(sum(lengths_of(POOLED_SEQUENCES)) * 256 * 4 / 1e9, 1) == 1
 
 
 def test_only_a_stage_that_ran_to_its_end_passes(tmp_path):
@@ -90,27 +135,3 @@ def test_without_cupy_it_exits_2(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "cupy", None)
     result = CliRunner().invoke(command.main, ["--out", str(tmp_path)])
     assert result.exit_code == 2 and "CuPy is not installed" in result.output
-
-
-def test_the_benchmark_command(measurements, emulator, monkeypatch, tmp_path):
-    cuda = mock.Mock(spec=dir(pytest.importorskip("cupy").cuda), get_elapsed_time=lambda start, end: 20.0)
-    benchmark = importlib.import_module("tools.gpu_check.benchmark")
-    torch = mock.Mock(__version__="2")
-    replacements = {
-        "cupy": mock.Mock(cuda=cuda),
-        "torch": torch,
-        "load": lambda name: KernelBackend(emulator),
-        "lengths_of": lambda count: (2,) * count,
-        "time_pooling": lambda backend, clock, size: measurements.time_pooling(backend, clock, 1),
-        "time_layer": lambda backends, clock, _, *size: measurements.time_layer(
-            backends, clock, "cpu", *size
-        ),
-    }
-    for name, replacement in replacements.items():
-        monkeypatch.setattr(benchmark, name, replacement)
-    path = tmp_path / "times.json"
-    result = CliRunner().invoke(benchmark.main, ["--width", "4", "--sequences", "2", "--json", str(path)])
-    assert (result.exit_code, result.output.count("1.00x packed, target 2x: MISSED")) == (1, 2)
-    assert torch.backends.cudnn.allow_tf32 is torch.backends.cuda.matmul.allow_tf32 is False
-    saved = json.loads(path.read_text())["results"]
-    assert (len(saved), saved[-1]["op"], saved[-1]["milliseconds"]["stepwise"]) == (8, "gru", 20)

@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from lodcheck.conformance.bench import cuda
+from lodcheck.conformance.bench.gauges import seconds_per_call
 from lodcheck.conformance.bench.lengths import log_normal_lengths, read_lengths
 from lodcheck.conformance.bench.process import Process
 from lodcheck.conformance.cli import lodcheck
@@ -109,6 +110,34 @@ def test_timed_forms_take_turns_and_have_their_memory_measured(folder):
     if sys.platform == "linux":
         assert forward["forms.py/a"].peak_bytes < 8 << 20
         assert 44 << 20 < forward["forms.py/b"].peak_bytes < 56 << 20
+
+
+def test_a_reused_process_serves_workloads_until_it_crashes(folder):
+    note = "print(os.getpid(), x.data.shape[1], file=open('calls', 'a')); assert x.data.shape[1] != 10"
+    write_pool(folder, "pool.py", f"{note}; return reference.sequence_pool(x, pool_type=pool_type)")
+    assert (
+        run(f"pool.py {POOL} --width 9 --width 10 --width 11 --reuse-processes --json b.json").exit_code == 1
+    )
+    found = [comparison.timings[0] for comparison in read_benchmark("b.json").comparisons]
+    assert [timing.status for timing in found] == ["correct", "correct", "crash", "correct"]
+    assert all(timing.peak_bytes is None for timing in found)
+    pids = {width: pid for pid, width in map(str.split, (folder / "calls").read_text().splitlines())}
+    assert pids["8"] == pids["9"] == pids["10"] != pids["11"]
+
+
+def test_the_file_is_written_after_each_workload(folder):
+    keep = "x.data.shape[1] == 9 and os.system('cp -n b.json early.json')"
+    write_pool(folder, "pool.py", f"{keep}; return reference.sequence_pool(x, pool_type=pool_type)")
+    assert run(f"pool.py {POOL} --width 9 --json b.json").exit_code == 0
+    early = read_benchmark("early.json")
+    assert not early.complete and len(early.comparisons) == 1 and read_benchmark("b.json").complete
+
+
+@pytest.mark.parametrize(("queued", "expected"), [(False, "wcwcwcw"), (True, "wcccw")])
+def test_queued_calls_wait_for_the_device_once(queued, expected):
+    events = []
+    seconds_per_call(lambda: events.append("c"), lambda: events.append("w"), 3, queued)
+    assert "".join(events) == expected
 
 
 def test_the_model_reports_words_and_can_be_profiled(folder):
