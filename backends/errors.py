@@ -11,9 +11,28 @@ class BackendError(Exception):
 class BackendUnavailable(BackendError):
     """A backend needs something that this machine lacks. The message says what, and how to get it."""
 
+    lacking = ""  # the backend's own words, where `load` has put its name before them
+
+
+class Malformed(BackendError):
+    """A function of a backend returned something other than the interface asks for."""
+
+
+class Unsupported(NotImplementedError):
+    """A backend lacks `what`, which a call of the operator `op` needs."""
+
+    def __init__(self, op: str, what: str, message: str = "") -> None:
+        super().__init__(message or f"it has no {what}")
+        self.op, self.what = op, what
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return type(self), (self.op, self.what, str(self))
+
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest valid one, or else all of them."""
-    names = list(choices)
+    names = {name.lower(): name for name in choices}
     nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.5)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"expected one of {', '.join(names)}"
+    return (
+        f"did you mean {names[nearest[0]]!r}?" if nearest else f"expected one of {', '.join(names.values())}"
+    )

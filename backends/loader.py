@@ -32,7 +32,9 @@ def load(spec: str) -> Any:
         backend = _resolve(spec)
         return backend() if isinstance(backend, type) else backend
     except BackendUnavailable as error:
-        raise BackendUnavailable(f"backend {spec!r} is unavailable: {error}") from error
+        named = BackendUnavailable(f"backend {spec!r} is unavailable: {error}")
+        named.lacking = str(error)
+        raise named from error
     except BackendError:
         raise
     except (Exception, SystemExit) as error:

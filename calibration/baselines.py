@@ -11,14 +11,16 @@ import numpy as np
 from lodcheck.conformance import Case, make_case
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.execution.verdict import Stop
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.operators.case import Tensors, widened
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reference.lod_tensor import rows_of
+
+OPERATORS = load_registry()
 
 
 def paddle_style_catches(backend: Any, op: str) -> bool:
     """Lengths [2, 3, 2], D = 16, float64. Outputs to 1e-5; gradients of the first output's mean to 0.5%."""
-    session, operator = InProcessSession(backend, op), OPERATORS[op]
+    session, operator = InProcessSession(backend, OPERATORS), OPERATORS[op]
     try:
         for case in _cases(op, "float64", [2, 3, 2], 16):
             expected = operator.run_forward(case)
@@ -39,7 +41,7 @@ def paddle_style_catches(backend: Any, op: str) -> bool:
 
 def onnx_style_catches(backend: Any, op: str) -> bool:
     """Unragged batches of 1 and 3 steps, D = 3, float32, forward only, rtol 1e-3 and atol 1e-7."""
-    session, operator = InProcessSession(backend, op), OPERATORS[op]
+    session, operator = InProcessSession(backend, OPERATORS), OPERATORS[op]
     try:
         return not all(
             _close(session.forward(case), operator.run_forward(case), operator.tensors, rtol=1e-3, atol=1e-7)
@@ -54,7 +56,11 @@ def _cases(op: str, dtype: str, lengths: list[int], width: int) -> Iterator[Case
     """The defaults, and each flag, optional input and pool type alone."""
     operator = OPERATORS[op]
     sizes = {"width": width} if "width" in operator.axes else {}
-    axes = [axis for axis in operator.axes if axis not in (*operator.activations, *operator.sizes, "values")]
+    axes = [
+        axis
+        for axis in operator.axes
+        if axis not in (*operator.activations, *operator.variants, *operator.sizes, "values")
+    ]
     changes = [{axis: value} for axis in axes for value in operator.axes[axis][1:]]
     for change in [{}, *changes]:
         choices: dict[str, Any] = sizes | change

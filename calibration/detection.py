@@ -13,40 +13,41 @@ import numpy as np
 from tabulate import tabulate
 
 from calibration.baselines import onnx_style_catches, paddle_style_catches
-from calibration.faults import FAULTS, Fault
+from calibration.faults import FAULTS, PlantedFault
 from lodcheck.conformance.execution.session import InProcessSession
-from lodcheck.conformance.running.cells import Options, Task, search
-from lodcheck.conformance.running.runner import selected_tasks
-from lodcheck.conformance.search.planning import PROFILES
+from lodcheck.conformance.operators.registry import load_registry
+from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.runner import selected_cells
+from lodcheck.conformance.search.planning import PROFILES, Cell
 
 
 @dataclass(frozen=True)
 class Score:
-    fault: Fault
-    standard: list[Task | None]  # for each seed, a task that caught it
-    quick: list[Task | None]
+    fault: PlantedFault
+    standard: list[Cell | None]  # for each seed, a cell that caught it
+    quick: list[Cell | None]
     paddle_style: bool
     onnx_style: bool
 
 
-def catching_task(
-    fault: Fault, profile: str, seed: int, folder: Path, first: Task | None = None
-) -> Task | None:
-    """A task of that run which fails. Tasks are independent, so trying `first` first only saves time."""
+def catching_cell(
+    fault: PlantedFault, profile: str, seed: int, folder: Path, first: Cell | None = None
+) -> Cell | None:
+    """A cell of that run which fails. Tasks are independent, so trying `first` first only saves time."""
     options = Options(PROFILES[profile], seed, explain=False)
-    for task in sorted(selected_tasks(fault.op, None, None), key=lambda task: task != first):
-        if search(InProcessSession(fault.load(folder), fault.name), task, options).findings:
-            return task
+    for cell in sorted(selected_cells(load_registry(), fault.op, None, None), key=lambda cell: cell != first):
+        if search(InProcessSession(fault.load(folder), load_registry()), cell, options).findings:
+            return cell
     return None
 
 
-def score(fault: Fault, seeds: Iterable[int]) -> Score:
+def score(fault: PlantedFault, seeds: Iterable[int]) -> Score:
     with tempfile.TemporaryDirectory() as name, np.errstate(all="ignore"):
-        folder, caught, latest = Path(name), dict[str, list[Task | None]](quick=[], standard=[]), None
-        for profile, tasks in caught.items():
+        folder, caught, latest = Path(name), dict[str, list[Cell | None]](quick=[], standard=[]), None
+        for profile, cells in caught.items():
             for seed in seeds:
-                tasks.append(catching_task(fault, profile, seed, folder, latest))
-                latest = tasks[-1] or latest
+                cells.append(catching_cell(fault, profile, seed, folder, latest))
+                latest = cells[-1] or latest
         paddle_style = paddle_style_catches(fault.load(folder), fault.op)
         onnx_style = onnx_style_catches(fault.load(folder), fault.op)
     return Score(fault, caught["standard"], caught["quick"], paddle_style, onnx_style)
@@ -57,8 +58,8 @@ def _by_fault(scores: Sequence[Score]) -> str:
         [
             each.fault.op,
             each.fault.name,
-            *(f"{sum(map(bool, tasks))}/{len(tasks)}" for tasks in (each.standard, each.quick)),
-            next((task.check for task in each.standard if task), "MISSED"),
+            *(f"{sum(map(bool, cells))}/{len(cells)}" for cells in (each.standard, each.quick)),
+            next((cell.check for cell in each.standard if cell), "MISSED"),
             *("caught" if caught else "-" for caught in (each.paddle_style, each.onnx_style)),
         ]
         for each in scores

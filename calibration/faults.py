@@ -6,16 +6,16 @@ from calibration.edits import TF32_PRODUCTS, Edited
 
 
 @dataclass(frozen=True)
-class Fault(Edited):
+class PlantedFault(Edited):
     op: str
     kind: str
 
 
-FAULTS: list[Fault] = []
+FAULTS: list[PlantedFault] = []
 
 
 def _kind(kind: str, *faults: tuple[str, ...]) -> None:
-    FAULTS.extend(Fault(name, tuple(edits), op, kind) for op, name, *edits in faults)
+    FAULTS.extend(PlantedFault(name, tuple(edits), op, kind) for op, name, *edits in faults)
 
 
 def _after(line: str, added: str, indent: int = 4) -> tuple[str, str]:

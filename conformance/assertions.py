@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.conformance.cases.building import build, upstream_gradients
-from lodcheck.conformance.cases.choices import checked_choice, dtype_name, operator_named, whole_number
-from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.choices import recipe_of
 from lodcheck.conformance.cases.files import check_arguments, load_case
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import UsageError, chosen
@@ -19,11 +19,12 @@ from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_sessi
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Verdict
 from lodcheck.conformance.explain.reproducer import case_in_words
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.operators.case import Case, Recipe, float_arrays, map_floats
+from lodcheck.conformance.operators.case import Case, float_arrays, map_floats
 from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reference.lod_tensor import has_own_dtype, like, rows_of
-from lodcheck.reports.model.files import PathLike
+from lodcheck.reference.signature import EMPTY_SEQUENCES
+from lodcheck.reports.model.files import FileError, PathLike
 from lodcheck.reports.render.terminal import printable
 
 
@@ -34,22 +35,11 @@ class NotJudged(AssertionError):
 def make_case(op: str, dtype: DTypeLike, lengths: Iterable[int], *, seed: int = 0, **choices: Any) -> Case:
     """A case with random values, as the search makes them.
 
-    `choices` are the operator's attributes and `width`, `has_<optional input>`, `lod_depth`, `rank`, `values`,
+    `choices` are the operator's attributes and sizes, `has_<optional input>`, `lod_depth`, `rank`, `values`,
     `upstream` (an output's name, or "all") and `upstream_values`. Each defaults to its simplest.
-
-    >>> make_case("sequence_pool", "float32", [2, 0, 3], width=4, pool_type="max").first
-    LoDTensor(shape=(5, 4), dtype=float32, lengths=[[2, 0, 3]])
     """
-    operator, dtype, seed = operator_named(op), dtype_name(dtype), whole_number("seed", seed)
-    choices = {axis: checked_choice(operator, axis, value) for axis, value in choices.items()}
-    batch = tuple(whole_number("a length", each) for each in lengths) if isinstance(lengths, Iterable) else ()
-    if not batch:
-        raise UsageError(f"lengths is {lengths!r}; expected a list with each sequence's number of rows")
-    completed = Domain.of(operator, {}).simplest(**choices) or {}
-    for axis, value in choices.items():
-        if completed.get(axis) != value:
-            raise UsageError(f"{axis}={value!r} does not go with the other choices")
-    return build(operator, Recipe(operator.name, dtype, batch, completed, seed))
+    operator = load_registry().named(op)
+    return build(operator, recipe_of(operator, dtype, lengths, seed, **choices))
 
 
 def assert_conforms(
@@ -64,8 +54,6 @@ def assert_conforms(
 ) -> None:
     """Assert that a backend gets one call right, within that call's own allowance.
 
-        assert_conforms("numpy", "lstm", x, weight, bias, is_reverse=True)
-
     Args:
         backend: A name or path, which is run in a worker process, or a module or object, which is run here.
         op: An operator's name; or a whole `Case`, with no further arguments.
@@ -77,17 +65,18 @@ def assert_conforms(
     Raises `AssertionError` on a failure, and its subclass `NotJudged` if the case was declined or inconclusive.
     """
     __tracebackhide__ = True
+    operators = load_registry()
     if isinstance(op, Case):
         if inputs or arguments:
             raise UsageError(
                 "a Case holds all its arguments: change them with with_inputs and with_attributes"
             )
         case = _own_case(
-            operator_named(op.op), (), op.arguments, (op.grads or None) if grads is None else grads
+            operators.named(op.op), (), op.arguments, (op.grads or None) if grads is None else grads
         )
     else:
-        case = _own_case(operator_named(op), inputs, arguments, grads)
-    with open_session(backend, timeout) as session:
+        case = _own_case(operators.named(op), inputs, arguments, grads)
+    with open_session(backend, operators, timeout) as session:
         backward = case.grads and (session.support(case.op).routes or grads is not None)
         default = ["output", "gradient"] if backward else ["output"]
         for check in chosen("check", checks or default, CHECKS):
@@ -99,8 +88,13 @@ def replay(
 ) -> None:
     """Run a saved case's check again, on any backend. Raises as `assert_conforms` does."""
     __tracebackhide__ = True
-    case, check = load_case(case_file)
-    with open_session(backend, timeout, in_process) as session:
+    operators = load_registry()
+    case, check, _ = load_case(case_file, operators)
+    if check not in CHECKS:
+        raise FileError(
+            f"{case_file} is not a valid case: it names the unknown check {check!r}; {did_you_mean(check, CHECKS)}"
+        )
+    with open_session(backend, operators, timeout, in_process) as session:
         _require_pass(session, case, check, judge_case(session, case, check))
 
 
@@ -109,11 +103,11 @@ def judge_case(session: Session, case: Case, check: str) -> Verdict:
         return Declined(f"it does not have {case.op} in {case.dtype}")
     if case.dtype not in CHECKS[check].dtypes:
         return Declined(f"{check} does not apply to {case.dtype}")
-    limits = session.support(case.op).limits
-    facts = OPERATORS[case.op].choices_of(case) | ({"empty_sequences": True} if 0 in case.lengths else {})
+    operator, limits = session.operators[case.op], session.support(case.op).limits
+    facts = operator.choices_of(case) | ({EMPTY_SEQUENCES: True} if 0 in case.lengths else {})
     for axis, value in facts.items():
-        # Limits list the values that the search draws. Others, such as a user's own pad_value, may be fine.
-        drawn = axis in ("width", "empty_sequences") or value in OPERATORS[case.op].axes.get(axis, ())
+        # Limits list the values that the search draws. Others, such as a user's own number, may be fine.
+        drawn = axis in (*operator.free_sizes, EMPTY_SEQUENCES) or value in operator.axes.get(axis, ())
         if drawn and value not in limits.get(axis, (value,)):
             return Declined(f"it does not support {axis}={value!r}")
     return CHECKS[check].judge(session, case)
@@ -123,7 +117,7 @@ def _require_pass(session: Session, case: Case, check: str, verdict: Verdict) ->
     __tracebackhide__ = True
     if isinstance(verdict, Passed):
         return
-    title = f"{check} of {case.op} on {session.name} ({case_in_words(case)})"
+    title = f"{check} of {case.op} on {session.name} ({case_in_words(session.operators[case.op], case)})"
     if isinstance(verdict, Failure):
         raise AssertionError(
             printable(f"{verdict.kind.upper()}: {title}\n{verdict.message}\n{verdict.log}".rstrip())
@@ -171,7 +165,7 @@ def _own_case(
     def as_array(name: str, value: Any) -> Any:
         rows, listed = (
             np.asarray(rows_of(value)),
-            dtype if operator.tensors[name].differentiable else np.int64,
+            np.int64 if operator.tensors[name].integer else dtype,
         )
         return like(value, rows if has_own_dtype(value) else rows.astype(listed))
 
@@ -187,5 +181,5 @@ def _own_case(
     case = replace(
         case, grads=float_arrays({name: np.asarray(rows_of(g), dtype) for name, g in grads.items()})
     )
-    check_arguments(case)
+    check_arguments(operator, case)
     return case

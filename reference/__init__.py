@@ -46,6 +46,7 @@ from lodcheck.reference.sequence_ops import (
     sequence_unpad,
     sequence_unpad_grad,
 )
+from lodcheck.reference.signature import Signature
 
 # As a backend, the reference takes every dtype that the suite knows.
 dtypes = ("float32", "float64", "float16", "bfloat16")
@@ -95,3 +96,7 @@ __all__ = [
     "tanh_grad",
     "unpack_gru_weight",
 ]
+
+SIGNATURES: dict[str, Signature] = {
+    name: globals()[name].signature for name in __all__ if hasattr(globals()[name], "signature")
+}

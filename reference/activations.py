@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from lodcheck.reference.arguments import Precision, read_choice
-from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, like
+from lodcheck.reference.signature import Scope, Tensor, signed
+
+_ANY = Tensor(Scope.ELEMENTS, (..., "width"))
 
 
 @dataclass(frozen=True)
@@ -73,25 +75,25 @@ def _backward(activation: str, grads: Mapping[str, Any], x: Any) -> dict[str, Ar
     return {"x": precision.round(d_out * ACTIVATIONS[activation].derivative(values))}
 
 
-@interceptable
+@signed({"x": _ANY}, {"out": _ANY})
 def identity(x: Any) -> Any:
     """A copy of `x`, an array or a LoDTensor."""
     return _forward("identity", x)
 
 
-@interceptable
+@signed({"x": _ANY}, {"out": _ANY.but(within=(0, 1))})
 def sigmoid(x: Any) -> Any:
     """1 / (1 + exp(-x)) of an array or a LoDTensor, with no clamp and no overflow."""
     return _forward("sigmoid", x)
 
 
-@interceptable
+@signed({"x": _ANY}, {"out": _ANY.but(within=(-1, 1))})
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent of an array or a LoDTensor."""
     return _forward("tanh", x)
 
 
-@interceptable
+@signed({"x": _ANY}, {"out": _ANY})
 def relu(x: Any) -> Any:
     """max(x, 0) of an array or a LoDTensor. NaN gives NaN."""
     return _forward("relu", x)

@@ -14,11 +14,17 @@ from lodcheck.reference.dense_shapes import (
     check_indices,
     check_softmax_shapes,
 )
-from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, like
+from lodcheck.reference.signature import Rows, Shared, signed
+
+_ROWS = Rows(..., "width", lod=None)
 
 
-@interceptable
+@signed(
+    {"ids": Rows(..., lod=None, integer=True), "table": Shared("vocabulary", "width")},
+    {"out": Rows("width")},
+    check_embedding_shapes,
+)
 def embedding(ids: Any, table: Any) -> Any:
     """Row `ids[t]` of `table` (V x E) for every t. `ids` holds T or T x 1 integers from 0 to V - 1.
 
@@ -40,7 +46,11 @@ def embedding_grad(grads: Mapping[str, Any], ids: Any, table: Any) -> dict[str, 
     return {"table": precision.round(d_table)}
 
 
-@interceptable
+@signed(
+    {"x": _ROWS, "weight": Shared("width", "output_width"), "bias": Shared(...)},
+    {"out": Rows("output_width")},
+    check_fc_shapes,
+)
 def fc(x: Any, weight: Any, bias: Any = None) -> Any:
     """The fully connected layer `x @ weight + bias`, of shapes T x K, K x M and 1 x M.
 
@@ -61,7 +71,7 @@ def fc_grad(grads: Mapping[str, Any], x: Any, weight: Any, bias: Any = None) -> 
     return gradients
 
 
-@interceptable
+@signed({"x": _ROWS}, {"out": Rows(..., within=(0, 1))}, check_softmax_shapes)
 def softmax(x: Any) -> Any:
     """exp(x) / sum(exp(x)) over the last axis. Large values do not overflow.
 
@@ -93,7 +103,9 @@ def normalize_back(scores: Array, d_out: Array) -> Array:
     return d_scores
 
 
-@interceptable
+@signed(
+    {"x": _ROWS, "label": Rows(..., lod=None, integer=True)}, {"out": Rows(1)}, check_cross_entropy_shapes
+)
 def cross_entropy(x: Any, label: Any) -> Any:
     """`-log x[n, label[n]]` as N x 1, for N x C probabilities `x` and N or N x 1 integer classes.
 
@@ -117,7 +129,7 @@ def cross_entropy_grad(grads: Mapping[str, Any], x: Any, label: Any) -> dict[str
     return {"x": precision.round(d_x)}
 
 
-@interceptable
+@signed({"x": _ROWS, "y": _ROWS}, {"out": _ROWS}, check_elementwise_shapes)
 def add(x: Any, y: Any) -> Any:
     """`x + y`, where `y` has the shape of `x` or is one row (1, ...) for all rows."""
     precision, left, right = _read_pair(x, y)
@@ -131,7 +143,7 @@ def add_grad(grads: Mapping[str, Any], x: Any, y: Any) -> dict[str, Array]:
     return {"x": precision.round(d_out.copy()), "y": precision.round(_gathered(d_out.copy(), right))}
 
 
-@interceptable
+@signed({"x": _ROWS, "y": _ROWS}, {"out": _ROWS}, check_elementwise_shapes)
 def multiply(x: Any, y: Any) -> Any:
     """`x * y`, where `y` has the shape of `x` or is one row (1, ...) for all rows."""
     precision, left, right = _read_pair(x, y)

@@ -8,10 +8,10 @@ import numpy as np
 
 from lodcheck.reference.activations import Activation, read_activation
 from lodcheck.reference.arguments import Precision, check_flag, check_ragged, check_shape, numbers
-from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrence import gradients_of_given, walks
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
+from lodcheck.reference.signature import PerSequence, Rows, Shared, signed
 
 
 def pack_gru_weight(w_ur: Any, w_c: Any) -> Array:
@@ -136,7 +136,17 @@ class GruLayer:
         return steps
 
 
-@interceptable
+@signed(
+    {
+        "x": Rows("3*width"),
+        "weight": Shared("width", "3*width"),
+        "bias": Shared(...),
+        "h0": PerSequence("width"),
+        "recurrent_bias": Shared(...),
+    },
+    {"hidden": Rows("width"), "last_hidden": PerSequence("width").but(derived=True)},
+    check_gru_shapes,
+)
 def gru(
     x: LoDTensor,
     weight: Any,

@@ -8,10 +8,10 @@ import numpy as np
 
 from lodcheck.reference.activations import Activation, read_activation
 from lodcheck.reference.arguments import Precision, check_ragged
-from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrence import gradients_of_given, walks
 from lodcheck.reference.recurrent_shapes import check_lstm_shapes, output_shapes
+from lodcheck.reference.signature import PerSequence, Rows, Shared, signed
 
 
 class Step(NamedTuple):
@@ -119,7 +119,21 @@ class LstmLayer:
         return steps
 
 
-@interceptable
+@signed(
+    {
+        "x": Rows("4*width"),
+        "weight": Shared("width", "4*width"),
+        "bias": Shared(...),
+        "h0": PerSequence("width"),
+        "c0": PerSequence("width").but(given_with="h0"),
+    },
+    {
+        "hidden": Rows("width"),
+        "cell": Rows("width"),
+        **dict.fromkeys(("last_hidden", "last_cell"), PerSequence("width").but(derived=True)),
+    },
+    check_lstm_shapes,
+)
 def lstm(
     x: LoDTensor,
     weight: Any,

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from lodcheck.reference.arguments import Precision, read_choice, read_number, read_ragged
-from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.reference.sequence_shapes import pooled_form
+from lodcheck.reference.signature import PerSequence, Rows, signed
 
 POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
 
 
-@interceptable
+@signed({"x": Rows(..., "width")}, {"out": PerSequence(...)}, pooled_form)
 def sequence_pool(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> Any:
     """One row per sequence of `x`: an array if `x` has one level, else a LoDTensor with the outer levels.
 

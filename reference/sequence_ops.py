@@ -8,7 +8,6 @@ import numpy as np
 
 from lodcheck.reference.arguments import Precision, check_grad_names, is_float, read_number, read_ragged
 from lodcheck.reference.dense_ops import normalize, normalize_back
-from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like
 from lodcheck.reference.sequence_shapes import (
     Expansion,
@@ -16,10 +15,14 @@ from lodcheck.reference.sequence_shapes import (
     check_pad_shapes,
     check_sequence_softmax_shapes,
     check_unpad_shapes,
+    expanded_form,
+    padded_forms,
+    unpadded_form,
 )
+from lodcheck.reference.signature import PerSequence, Rows, signed
 
 
-@interceptable
+@signed({"x": Rows(...)}, {"out": Rows(..., within=(0, 1))}, check_sequence_softmax_shapes)
 def sequence_softmax(x: LoDTensor) -> LoDTensor:
     """The softmax over each sequence of `x`, which is T x 1 or (T,). Large values do not overflow.
 
@@ -45,7 +48,7 @@ def sequence_softmax_grad(grads: Mapping[str, Any], x: LoDTensor) -> dict[str, A
     return {"x": precision.round(d_x)}
 
 
-@interceptable
+@signed({"x": Rows(..., "width")}, {"out": Rows(...)})
 def sequence_reverse(x: LoDTensor) -> LoDTensor:
     """The rows of each sequence in reverse order. The sequences keep their places.
 
@@ -66,7 +69,9 @@ def sequence_reverse_grad(grads: Mapping[str, Any], x: LoDTensor) -> dict[str, A
     return {"x": precision.round(sequence_reverse(x.with_data(d_out)).data)}
 
 
-@interceptable
+@signed(
+    {"x": Rows(..., "width", lod=None), "y": Rows(...).but(lod_only=True)}, {"out": Rows(...)}, expanded_form
+)
 def sequence_expand(x: Any, y: LoDTensor, *, ref_level: int = -1) -> Any:
     """Sequence n of `x`, repeated as often as item n of level `ref_level` of `y` is long. 0 drops it.
 
@@ -99,7 +104,11 @@ def sequence_expand_grad(
     return {"x": precision.round(d_x)} | d_y
 
 
-@interceptable
+@signed(
+    {"x": Rows(..., "width")},
+    {"padded": PerSequence(...), "lengths": PerSequence(integer=True)},
+    padded_forms,
+)
 def sequence_pad(
     x: LoDTensor, *, pad_value: float = 0.0, padded_length: int | None = None
 ) -> tuple[Array, Array]:
@@ -134,7 +143,11 @@ def sequence_pad_grad(
     return {"x": precision.round(sequence_unpad(d_padded, x.lengths).data)}
 
 
-@interceptable
+@signed(
+    {"padded": PerSequence(None, ..., "width"), "lengths": PerSequence(integer=True)},
+    {"out": Rows(...)},
+    unpadded_form,
+)
 def sequence_unpad(padded: Any, lengths: Any) -> LoDTensor:
     """The first `lengths[n]` rows of each `padded[n]`, as a LoDTensor of one level. Undoes `sequence_pad`.
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from lodcheck.reference.arguments import Shape, check_column, check_ragged, read_integer, read_integers
 from lodcheck.reference.lod_tensor import Level, LoDTensor, offsets_of, rows_of
+from lodcheck.reference.signature import Form
 
 
 class Expansion(NamedTuple):
@@ -70,3 +71,22 @@ def check_unpad_shapes(padded: Any, lengths: Any) -> Level:
             f"lengths[{wrong[0]}] is {lengths[wrong[0]]}; expected 0 to {shape[1]}, the padded length"
         )
     return offsets_of(lengths)
+
+
+def pooled_form(x: LoDTensor) -> dict[str, Form]:
+    return {"out": Form((len(x.lengths), *x.data.shape[1:]), x.lod[:-1])}
+
+
+def expanded_form(x: Any, y: LoDTensor, ref_level: int) -> dict[str, Form]:
+    expansion = check_expand_shapes(x, y, ref_level)
+    return {"out": Form(expansion.shape, expansion.lod or ())}
+
+
+def padded_forms(x: LoDTensor, padded_length: int | None) -> dict[str, Form]:
+    shape = check_pad_shapes(x, padded_length)
+    return {"padded": Form(shape), "lengths": Form(shape[:1])}
+
+
+def unpadded_form(padded: Any, lengths: Any) -> dict[str, Form]:
+    offsets = check_unpad_shapes(padded, lengths)
+    return {"out": Form((int(offsets[-1]), *rows_of(padded).shape[2:]), (offsets,))}

@@ -9,12 +9,13 @@ import numpy as np
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.tape.connection import Connection
 from lodcheck.backends.tape.graph import Node, Origin, propagate
-from lodcheck.backends.tape.operators import OPERATORS, last_state
 from lodcheck.backends.tape.storage import Device, Storage
 from lodcheck.backends.tape.variable import Variable, origin_of, storage_of
-from lodcheck.reference.arguments import check_shape, is_float, numbers
+from lodcheck.reference import SIGNATURES
+from lodcheck.reference.arguments import check_ragged, check_shape, is_float, numbers
 from lodcheck.reference.interception import intercepted_by
 from lodcheck.reference.lod_tensor import Array, LoDTensor, has_own_dtype, like, rows_of
+from lodcheck.reference.recurrence import walks
 
 
 class Tape:
@@ -42,17 +43,17 @@ class Tape:
         self._main = Connection(backend)
         self._borrowed = {}
         for op, lender in (borrow or {}).items():
-            if op not in OPERATORS:
-                raise ValueError(f"borrow names {op!r}, which is no operator; {did_you_mean(op, OPERATORS)}")
+            if op not in SIGNATURES:
+                raise ValueError(f"borrow names {op!r}, which is no operator; {did_you_mean(op, SIGNATURES)}")
             self._borrowed[op] = Connection(lender)
-            if not self._borrowed[op].has(op):
+            if not self._borrowed[op].backend.has(op):
                 raise ValueError(
                     f"borrow takes {op} from {self._borrowed[op].name!r}, which does not have it"
                 )
 
     def run(
         self, function: Callable[..., Any], parameters: Mapping[str, Any], /, *args: Any, **kwargs: Any
-    ) -> "Run":
+    ) -> "TapeRun":
         """Call `function(parameters, *args, **kwargs)` with a `Variable` for each parameter.
 
         `parameters` maps names to the float arrays and LoDTensors whose gradients are wanted. They are not
@@ -67,15 +68,15 @@ class Tape:
 
         def call(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if op == "last_state":
-                return last_state(*args, **kwargs)
+                return _last_state(*args, **kwargs)
             connection = self._borrowed.get(op, self._main)
             backends[op] = connection.name
-            return connection.call(op, args, kwargs)
+            return connection.call(SIGNATURES[op], args, kwargs)
 
         with intercepted_by(call):
             returned = function(dict(variables), *args, **kwargs)
         borrowed = {op: name for op, name in backends.items() if op in self._borrowed}
-        return Run(returned, variables, backends, borrowed, self._main.device)
+        return TapeRun(returned, variables, backends, borrowed, self._main.device)
 
     def to_device(self, values: Any) -> Any:
         """Upload arrays and LoDTensors, alone or in containers, once for many runs. They become Variables."""
@@ -92,7 +93,7 @@ class Tape:
         return f"Tape({self._main.name!r}{f', borrow={borrowed}' if borrowed else ''})"
 
 
-class Run:
+class TapeRun:
     """One call of a function on a `Tape`.
 
     Attributes:
@@ -160,6 +161,18 @@ class Run:
             groups.setdefault(f"borrowed from {name}" if op in self.borrowed else name, []).append(op)
         parts = [f"{name}: {', '.join(ops)}" for name, ops in groups.items()]
         return f"Run({'; '.join(parts) or 'no operators'})"
+
+
+def _last_state(states: LoDTensor, initial: Any = None, *, is_reverse: bool = False) -> Any:
+    """The reference's helper as an indexing of rows, which the tape can differentiate."""
+    check_ragged("states", states)
+    shape = (len(states.lengths), *states.data.shape[1:])
+    if initial is None:
+        initial = np.zeros(shape, states.data.dtype)
+    initial = np.array(initial, states.data.dtype) if isinstance(initial, list | tuple) else initial
+    check_shape("initial", initial, shape, "one row per sequence")
+    rows = [walk[-1] if walk else len(states.data) + n for n, walk in enumerate(walks(states, is_reverse))]
+    return np.concatenate([states.data, initial])[np.array(rows, np.intp)]
 
 
 def leaves(values: Any) -> Iterator[Any]:

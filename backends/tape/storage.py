@@ -16,11 +16,10 @@ class Device:
 
     to_device: Callable[[Any], Any]
     to_host: Callable[[Any], Any]
-    synchronize: Callable[[], None] | None
+    synchronize: Callable[[], None]
 
     def download(self, array: Any) -> Array:
-        if self.synchronize:  # the kernel that writes the array may still be running
-            self.synchronize()
+        self.synchronize()  # the kernel that writes the array may still be running
         return np.asarray(self.to_host(array))
 
 
@@ -50,8 +49,8 @@ class Storage:
 class Withheld(Storage):
     """An output that a backend does not return. Only using it is an error."""
 
-    def __init__(self, shape: Shape, dtype: Any, complaint: str) -> None:
+    def __init__(self, shape: Shape, dtype: Any, complaint: Exception) -> None:
         self.shape, self.dtype, self._complaint = shape, np.dtype(dtype), complaint
 
     def on(self, device: Device | None) -> Any:
-        raise NotImplementedError(self._complaint)
+        raise self._complaint

@@ -13,8 +13,6 @@ from lodcheck.backends.convert.tensors import as_array, as_tensor, is_tensor
 from lodcheck.backends.errors import BackendError, BackendUnavailable, did_you_mean
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 
-_OPERATORS = [name for name in reference.__all__ if hasattr(reference, f"{name}_grad")]
-_OUTPUTS = {"lstm": ("hidden", "cell"), "gru": ("hidden",), "sequence_pad": ("padded", "lengths")}
 _LOD_PARTS = ("offsets", "lengths", "lod")
 
 
@@ -22,8 +20,8 @@ class _Kernel:
     """A function of tensors behind the signature of an operator."""
 
     def __init__(self, op: str, function: Any) -> None:
-        if op not in _OPERATORS:
-            raise BackendError(f"there is no operator {op!r}; {did_you_mean(op, _OPERATORS)}")
+        if op not in reference.SIGNATURES:
+            raise BackendError(f"there is no operator {op!r}; {did_you_mean(op, reference.SIGNATURES)}")
         expected = inspect.signature(getattr(reference, op)).parameters
         self.inputs = [name for name, p in expected.items() if p.kind != p.KEYWORD_ONLY]
         self.op, self.first = op, self.inputs[0]
@@ -62,7 +60,7 @@ class _Kernel:
         if isinstance(result, Mapping):
             return result
         values = result if isinstance(result, tuple | list) else [result]
-        return dict(zip(_OUTPUTS.get(self.op, ("out",)), values, strict=False))
+        return dict(zip(reference.SIGNATURES[self.op].returned, values, strict=False))
 
 
 def _callable_and_signature(

@@ -10,15 +10,16 @@ from lodcheck import reference
 from lodcheck.backends.timed import Results, Task
 from lodcheck.conformance.bench.process import Process, Refusal
 from lodcheck.conformance.bench.workload import GATES, MODEL, Workload, model_parameters, part_of
-from lodcheck.conformance.cases.grouping import Layout
+from lodcheck.conformance.cases.dtypes import PRECISIONS
 from lodcheck.conformance.execution.verdict import Failure, Stop
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.operators.declaration import Operator, Tensor
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
-from lodcheck.conformance.tolerance.rounding import PRECISIONS, rounding_of
+from lodcheck.conformance.tolerance.rounding import rounding_of
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.reference.signature import Shared
 from lodcheck.reports.model.benchmark import Status
 from lodcheck.reports.model.run import Phase
 
@@ -111,11 +112,15 @@ class Checker:
 
     @cached_property
     def _operator(self) -> Operator:
-        if self._workload.op == MODEL:
-            # The suite's own model, with as many layers as this one has.
-            parameters = (Tensor(name, Layout.SHARED) for name in model_parameters(self._task.inputs))
-            return replace(OPERATORS[MODEL], inputs=tuple(parameters))
-        operator = OPERATORS[self._workload.op]
+        operator = load_registry()[self._workload.op]
+        if operator.name == MODEL:  # the suite's own model, with as many layers as this one has
+            dims = {
+                name: ("width", "classes") if name == "output.weight" else ()
+                for name in model_parameters(self._task.inputs)
+            }
+            return replace(
+                operator, inputs=(*operator.inputs[:2], *(Shared(*dims[n]).but(name=n) for n in dims))
+            )
         return _with_projection(operator) if operator.name in GATES else operator
 
 
@@ -128,6 +133,5 @@ def _with_projection(operator: Operator) -> Operator:
         projection = reference.fc_grad({"out": gradients["x"]}, x, input_weight)
         return gradients | {"x": projection["x"], "input_weight": projection["weight"]}
 
-    vars(forward)["__wrapped__"] = operator.forward  # whose signature gives the attributes' defaults
-    inputs = (*operator.inputs, Tensor("input_weight", Layout.SHARED))
-    return replace(operator, forward=forward, backward=backward, inputs=inputs)
+    inputs = (*operator.inputs, Shared().but(name="input_weight"))
+    return replace(operator, forward=forward, backward=backward, inputs=inputs, shapes=None)

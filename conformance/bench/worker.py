@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends import BackendError, load
+from lodcheck.backends import BackendError
+from lodcheck.backends.interface import Backend
 from lodcheck.backends.timed import Prepare, Results, Task, timed_forms
 from lodcheck.conformance.bench import cuda
 from lodcheck.conformance.bench.gauges import MemoryGauge, seconds_per_call, settle
@@ -32,19 +33,20 @@ class Worker:
 
     def load(self, spec: str) -> tuple[dict[str, str], list[str], set[str]]:
         """The backend's `info()`, its timed forms, and the workloads whose operator it has."""
-        backend = self._backend = load(spec)
-        self._synchronize = getattr(backend, "synchronize", lambda: None)
-        self._forms = timed_forms(backend)
-        info = {str(key): str(value) for key, value in getattr(backend, "info", dict)().items()}
-        has = {n for n, (op, _) in WORKLOADS.items() if hasattr(backend, op) or hasattr(backend, f"{op}_vjp")}
-        return info, list(self._forms), has
+        backend = self._backend = Backend(spec)
+        self._synchronize, self._forms = backend.synchronize, timed_forms(backend.members)
+        return (
+            backend.info(),
+            list(self._forms),
+            {name for name, (op, _) in WORKLOADS.items() if backend.has(op)},
+        )
 
     def warm_up(
         self, form: str, workload: Workload, backward: bool, threads: int, borrow: Mapping[str, str]
     ) -> tuple[int | None, int | None]:
         """Prepare the workload and run it for a while. Returns the first call's host and device memory."""
         self._task: Task = workload.task(backward, threads)
-        if workload.dtype not in getattr(self._backend, "dtypes", ("float32", "float64")):
+        if workload.dtype not in self._backend.dtypes:
             raise NotImplementedError(f"it has no {workload.dtype}")
         self._prepare: Prepare = (
             self._forms[form] if form else partial(prepare_ordinary, self._backend, borrow)
@@ -84,8 +86,7 @@ class Worker:
         return _plain(collect(result))
 
     def precision(self, dtype: str) -> str | None:
-        declared: str | None = getattr(self._backend, "precision", {}).get(dtype)
-        return declared
+        return self._backend.precision.get(dtype)
 
     def sample(self, queued: bool) -> float:
         return seconds_per_call(self._call, self._synchronize, self._calls, queued)

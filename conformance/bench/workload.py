@@ -23,6 +23,7 @@ WORKLOADS: Mapping[str, tuple[str, Mapping[str, Any]]] = {
     "sequence_pool_max": ("sequence_pool", {"pool_type": "max"}),
     MODEL: (MODEL, {}),
 }
+DEFAULT_WORKLOADS = ("lstm", "gru", "gru_reset_after", "sequence_pool")
 GATES = {"lstm": 4, "gru": 3}
 MAX_VALUES = 2**30  # in one array, or in the gates of all layers
 

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.cases.grouping import Grouping, Layout
+from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.grouping import Grouping
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import Values
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors, float_arrays, widened
+from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array, like, rows_of
+from lodcheck.reference.signature import Scope
 
 UPSTREAM_VALUES = ("normal", "large", "small", "zeros")
 # Only the first, the last and a few other sequences get a gradient, which keeps the reference quick.
@@ -18,7 +21,7 @@ FEW_SEQUENCES = "few_sequences"
 
 def build(operator: Operator, recipe: Recipe) -> Case:
     values = Values(recipe)
-    filled = operator.fill(recipe, values)
+    filled = operator.fill(values)
     inputs = {
         tensor.name: filled[tensor.name]
         for tensor in operator.inputs
@@ -34,13 +37,13 @@ def build(operator: Operator, recipe: Recipe) -> Case:
     with np.errstate(all="ignore"):
         if recipe.choices.get("upstream"):
             case = replace(case, grads=upstream_gradients(operator, case, values))
-        return case.map_floats(lambda array: np.ascontiguousarray(array, values.rounding.dtype))
+        return case.map_floats(lambda array: np.ascontiguousarray(array, DTYPES[recipe.dtype]))
 
 
 def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[str, Array]:
     """Signed random gradients for the output that the recipe names as "upstream", or "all", or "returned"."""
     wanted, regime = values.recipe["upstream"], values.recipe.choices.get("upstream_values", "normal")
-    outputs = (operator.blank_outputs or operator.run_forward)(case.map_floats(widened))
+    outputs = operator.blank_outputs(case)
     grads = {}
     for name, rows in float_arrays(outputs).items():
         if wanted not in (name, "all") and not (wanted == "returned" and name in operator.returned):
@@ -50,7 +53,7 @@ def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[s
         if regime == "zeros" and rows.ndim:
             grads[name] = values.with_zeros(f"upstream {name}", grads[name])
         elif regime == FEW_SEQUENCES:
-            grouping = Grouping.of(operator.tensors[name].layout, outputs[name])
+            grouping = Grouping.of(operator.tensors[name].scope, outputs[name])
             kept = grouping.gather([])
             if kept.ndim == 1 and kept.size:
                 kept[[0, -1, *values.stream("few").integers(len(kept), size=min(len(kept) // 100, 60))]] = 1
@@ -60,10 +63,10 @@ def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[s
 
 def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
     """Extremes go into the first input that belongs to sequences, and a NaN now and then into another."""
-    names = [name for name in float_arrays(inputs) if operator.tensors[name].layout is not Layout.SHARED]
+    names = [name for name in float_arrays(inputs) if operator.tensors[name].scope is not Scope.SHARED]
     names = names or list(float_arrays(inputs))
     random = values.stream("target")
     anywhere = values.recipe["values"] == "nan" and random.random() < 0.5
     name = names[random.integers(len(names))] if anywhere else names[0]
-    stands_alone = operator.tensors[name].layout is Layout.ELEMENTS
+    stands_alone = operator.tensors[name].scope is Scope.ELEMENTS
     return {name: like(inputs[name], values.extreme(rows_of(inputs[name]), stands_alone))}

@@ -1,24 +1,20 @@
-"""Operators, dtypes and choices as a user names them in Python."""
+"""Dtypes and choices as a user names them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lodcheck.backends.errors import did_you_mean
+from lodcheck.backends.limits import word
 from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.errors import UsageError, chosen
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.rounding import DTYPES
 from lodcheck.reports.model.conditions import Value
-
-
-def operator_named(name: Any) -> Operator:
-    if not isinstance(name, str):
-        raise UsageError(f"op is {name!r:.60}; expected an operator's name, such as 'lstm'")
-    return OPERATORS[chosen("operator", name, OPERATORS)[0]]
 
 
 def dtype_name(dtype: Any) -> str:
@@ -33,23 +29,37 @@ def whole_number(what: str, value: Any, least: int = 0) -> int:
 
 def checked_choice(operator: Operator, axis: str, value: Any) -> Value:
     """Sizes and numbers may lie beyond those that the search draws. Any other value must be one of them."""
-    axes = _axes(operator)
+    axes = every_axis(operator)
     if axis not in axes:
         raise UsageError(f"{operator.name} has no choice {axis!r}; {did_you_mean(axis, axes)}")
     drawn = axes[axis]
-    if type(drawn[0]) is float and isinstance(value, Real):
+    if type(drawn[0]) is float and isinstance(value, Real) and all(type(each) is float for each in drawn):
         return float(value)
-    if type(drawn[0]) is int and axis in operator.sizes and not axis.endswith(("rank", "lod_depth")):
+    if axis in operator.sizes:
         return whole_number(axis, value, least=min(drawn))
-    wanted = value.lower() if isinstance(value, str) else value
-    if np.ndim(wanted) or wanted not in drawn:
-        raise UsageError(f"{axis} is {value!r:.60}; {did_you_mean(str(value), map(str, drawn))}")
-    found: Value = drawn[drawn.index(wanted)]
-    return found
+    for found in drawn if not np.ndim(value) else ():
+        if found == value or (isinstance(value, str) and word(found).lower() == value.lower()):
+            return cast(Value, found)
+    raise UsageError(f"{axis} is {value!r:.60}; {did_you_mean(str(value), map(str, drawn))}")
 
 
-def _axes(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
-    outputs = [tensor.name for tensor in operator.outputs if tensor.differentiable]
+def recipe_of(operator: Operator, dtype: Any, lengths: Any, seed: Any = 0, **choices: Any) -> Recipe:
+    """Each choice that is not given takes its simplest value. Raises `UsageError`."""
+    dtype, seed = dtype_name(dtype), whole_number("seed", seed)
+    choices = {axis: checked_choice(operator, axis, value) for axis, value in choices.items()}
+    batch = tuple(whole_number("a length", each) for each in lengths) if isinstance(lengths, Iterable) else ()
+    if not batch:
+        raise UsageError(f"lengths is {lengths!r}; expected a list with each sequence's number of rows")
+    completed = Domain.of(operator, {}).simplest(**choices) or {}
+    for axis, value in choices.items():
+        if completed.get(axis) != value:
+            raise UsageError(f"{axis}={value!r} does not go with the other choices")
+    return Recipe(operator.name, dtype, batch, completed, seed)
+
+
+def every_axis(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
+    """The operator's own, with those that the checks add."""
+    outputs = [tensor.name for tensor in operator.outputs if not tensor.integer]
     return operator.axes | {
         "values": operator.regimes + operator.extremes,
         "upstream": (*outputs, "all", "returned", None),

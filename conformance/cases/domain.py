@@ -3,13 +3,39 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from lodcheck.conformance.execution.description import EMPTY_SEQUENCES, Limits
-from lodcheck.conformance.operators.case import Recipe
-from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.backends.errors import did_you_mean
+from lodcheck.backends.limits import Limit
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.operators.declaration import Operator, Outline
+from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.conditions import Value
 
 Choices = Mapping[str, Value]
-FEWEST_WIDTHS = 4
+Limits = dict[str, tuple[Value, ...]]  # axis -> the values allowed on it
+FEWEST_SIZES = 4
+ASKED_SIZES = range(1, 4097)
+
+
+def limit_keys(operator: Outline) -> list[str]:
+    axes = [axis for axis in operator.axes if axis != "values"]
+    return [*axes, *(tensor.name for tensor in operator.inputs if tensor.axis), EMPTY_SEQUENCES, "has_empty"]
+
+
+def allowed_values(operator: Outline, key: str, limit: Limit) -> Limits:
+    """One key of `supports` or `--limit`, as the values that it leaves on its axis. Raises `ValueError`."""
+    axes = {
+        **operator.axes,
+        **dict.fromkeys(operator.free_sizes, ASKED_SIZES),
+        EMPTY_SEQUENCES: (False, True),
+    }
+    if key not in limit_keys(operator):
+        raise ValueError(f"there is no key {key!r}; {did_you_mean(str(key), limit_keys(operator))}")
+    axis = operator.axis_of(key)
+    try:
+        limit.among(axes[axis])
+    except ValueError as error:
+        raise ValueError(f"{key} is {limit}; {error}") from None
+    return {axis: tuple(value for value in axes[axis] if value in limit)}
 
 
 @dataclass(frozen=True)
@@ -21,10 +47,11 @@ class Domain:
     @classmethod
     def of(cls, operator: Operator, limits: Limits) -> "Domain":
         domain = cls(operator, {}, limits).with_axes(**operator.axes)
-        widths = domain.axes.get("width")
-        if widths is not None and len(widths) < FEWEST_WIDTHS and "width" in limits:
-            # A kernel for multiples of 256, say, has its own smallest widths tried.
-            return domain.with_axes(width=tuple(dict.fromkeys(limits["width"][:FEWEST_WIDTHS] + widths)))
+        for size in operator.free_sizes:
+            if len(domain.axes[size]) < FEWEST_SIZES:
+                # A kernel for multiples of 256, say, has its own smallest sizes tried.
+                own = limits[size][:FEWEST_SIZES] + domain.axes[size]
+                domain = domain.with_axes(**{size: tuple(dict.fromkeys(own))})
         return domain
 
     def with_axes(self, **axes: tuple[Value, ...]) -> "Domain":

@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from lodcheck.conformance.cases.choices import every_axis
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.operators.case import Case, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reference import Activation
-from lodcheck.reference.activations import ACTIVATIONS
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reports.model.conditions import Value
 
-MAGNITUDES = tuple(
-    f"{of}input_{end}" for of in ("sigmoid_", "tanh_", "") for end in ("max", "min", "abs_max")
-)
-NON_FINITE = ("relu_gets_nan", "has_nan", "has_inf")
-_MOST_ROWS_TO_TRACE = 500
+NON_FINITE = ("has_nan", "has_inf")
+COUNTS = ("sequences", "max_length", "rows")
+_ENDS = ("input_max", "input_min", "input_abs_max")
+
+
+def is_magnitude(feature: str) -> bool:
+    return feature.endswith(_ENDS)
 
 
 def length_features(lengths: Sequence[int]) -> dict[str, Value]:
@@ -39,12 +42,27 @@ def length_features(lengths: Sequence[int]) -> dict[str, Value]:
     }
 
 
-def feature_names(operator: Operator) -> list[str]:
-    upstream = [f"upstream_{tensor.name}" for tensor in operator.outputs]
-    shape = length_features([]) if operator.ragged else ["rows"]
-    uses = [f"uses_{kind}" for kind in ACTIVATIONS if operator.activations]
-    values = [*NON_FINITE, *MAGNITUDES, *operator.value_features]
-    return ["dtype", *operator.axes, *uses, *upstream, "upstream_values", *shape, *values]
+def length_traits(lengths: Sequence[int]) -> dict[str, Value]:
+    """`length_features`, with each count rounded up to a power of two."""
+    return {
+        name: bucket(value) if name in COUNTS else value for name, value in length_features(lengths).items()
+    }
+
+
+def bucket(size: Any) -> int:
+    return 1 << (size - 1).bit_length() if size else 0
+
+
+def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
+    """Every feature of its cases. Of a word, all values; of any other, enough to show its type."""
+    shape = length_features([]) if operator.ragged else {"rows": 0}
+    values = {**dict.fromkeys(NON_FINITE, False), **range_features("", []), **operator.value_features}
+    return {
+        "dtype": tuple(DTYPES),
+        **{axis: drawn for axis, drawn in every_axis(operator).items() if axis != "upstream"},
+        **{f"upstream_{tensor.name}": (False,) for tensor in operator.outputs},
+        **{name: (value,) for name, value in (shape | values).items()},
+    }
 
 
 def features_of(operator: Operator, case: Case) -> dict[str, Value]:
@@ -56,42 +74,11 @@ def features_of(operator: Operator, case: Case) -> dict[str, Value]:
     inputs = [widened(rows) for rows in float_arrays(case.inputs).values()]
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)
-    features |= _range("input", inputs[:1])
-    features |= {name: bool(test(case)) for name, test in operator.value_features.items()}
-    if operator.activations and sum(case.lengths) <= _MOST_ROWS_TO_TRACE:
-        seen = _activation_inputs(operator, case)
-        features |= _range("sigmoid_input", seen["sigmoid"]) | _range("tanh_input", seen["tanh"])
-        features |= {f"uses_{kind}": kind in _kinds(operator, case).values() for kind in ACTIVATIONS}
-        features["relu_gets_nan"] = any(np.isnan(x).any() for x in seen["relu"])
-    return features
+    return features | dict(operator.measure(case)) | range_features("", inputs[:1])
 
 
-def _kinds(operator: Operator, case: Case) -> dict[str, str]:
-    return {name: case.attributes.get(name, operator.defaults[name]) for name in operator.activations}
-
-
-def _activation_inputs(operator: Operator, case: Case) -> dict[str, list[Array]]:
-    seen: dict[str, list[Array]] = {kind: [] for kind in ACTIVATIONS}
-
-    def recording(kind: str) -> Activation:
-        def function(x: Array) -> Array:
-            seen[kind].append(x)
-            return ACTIVATIONS[kind].function(x)
-
-        return Activation(function, ACTIVATIONS[kind].derivative)
-
-    kinds = _kinds(operator, case)
-    with np.errstate(all="ignore"):
-        operator.run_forward(
-            case.map_floats(widened).with_attributes(
-                **{name: recording(kind) for name, kind in kinds.items()}
-            )
-        )
-    return seen
-
-
-def _range(name: str, arrays: list[Array]) -> dict[str, Value]:
+def range_features(prefix: str, arrays: list[Array]) -> dict[str, Value]:
     """It always includes 0. Infinities count as the largest float, which JSON can hold."""
     values = np.nan_to_num(np.concatenate([np.zeros(1), *(array.reshape(-1) for array in arrays)]))
     high, low = float(values.max()), float(values.min())
-    return {f"{name}_max": high, f"{name}_min": low, f"{name}_abs_max": max(high, -low)}
+    return {prefix + end: value for end, value in zip(_ENDS, (high, low, max(high, -low)), strict=True)}

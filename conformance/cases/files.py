@@ -6,17 +6,18 @@ holds the rest as JSON.
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.conformance.checks import CHECKS
-from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.recipe import Record
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
-from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.registry import Registry
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reports.model.conditions import Value
 from lodcheck.reports.model.encoding import from_json, to_json
@@ -42,24 +43,31 @@ class _Header:
     check: str
     attributes: dict[str, Value]
     choices: dict[str, Value] = field(default_factory=dict)
+    recipe: Record | None = None
 
 
-def encode_case(case: Case, check: str) -> bytes:
-    header = _Header(VERSION, case.op, case.dtype, check, case.attributes, dict(case.choices))
+class SavedCase(NamedTuple):
+    case: Case
+    check: str
+    recipe: Record | None  # what rebuilds it, if that is known
+
+
+def encode_case(case: Case, check: str, recipe: Record | None = None) -> bytes:
+    header = _Header(VERSION, case.op, case.dtype, check, case.attributes, dict(case.choices), recipe)
     return safetensors.numpy.save(_tensors_of(case), {"lodcheck": json.dumps(to_json(header))})
 
 
-def load_case(path: PathLike) -> tuple[Case, str]:
-    """The case and the name of its check. Raises `FileError`."""
-    case, check = decode_case(read_bytes(path, SIZE_LIMIT), path)
+def load_case(path: PathLike, operators: Registry) -> SavedCase:
+    """Raises `FileError`."""
+    saved = decode_case(read_bytes(path, SIZE_LIMIT), path, operators)
     try:
-        check_arguments(case)
+        check_arguments(operators[saved.case.op], saved.case)
     except (ValueError, TypeError) as error:
         raise FileError(f"{path} is not a valid case: {error}") from None
-    return case, check
+    return saved
 
 
-def decode_case(content: bytes, path: PathLike) -> tuple[Case, str]:
+def decode_case(content: bytes, path: PathLike, operators: Registry) -> SavedCase:
     """As `load_case`, without running the reference to see whether the call is valid."""
     tensors, metadata = decode_tensors(content, path)
     if "lodcheck" not in metadata:
@@ -73,12 +81,12 @@ def decode_case(content: bytes, path: PathLike) -> tuple[Case, str]:
                 f"it has version {version}, and this lodcheck reads up to {VERSION}: upgrade lodcheck"
             )
         header = from_json(_Header, document)
-        case = _checked_case(header, gathered("input", tensors), gathered("grad", tensors))
+        case = _checked_case(operators, header, gathered("input", tensors), gathered("grad", tensors))
         if strays := tensors.keys() - _tensors_of(case).keys():
             raise ValueError(f"the tensor {min(strays)!r} is no input, LoD level or upstream gradient")
     except (ValueError, TypeError, RecursionError) as error:
         raise FileError(f"{path} is not a valid case: {error}") from None
-    return case, header.check
+    return SavedCase(case, header.check, header.recipe)
 
 
 def decode_tensors(content: bytes, path: PathLike) -> tuple[dict[str, Array], dict[str, str]]:
@@ -130,15 +138,11 @@ def gathered(prefix: str, flat: dict[str, Array]) -> Tensors:
     return tensors
 
 
-def _checked_case(header: _Header, inputs: Tensors, grads: Tensors) -> Case:
-    for what, name, known in (
-        ("operator", header.op, OPERATORS),
-        ("dtype", header.dtype, DTYPES),
-        ("check", header.check, CHECKS),
-    ):
+def _checked_case(operators: Registry, header: _Header, inputs: Tensors, grads: Tensors) -> Case:
+    for what, name, known in (("operator", header.op, operators), ("dtype", header.dtype, DTYPES)):
         if name not in known:
             raise ValueError(f"it names the unknown {what} {name!r}; {did_you_mean(name, known)}")
-    operator = OPERATORS[header.op]
+    operator = operators[header.op]
     for what, given, names in (
         ("input", inputs, [tensor.name for tensor in operator.inputs]),
         ("output", grads, [tensor.name for tensor in operator.outputs]),
@@ -158,8 +162,7 @@ def _checked_case(header: _Header, inputs: Tensors, grads: Tensors) -> Case:
     return Case(header.op, header.dtype, ordered, header.attributes, grads, header.choices)
 
 
-def check_arguments(case: Case) -> None:
+def check_arguments(operator: Operator, case: Case) -> None:
     """Raises the reference's own error if a case is no valid call: a backend must not be blamed for that."""
-    operator, wide = OPERATORS[case.op], case.map_floats(widened)
     with np.errstate(all="ignore"):
-        (operator.run_backward if case.grads else operator.run_forward)(wide)
+        (operator.run_backward if case.grads else operator.run_forward)(case.map_floats(widened))

@@ -2,42 +2,35 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 import numpy as np
 
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
-
-
-class Layout(Enum):
-    ROWS = "rows"  # one row per step, divided by its LoD; without a LoD, each row stands alone
-    SEQUENCES = "sequences"  # one row per sequence
-    ELEMENTS = "elements"  # each element stands alone
-    SHARED = "shared"  # a parameter, common to all sequences
+from lodcheck.reference.signature import Scope
 
 
 @dataclass(frozen=True)
 class Grouping:
     """The groups of one tensor: its sequences, its elements, or the whole of it."""
 
-    layout: Layout
+    scope: Scope
     shape: tuple[int, ...]
     offsets: Array | None  # of the groups along the first dimension, for a LoDTensor of rows
 
     @classmethod
-    def of(cls, layout: Layout, value: Any) -> "Grouping":
+    def of(cls, scope: Scope, value: Any) -> "Grouping":
         shape = rows_of(value).shape
         if not shape:
-            return cls(Layout.ELEMENTS, shape, None)
-        divided = layout is Layout.ROWS and isinstance(value, LoDTensor)
-        return cls(layout, shape, value.offsets if divided else None)
+            return cls(Scope.ELEMENTS, shape, None)
+        divided = scope is Scope.ROWS and isinstance(value, LoDTensor)
+        return cls(scope, shape, value.offsets if divided else None)
 
     def largest(self, values: Array) -> Array:
         """The maximum of each group of non-negative `values`; 0 for an empty one."""
-        if self.layout is Layout.ELEMENTS:
+        if self.scope is Scope.ELEMENTS:
             return np.asarray(values)
-        if self.layout is Layout.SHARED:
+        if self.scope is Scope.SHARED:
             return np.asarray(values.max(initial=0))
         by_row: Array = values.max(axis=tuple(range(1, values.ndim)), initial=0)
         if self.offsets is None:
@@ -49,7 +42,7 @@ class Grouping:
 
     def spread(self, by_group: Array) -> Array:
         """From one value per group to an array that broadcasts against the tensor."""
-        if self.layout in (Layout.ELEMENTS, Layout.SHARED):
+        if self.scope in (Scope.ELEMENTS, Scope.SHARED):
             return by_group
         by_row = by_group if self.offsets is None else np.repeat(by_group, np.diff(self.offsets))
         return by_row.reshape(-1, *[1] * (len(self.shape) - 1))
@@ -59,8 +52,8 @@ class Grouping:
 
         Tensors with equally many groups are taken to be about the same sequences. Any other counts for all.
         """
-        if self.layout in (Layout.ELEMENTS, Layout.SHARED):
-            shape = self.shape if self.layout is Layout.ELEMENTS else ()
+        if self.scope in (Scope.ELEMENTS, Scope.SHARED):
+            shape = self.shape if self.scope is Scope.ELEMENTS else ()
         else:
             shape = (self.shape[0] if self.offsets is None else len(self.offsets) - 1,)
         result = np.zeros(shape)
@@ -73,6 +66,6 @@ class Grouping:
         if self.offsets is not None:
             sequence = int(np.searchsorted(self.offsets, index[0], side="right")) - 1
             return sequence, index[0] - int(self.offsets[sequence]), index[1:]
-        if self.layout is Layout.SEQUENCES:
+        if self.scope is Scope.SEQUENCES:
             return index[0], None, index[1:]
         return None, None, index

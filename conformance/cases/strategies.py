@@ -1,35 +1,63 @@
 """Hypothesis strategies for the structure of a case. numpy fills its arrays later, from a drawn seed."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import count
-from random import Random
-from typing import TypeVar
+from collections.abc import Callable
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.operators.case import Recipe
-from lodcheck.conformance.search.patterns import patterns
+from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.reports.model.conditions import Value
 
-T = TypeVar("T")
-
-# Hypothesis mixes in integers from the source of whatever modules are imported. None lies up here, so a
-# seed gives the same cases in every program.
-_FAR = 0x5F3A_91C4_0000
-_RANGE = 5040  # a multiple of most numbers of options
-_FRACTION = st.integers(_FAR, _FAR + _RANGE - 1)
-
-
-def pick(draw: st.DrawFn, options: Sequence[T]) -> T:
-    """Shrinks towards the first option."""
-    return options[(draw(_FRACTION) - _FAR) * len(options) // _RANGE] if len(options) > 1 else options[0]
+SEEDS = st.integers(0, 9999)
+_SHORT, LONGEST, MOST_SEQUENCES = 6, 129, 65
+_TILE_EDGES = (8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
+_ORDERS: tuple[Callable[[list[int]], list[int]], ...] = (
+    *[list] * 4,
+    sorted,
+    lambda lengths: sorted(lengths, reverse=True),
+    lambda lengths: [*lengths, max(lengths)],
+    lambda lengths: [min(lengths[0], 16)] * len(lengths),
+)
 
 
-def short_lengths(draw: st.DrawFn) -> list[int]:
-    return [pick(draw, range(1, 7)) for _ in range(pick(draw, range(1, 6)))]
+def _one_in(times: int) -> st.SearchStrategy[bool]:
+    """Shrinks to False."""
+    return st.sampled_from(range(times)).map(lambda number: number == times - 1)
+
+
+@st.composite
+def _count(draw: st.DrawFn, least: int, most: int) -> int:
+    """Any number, often moved up onto the next edge of a tile. Small ones stay, so that it shrinks well."""
+    count, on_edge = draw(st.integers(least, most)), draw(st.booleans())
+    return min(edge for edge in _TILE_EDGES if edge >= count) if on_edge and count > _SHORT else count
+
+
+@st.composite
+def batches(draw: st.DrawFn, allow_empty: bool) -> Lengths:
+    """A few short sequences. Then, each regardless of the others: empty ones, many more, a long one, an order."""
+    least = draw(st.integers(0 if allow_empty else 1, 1))
+    lengths = draw(
+        st.lists(
+            st.integers(least, draw(st.sampled_from((_SHORT, _SHORT, 3, 2, 1, 15)))), min_size=1, max_size=6
+        )
+    )
+    if draw(_one_in(7)):
+        more = max(draw(_count(1, MOST_SEQUENCES)) - len(lengths), 0)
+        lengths += draw(st.lists(st.integers(least, 3), min_size=more, max_size=more))
+    if draw(_one_in(7)):
+        lengths.insert(len(lengths) - draw(st.integers(0, len(lengths))), draw(_count(least, LONGEST)))
+    return tuple(draw(st.sampled_from(_ORDERS))(lengths))
+
+
+@st.composite
+def _row_counts(draw: st.DrawFn, allow_empty: bool) -> Lengths:
+    least = draw(st.integers(0 if allow_empty else 1, 1))
+    return (draw(_count(least, LONGEST) if draw(_one_in(2)) else st.integers(least, _SHORT)),)
+
+
+def lengths_for(ragged: bool, allow_empty: bool) -> st.SearchStrategy[Lengths]:
+    """An operator that is not ragged has only a number of rows."""
+    return batches(allow_empty) if ragged else _row_counts(allow_empty)
 
 
 @st.composite
@@ -38,48 +66,8 @@ def recipes(draw: st.DrawFn, domain: Domain, dtype: str) -> Recipe:
     for axis in sorted(domain.axes, key=lambda axis: axis != "values"):  # the regime limits other axes
         options = domain.options(wishes, axis) or list(domain.axes[axis])
         usual = [options[0]] * len(options) if axis in domain.operator.activations else []
-        wishes[axis] = pick(draw, usual + options)
-    lengths, case_seed = short_lengths(draw), pick(draw, range(_RANGE))
-    pattern = pick(draw, list(patterns(domain.operator.ragged, domain.allows_empty).values()))
-    lengths = pattern(lengths, Random(case_seed))
+        wishes[axis] = draw(st.sampled_from(usual + options))
     choices = domain.simplest(**wishes) or domain.simplest()
     assert choices is not None
-    return Recipe(domain.operator.name, dtype, tuple(lengths), choices, case_seed)
-
-
-@st.composite
-def _skeleton(draw: st.DrawFn) -> tuple[list[int], int]:
-    return short_lengths(draw), pick(draw, range(_RANGE))
-
-
-@cache
-def skeletons(from_seed: int) -> list[tuple[list[int], int]]:
-    """Short lengths with a seed each. Starting Hypothesis costs more than a small check, so checks share these."""
-    return examples(_skeleton(), 128, from_seed)
-
-
-def endless(strategy: st.SearchStrategy[T], batch: int, from_seed: int) -> Iterator[T]:
-    for number in count():
-        yield from examples(strategy, batch, from_seed + number)
-
-
-def examples(strategy: st.SearchStrategy[T], most: int, from_seed: int) -> list[T]:
-    """Up to `most` examples, the simplest first."""
-    found: list[T] = []
-
-    @seed(from_seed)
-    @settings(
-        settings.get_profile("default"),
-        max_examples=most,
-        phases=[Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-        verbosity=Verbosity.quiet,
-    )
-    @given(strategy)
-    def collect(example: T) -> None:
-        found.append(example)
-
-    collect()
-    return found
+    lengths = draw(lengths_for(domain.operator.ragged, domain.allows_empty))
+    return Recipe(domain.operator.name, dtype, lengths, choices, draw(SEEDS))

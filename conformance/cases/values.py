@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.operators.case import Recipe
-from lodcheck.conformance.tolerance.rounding import rounding_of
+from lodcheck.conformance.cases.dtypes import accumulator_of, finfo
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 # The regimes that `Values.rows` knows.
@@ -18,9 +18,12 @@ class Values:
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self.rounding = rounding_of(recipe.dtype)
+        self.smallest = float(finfo(recipe.dtype).smallest_normal)
         # float16 spans only 6e-5 to 6e4.
         self.large, self.small = (16.0, 1 / 16) if recipe.dtype == "float16" else (1e3, 1e-6)
+
+    def __getitem__(self, axis: str) -> Any:
+        return self.recipe[axis]
 
     def stream(self, name: str) -> np.random.Generator:
         return np.random.default_rng([self.recipe.seed, zlib.crc32(name.encode())])
@@ -34,12 +37,6 @@ class Values:
         array = np.where(random.random(array.shape) < 1 / 3, 0.0, array)
         array[random.random(len(array)) < 1 / 3] = 0.0
         return array
-
-    def shape(self) -> tuple[int, ...]:
-        """The recipe's rows, in its "rank" (2 without that axis) and "width"."""
-        rank = self.recipe.choices.get("rank", 2)
-        assert isinstance(rank, int)
-        return (self.recipe.rows, *(2, 3)[: max(rank - 2, 0)], self.recipe["width"])[:rank]
 
     def rows(self, name: str, *shape: int) -> Array:
         """An array in the recipe's regime, if that is one of `ROW_REGIMES`; else normal values."""
@@ -81,10 +78,11 @@ class Values:
             return np.where(some, signs * 10 ** random.uniform(1, 3.5, array.shape), array)
         if regime == "limit":
             room = 1 if stands_alone else 16 * array.size
-            top = min(self.rounding.largest, self.rounding.accumulator_largest / room)
+            dtype = self.recipe.dtype
+            top = min(float(finfo(dtype).max), float(finfo(accumulator_of(dtype)).max) / room)
             return signs * top * np.minimum(1, 10 ** random.uniform(-3, 0.5, array.shape))
         if regime == "tiny":  # on both sides of the smallest normal number
-            return signs * self.rounding.smallest * 10 ** random.uniform(-2, 3, array.shape)
+            return signs * self.smallest * 10 ** random.uniform(-2, 3, array.shape)
         if regime == "nan_row":
             array[one[0]] = np.nan
         elif regime == "minus_inf" and random.random() < 0.5:  # a whole column: the max of nothing but -inf

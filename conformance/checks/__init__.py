@@ -5,16 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks.agreement import check_both_passes, check_gradient, check_output
 from lodcheck.conformance.checks.layout import check_layout
 from lodcheck.conformance.checks.numeric_gradient import check_numeric_gradient
 from lodcheck.conformance.checks.purity import check_purity
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Passed, Stop, Verdict
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.rounding import DTYPES
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Check:
     def judge(self, session: Session, case: Case) -> Verdict:
         try:
             with np.errstate(all="ignore"):
-                return self.function(session, OPERATORS[case.op], case)
+                return self.function(session, session.operators[case.op], case)
         except Stop as stop:
             return stop.verdict
 

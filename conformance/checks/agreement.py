@@ -10,7 +10,7 @@ from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import ALL_FREE, check_structure, compare
 from lodcheck.conformance.tolerance.expectation import Expectation
-from lodcheck.conformance.tolerance.rounding import Rounding
+from lodcheck.conformance.tolerance.rounding import Rounding, rounding_on
 from lodcheck.reference.lod_tensor import rows_of
 
 # Beyond this many rows, a recurrence's reference is slow and its rounding errors pile up.
@@ -18,7 +18,7 @@ MANY_ROWS = 500
 
 
 def check_output(session: Session, operator: Operator, case: Case) -> Passed:
-    return compare_outputs(operator, case, session.rounding(case.dtype), session.forward(case))
+    return compare_outputs(operator, case, rounding_on(session, case.dtype), session.forward(case))
 
 
 def check_gradient(session: Session, operator: Operator, case: Case) -> Passed:
@@ -27,7 +27,7 @@ def check_gradient(session: Session, operator: Operator, case: Case) -> Passed:
 
 def check_both_passes(session: Session, operator: Operator, case: Case) -> Passed:
     outputs, routes = session.forward(case), session.support(case.op).routes[-1:]
-    passed = compare_outputs(operator, case, session.rounding(case.dtype), outputs)
+    passed = compare_outputs(operator, case, rounding_on(session, case.dtype), outputs)
     return and_backward(passed, lambda: _compare_gradients(session, operator, case, outputs, routes))
 
 
@@ -51,7 +51,6 @@ def compare_outputs(operator: Operator, case: Case, rounding: Rounding, outputs:
                 raise
             undecided = stop
 
-    assert operator.blank_outputs is not None
     for name, blank in operator.blank_outputs(case).items():
         if name in outputs:
             check_structure(name, blank, outputs[name], rounding, "forward")
@@ -67,7 +66,7 @@ def _compare_gradients(
 ) -> Passed:
     case = with_usable_upstream(session, operator, case, outputs)
     results = {route: session.backward(case, route) for route in routes}
-    expectation, passed = Expectation(operator, case, session.rounding(case.dtype), "backward"), Passed()
+    expectation, passed = Expectation(operator, case, rounding_on(session, case.dtype), "backward"), Passed()
     judged: list[Tensors] = []
     for route, gradients in results.items():
         if any(identical(gradients, earlier) for earlier in judged):

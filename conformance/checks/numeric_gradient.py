@@ -18,6 +18,7 @@ from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import check_structure
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.mismatch import label
+from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
 # Of the step at which rounding and curvature balance. The smaller ones stay clear of kinks and ties.
@@ -51,7 +52,7 @@ class _Differences:
 
     def __init__(self, session: Session, operator: Operator, case: Case) -> None:
         self._session, self._operator, self._case = session, operator, case
-        self.rounding = session.rounding(case.dtype)
+        self.rounding = rounding_on(session, case.dtype)
         self._forward = Expectation(operator, case, self.rounding, "forward")
         self._estimates = self._forward.allowance.estimates(self._forward)
         self._noise = self._loss_noise(next(self._estimates))

@@ -6,13 +6,14 @@ import numpy as np
 
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks.agreement import and_backward, differs
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors
+from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.mismatch import label
 from lodcheck.reference.lod_tensor import Array
@@ -87,15 +88,19 @@ def _other_values(array: Array) -> Array:
 
 
 def _other_sizes(session: Session, operator: Operator, case: Case) -> list[Case]:
-    """A call of another width, then a larger one with every optional input, which leaves scratch memory dirty."""
+    """A call of other sizes, then a larger one with every optional input, which leaves scratch memory dirty."""
     domain = Domain.of(operator, session.support(case.op).backward_limits)
     own = {axis: value for axis, value in operator.choices_of(case).items() if axis in domain.axes}
     own["values"] = operator.regimes[0]
-    everything: dict[str, Value] = {tensor.axis: True for tensor in operator.inputs if tensor.axis}
-    other_width = [{"width": width} for width in domain.axes.get("width", ()) if width != own["width"]][2:3]
+    everything: dict[str, Value] = dict.fromkeys(operator.optional_axes, True)
+    resized = {
+        size: value
+        for size in operator.sizes
+        for value in [v for v in domain.axes[size] if v != own[size]][:3]
+    }
     longer = (*(length + 1 for length in case.lengths[:8]), 3) if operator.ragged else (case.lengths[0] + 3,)
     others = []
-    for wishes in (*other_width, everything):
+    for wishes in (resized, everything) if resized else (everything,):
         if choices := domain.simplest(**wishes, **{axis: own[axis] for axis in own if axis not in wishes}):
             other = build(
                 operator, Recipe(case.op, case.dtype, longer, {**choices, "upstream": "all"}, seed=1)

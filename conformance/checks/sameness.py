@@ -9,12 +9,13 @@ from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reports.model.run import Phase
 
 
 class Sameness:
     def __init__(self, session: Session, operator: Operator, case: Case, phase: Phase) -> None:
-        self._arguments = operator, case, session.rounding(case.dtype), phase
+        self._arguments = operator, case, rounding_on(session, case.dtype), phase
 
     def difference(self, plain: Tensors, other: Tensors) -> Failure | None:
         """The failure of one result, if the other is right. If both are wrong, that is another check's finding."""

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Stop
-from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import rows_of
 

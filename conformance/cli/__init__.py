@@ -11,16 +11,8 @@ from lodcheck.conformance.errors import UsageError
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.render.terminal import printable
 
-# Command -> the module that defines it, imported only when it is used.
-_COMMANDS = {
-    "run": "cli.run",
-    "replay": "cli.replay",
-    "report": "cli.report",
-    "backends": "cli.backends",
-    "bench": "bench.command",
-    "export": "cli.export",
-    "verify": "cli.verify",
-}
+# Each is defined by the module of its name, which is imported only when it is used.
+_COMMANDS = ("run", "replay", "report", "backends", "bench", "export", "verify")
 
 
 class _Refusal(click.ClickException):
@@ -34,9 +26,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            import_module(f"lodcheck.conformance.{_COMMANDS[cmd_name]}"), cmd_name
-        )
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -8,17 +8,18 @@ from tabulate import tabulate
 from lodcheck.backends import BackendError, names
 from lodcheck.backends.builtin import BUILTINS
 from lodcheck.conformance.execution.isolation import open_session
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reports.render.terminal import printable
 
 
 def _row(name: str) -> list[str]:
     try:
-        with open_session(name) as session:
+        with open_session(name, load_registry()) as session:
             about = [BUILTINS[name].summary] if name in BUILTINS else []
             about += [", ".join(f"{key}: {value}" for key, value in session.description.info.items())]
             return [name, "available", ". ".join(filter(None, about))]
     except BackendError as error:
-        return [name, "unavailable", str(error).removeprefix(f"backend {name!r} is unavailable: ")]
+        return [name, "unavailable", getattr(error, "lacking", None) or str(error)]
 
 
 @click.command()

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.exchange import exporting
 from lodcheck.conformance.exchange.manifest import FILE_NAME, RECORDED_CHECKS
-from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reports.render.terminal import printable
 
 
@@ -30,7 +31,7 @@ from lodcheck.reports.render.terminal import printable
     "limits",
     multiple=True,
     metavar="KEY=VALUE,...",
-    help="The kernel's domain: pool_type=sum,max or width=8..256:8 or h0=false. Repeatable.",
+    help="The kernel's domain: ATTRIBUTE=a,b or SIZE=8..256:8 or INPUT=false. Repeatable.",
 )
 @click.option(
     "--output", "outputs", multiple=True, metavar="NAME", help="Ask only for this output. Repeatable."
@@ -49,7 +50,7 @@ def export(folder: Path, **settings: Any) -> None:
     DIR is new, empty, or holds an earlier export. Your program reads DIR/manifest.txt and writes a result
     beside each case; `lodcheck verify DIR` then judges them.
     """
-    entries = exporting.export(folder, **settings).entries
+    entries = exporting.export(folder, load_registry(), **settings).entries
     size = sum((folder / entry.case_file).stat().st_size for entry in entries)
     click.echo(
         printable(

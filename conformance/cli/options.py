@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import click
 
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
-from lodcheck.conformance.tolerance.rounding import DTYPES
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -98,15 +98,15 @@ def publish_report(report: Report, outputs: Outputs) -> int:
     return report.exit_status
 
 
-def run_order(result: Result) -> list[int]:
+def run_order(result: Result) -> list[tuple[int, str]]:
     """Where a run lists a result. Names that this release does not know come last."""
     # Only a merge needs these, and they bring Hypothesis with them.
+    from lodcheck.conformance.cases.dtypes import DTYPES
     from lodcheck.conformance.checks import CHECKS
-    from lodcheck.conformance.operators.builtin import OPERATORS
-    from lodcheck.conformance.tolerance.rounding import DTYPES
+    from lodcheck.conformance.operators.registry import load_registry
 
-    axes = ((OPERATORS, result.op), (DTYPES, result.dtype), (CHECKS, result.check))
-    return [[*known, name].index(name) for known, name in axes]
+    axes = ((load_registry(), result.op), (DTYPES, result.dtype), (CHECKS, result.check))
+    return [([*known, name].index(name), name) for known, name in axes]
 
 
 def _read_baseline(paths: Sequence[str]) -> list[Column]:

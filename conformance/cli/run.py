@@ -11,6 +11,7 @@ from tqdm import tqdm
 from lodcheck.conformance.cli import options
 from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
 from lodcheck.conformance.known.file import known_failures_text, load_known_failures
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running import runner
 from lodcheck.reports.model.files import write_atomically
 from lodcheck.reports.model.result_file import save_run
@@ -83,14 +84,18 @@ def run(
     shard = f"-{settings['shard'].replace('/', '-of-')}" if settings["shard"] else ""
     json_file = json_file or DEFAULT_RESULT_FILE.replace(".json", f"{shard}.json")
     outputs.check(backends, writes=[json_file, write_known_failures])
-    progress = _Progress()
+    progress, earlier = _Progress(), [result for column in outputs.baseline for result in column.results]
     try:
-        outcome = runner.run(backends, cases_dir=cases_dir, progress=progress, **settings)
+        outcome = runner.run(backends, cases_dir=cases_dir, progress=progress, earlier=earlier, **settings)
     finally:
         progress.close()
     save_run(outcome, json_file)
     if write_known_failures:
-        kept = load_known_failures(settings["known_failures"]) if settings["known_failures"] else ()
+        kept = (
+            load_known_failures(settings["known_failures"], load_registry())
+            if settings["known_failures"]
+            else ()
+        )
         write_atomically(write_known_failures, known_failures_text(outcome, kept))
     status = publish(outcome, outputs, json_file)
     settings_used = f"{outcome.profile} profile, seed {outcome.seed}, {outcome.seconds:.1f} s"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS
 from lodcheck.conformance.cli import options
 from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
 from lodcheck.conformance.cli.run import DEFAULT_RESULT_FILE
@@ -12,7 +13,7 @@ from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.exchange import verifying
 from lodcheck.conformance.exchange.manifest import FILE_NAME
 from lodcheck.conformance.known.file import known_failures_text, load_known_failures
-from lodcheck.conformance.tolerance.rounding import DTYPES, PRECISIONS
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reports.model.files import write_atomically
 from lodcheck.reports.model.result_file import save_run
 from lodcheck.reports.render.terminal import printable
@@ -55,8 +56,9 @@ def verify(
     """
     name = name or folder.resolve().name
     outputs.check([name], writes=[json_file, write_known_failures], reads=[str(folder / FILE_NAME)])
-    known = load_known_failures(known_failures) if known_failures else ()
-    outcome = verifying.verify(folder, name, known, strict, dict(map(_precision, precisions)))
+    operators = load_registry()
+    known = load_known_failures(known_failures, operators) if known_failures else ()
+    outcome = verifying.verify(folder, operators, name, known, strict, dict(map(_precision, precisions)))
     save_run(outcome, json_file)
     if write_known_failures:
         write_atomically(write_known_failures, known_failures_text(outcome, known))

@@ -15,7 +15,6 @@ from lodcheck.conformance.explain.inference import Inference, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
 from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.run import Finding, Phase
 
@@ -37,13 +36,13 @@ def findings(session: Session, folder: Path, judged: Sequence[Judged]) -> list[t
     found: list[tuple[Judged, Finding]] = []
     for alike in _grouped(failing, lambda each: each.known or each.trial.failure.signature):
         if alike[0].trial.failure.symptom in WITHOUT_RESULT:
-            found += [(group[0], _without_result(session, group)) for group in _by_task(alike)]
+            found += [(group[0], _without_result(session, group)) for group in _by_cell(alike)]
             continue
         alike.sort(key=lambda each: each.size)
         fault = (
             Fault(alike[0].trial, known=alike[0].known) if alike[0].known else _fault(session, alike, judged)
         )
-        for group in _by_task(alike):
+        for group in _by_cell(alike):
             finding = _finding(session, replace(fault, smallest=group[0].trial), group)
             entry = group[0].entry
             finding.case_file = str(folder / entry.case_file)
@@ -63,9 +62,10 @@ def _fault(session: Session, failing: list[Judged], judged: Sequence[Judged]) ->
     fault = Fault(trials[0], Evidence(trials, clear), inference, bool(inference.conditions) or not passing)
 
     # One small case fits many a mistake by chance. `diagnose` would need new calls.
-    operator = replace(OPERATORS[failing[0].entry.op], diagnose=None)
+    operator = replace(trials[0].operator, diagnose=None)
     each_ones = [hints(session, operator, [trial]) for trial in trials[:_WITNESSES]]
-    fault.hints = [hint for hint in each_ones[0] if all(hint in others for others in each_ones)]
+    fault.hints = [hint for hint in each_ones[0][0] if all(hint in others for others, _ in each_ones)]
+    fault.mistake = each_ones[0][1] if len({mistake for _, mistake in each_ones}) == 1 else None
     fault.hints.append(f"{len(trials):,} exported cases fail in this way, and {len(passing):,} pass.")
     if inference.conditions and inference.unexplained:
         fault.hints[-1] += f" {inference.unexplained:,} of those that pass meet the conditions too."
@@ -112,7 +112,7 @@ def _finding(session: Session, fault: Fault, group: list[Judged]) -> Finding:
     return replace(finding, reproducer="", occurrences=len(group))
 
 
-def _by_task(judged: Sequence[Judged]) -> list[list[Judged]]:
+def _by_cell(judged: Sequence[Judged]) -> list[list[Judged]]:
     return _grouped(judged, lambda each: (each.entry.dtype, each.entry.check))
 
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
+from lodcheck.backends.limits import word
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.domain import Limits
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks import CHECKS, SCALE
 from lodcheck.conformance.errors import UsageError, chosen
-from lodcheck.conformance.exchange.limits import parse_limits, word
+from lodcheck.conformance.exchange.limit_flags import limits_of
 from lodcheck.conformance.exchange.manifest import (
     FILE_NAME,
     RECORDED_CHECKS,
@@ -23,20 +24,19 @@ from lodcheck.conformance.exchange.manifest import (
     load_manifest,
     read_member,
 )
-from lodcheck.conformance.execution.description import Limits, Support
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.operators.case import Case, Recipe, float_arrays, widened
-from lodcheck.conformance.operators.declaration import Operator, Tensor
-from lodcheck.conformance.running.cells import Task
-from lodcheck.conformance.running.runner import Names, selected_tasks
-from lodcheck.conformance.search.planning import PROFILES, Profile, planned, search_space
-from lodcheck.conformance.tolerance.rounding import is_float
+from lodcheck.conformance.execution.description import Support
+from lodcheck.conformance.operators.case import Case, float_arrays, is_float
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.running.runner import Names, selected_cells
+from lodcheck.conformance.search.planning import PROFILES, Cell, Profile, planned, search_space
 from lodcheck.reference.lod_tensor import rows_of
+from lodcheck.reference.signature import Tensor
 from lodcheck.reports.model.files import FileError, write_atomically
 
 
 @dataclass(frozen=True)
-class Kernel:
+class Program:
     """What the user's program computes of one operator."""
 
     operator: Operator
@@ -47,6 +47,7 @@ class Kernel:
 
 def export(
     folder: Path,
+    registry: Registry,
     *,
     ops: Names = None,
     dtypes: Names = None,
@@ -62,21 +63,22 @@ def export(
     effort = PROFILES[chosen("profile", profile, PROFILES)[0]]
     if forward_only and gradients:
         raise UsageError("--forward-only and --gradient do not go together")
-    tasks = selected_tasks(
-        ops or [name for name, operator in OPERATORS.items() if not operator.compose],
+    cells = selected_cells(
+        registry,
+        ops or [name for name, operator in registry.items() if not operator.compose],
         dtypes or "float32",
         _recorded_checks(checks, forward_only),
     )
-    operators = [OPERATORS[name] for name in dict.fromkeys(task.op for task in tasks)]
-    kernels = _kernels(operators, limits, outputs, None if forward_only else gradients)
+    operators = [registry[name] for name in dict.fromkeys(cell.op for cell in cells)]
+    programs = _programs(operators, limits, outputs, None if forward_only else gradients)
     manifest = Manifest(secrets.token_hex(8), effort.name, seed, ["".join(each.split()) for each in limits])
     try:
         earlier = _earlier_cases(folder)
         folder.mkdir(parents=True, exist_ok=True)
         # An earlier export stays whole until this one is complete.
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as staging:
-            for task in tasks:
-                manifest.entries += _written(Path(staging), manifest, kernels[task.op], task, effort)
+            for cell in cells:
+                manifest.entries += _written(Path(staging), manifest, programs[cell.op], cell, effort)
             _require_cases(manifest, operators)
             _replace_export(folder, Path(staging), manifest, earlier)
     except OSError as error:
@@ -94,22 +96,22 @@ def _recorded_checks(given: Names, forward_only: bool) -> list[str]:
     return names
 
 
-def _kernels(
+def _programs(
     operators: list[Operator], limits: Sequence[str], outputs: Sequence[str], gradients: Sequence[str] | None
-) -> dict[str, Kernel]:
+) -> dict[str, Program]:
     """An operator that has none of the named outputs, or none of the named inputs, keeps all of its own."""
     outputs = _names("output", outputs, [operator.outputs for operator in operators])
     inputs = _names("input", gradients or (), [operator.inputs for operator in operators])
-    kernels = {}
-    for operator, own_limits in zip(operators, parse_limits(limits, operators).values(), strict=True):
+    programs = {}
+    for operator, own_limits in zip(operators, limits_of(limits, operators), strict=True):
         own_inputs = [tensor.name for tensor in operator.inputs if gradients is not None]
-        kernels[operator.name] = Kernel(
+        programs[operator.name] = Program(
             operator,
             own_limits,
             [tensor.name for tensor in operator.outputs if tensor.name in outputs] or operator.returned,
             [name for name in own_inputs if name in inputs] or own_inputs,
         )
-    return kernels
+    return programs
 
 
 def _names(what: str, given: Sequence[str], tensors: list[tuple[Tensor, ...]]) -> list[str]:
@@ -117,31 +119,31 @@ def _names(what: str, given: Sequence[str], tensors: list[tuple[Tensor, ...]]) -
     return chosen(what, given, known) if given else []
 
 
-def _recipes(kernel: Kernel, task: Task, profile: Profile, seed: int) -> Iterator[Recipe]:
-    operator, check = kernel.operator, CHECKS[task.check]
-    support = Support((task.dtype,), ("grad",) if kernel.gradients else (), kernel.limits, kernel.limits)
+def _recipes(program: Program, cell: Cell, profile: Profile, seed: int) -> Iterator[Recipe]:
+    operator, check = program.operator, CHECKS[cell.check]
+    support = Support((cell.dtype,), ("grad",) if program.gradients else (), program.limits, program.limits)
     domain = search_space(operator, support, check)
     if "upstream" in domain.axes:
-        own = [name for name in domain.axes["upstream"] if name in kernel.outputs]
+        own = [name for name in domain.axes["upstream"] if name in program.outputs]
         domain = domain.with_axes(upstream=(*own, "all") if len(own) > 1 else tuple(own or [None]))
     if domain.simplest() is None:
         return iter(())
-    plan = planned(domain, check, task.dtype, profile, seed)
-    return plan if check is SCALE else islice(plan, profile.budget(operator, check, task.dtype))
+    plan = planned(domain, check, cell.dtype, profile, seed)
+    return plan if check is SCALE else islice(plan, profile.budget(operator, check, cell.dtype))
 
 
-def _written(folder: Path, manifest: Manifest, kernel: Kernel, task: Task, profile: Profile) -> list[Entry]:
+def _written(folder: Path, manifest: Manifest, program: Program, cell: Cell, profile: Profile) -> list[Entry]:
     entries: list[Entry] = []
-    for recipe in _recipes(kernel, task, profile, manifest.seed):
-        case = build(kernel.operator, recipe)
-        gradients = [name for name in float_arrays(case.inputs) if name in kernel.gradients]
-        grads = {name: rows for name, rows in case.grads.items() if name in kernel.outputs and gradients}
+    for recipe in _recipes(program, cell, profile, manifest.seed):
+        case = build(program.operator, recipe)
+        gradients = [name for name in float_arrays(case.inputs) if name in program.gradients]
+        grads = {name: rows for name, rows in case.grads.items() if name in program.outputs and gradients}
         case = replace(case, grads=grads)
-        if results := list(_result_lines(kernel, case, task.check, gradients if grads else [])):
-            content = case_file.encode_case(case, task.check)
-            name = f"{task.op}-{task.dtype}-{task.check}-{len(entries) + 1:04}"
+        if results := list(_result_lines(program, case, cell.check, gradients if grads else [])):
+            content = case_file.encode_case(case, cell.check)
+            name = f"{cell.op}-{cell.dtype}-{cell.check}-{len(entries) + 1:04}"
             lines = [*_case_lines(case, content), *results]
-            entries.append(Entry(name, task.op, task.dtype, task.check, manifest.token(content), lines))
+            entries.append(Entry(name, cell.op, cell.dtype, cell.check, manifest.token(content), lines))
             (folder / entries[-1].case_file).write_bytes(content)
     return entries
 
@@ -155,12 +157,11 @@ def _case_lines(case: Case, content: bytes) -> Iterator[str]:
         yield f"tensor {name} {tensor['dtype']} {start + tensor['data_offsets'][0]} {_shape(tensor['shape'])}"
 
 
-def _result_lines(kernel: Kernel, case: Case, check: str, gradients: list[str]) -> Iterator[str]:
+def _result_lines(program: Program, case: Case, check: str, gradients: list[str]) -> Iterator[str]:
     code = next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype == case.dtype)
     if CHECKS[check].forward:
-        with np.errstate(all="ignore"):
-            outputs = (kernel.operator.blank_outputs or kernel.operator.run_forward)(case.map_floats(widened))
-        for name in kernel.outputs:
+        outputs = program.operator.blank_outputs(case)
+        for name in program.outputs:
             rows = rows_of(outputs[name])
             yield f"result output.{name} {code if is_float(rows) else 'I64'} {_shape(rows.shape)}"
     for name in gradients:

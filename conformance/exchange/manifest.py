@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.tolerance.rounding import DTYPES
 from lodcheck.reports.model.files import FileError, read_bytes
 
 FILE_NAME = "manifest.txt"
@@ -126,7 +125,7 @@ def _entry(words: list[str], lines: Iterator[tuple[int, list[str]]]) -> Entry:
     name, op, dtype, check, token = words
     if not _PLAIN_NAME.fullmatch(name):
         raise ValueError(f"the name {name!r:.60} may hold only letters, digits, '_' and '-'")
-    (op,), (dtype,) = chosen("operator", op, OPERATORS), chosen("dtype", dtype, DTYPES)
+    (dtype,) = chosen("dtype", dtype, DTYPES)
     entry = Entry(name, op, dtype, chosen("check", check, RECORDED_CHECKS)[0], token)
     for _, line in lines:
         if line == ["end"]:

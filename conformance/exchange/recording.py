@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from lodcheck.conformance.cases import files as case_file
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.exchange.manifest import Entry, read_member
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop, Verdict
 from lodcheck.conformance.known.entries import MISSING_RESULT, STALE_RESULT, UNREADABLE_RESULT
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.conformance.operators.registry import Registry
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.run import Phase
 
@@ -21,10 +21,10 @@ T = TypeVar("T")
 
 
 class Recording(Session):
-    def __init__(self, name: str, folder: Path, precision: dict[str, str]) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, operators: Registry, folder: Path, precision: dict[str, str]) -> None:
+        super().__init__(name, operators)
         support = Support(tuple(DTYPES), ("grad",))
-        self.description = Description({}, support.dtypes, precision, dict.fromkeys(OPERATORS, support))
+        self.description = Description({}, support.dtypes, precision, dict.fromkeys(self.operators, support))
         self._folder = folder
         self._results: dict[Phase, Tensors] = {}
 
@@ -71,7 +71,7 @@ class Recording(Session):
             raise unusable(MISSING_RESULT, f"{path} lacks {' and '.join(absent)}; it holds {held}.")
         if not any(name in case.inputs for name in gradients) and case.grads:
             raise unusable(MISSING_RESULT, f"{path} holds no gradient of an input.")
-        if forward and not any(tensor.name in outputs for tensor in OPERATORS[case.op].outputs):
+        if forward and not any(tensor.name in outputs for tensor in self.operators[case.op].outputs):
             raise unusable(MISSING_RESULT, f"{path} holds no output of {case.op}.")
         # `gradient` judges no output. It asks for them only to learn which may have an upstream gradient.
         return {"forward": outputs if forward else case.grads, "backward": gradients}

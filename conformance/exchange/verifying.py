@@ -6,15 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from lodcheck.conformance.cases import files as case_file
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.exchange.explaining import Judged, findings
 from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, load_manifest, read_member
 from lodcheck.conformance.exchange.recording import Recording
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.runner import new_run
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.reference.lod_tensor import rows_of
@@ -24,17 +27,29 @@ from lodcheck.reports.model.run import BackendInfo, KnownUse, Result, Run
 
 
 def verify(
-    folder: Path, name: str, known: Sequence[KnownFailure], strict: bool, precision: dict[str, str]
+    folder: Path,
+    operators: Registry,
+    name: str,
+    known: Sequence[KnownFailure],
+    strict: bool,
+    precision: dict[str, str],
 ) -> Run:
     """A fault in a result is a finding. One in the manifest or in a case raises `FileError`."""
     manifest, started = load_manifest(folder), time.monotonic()
-    recording = Recording(name, folder, precision)
+    try:
+        for entry in manifest.entries:
+            entry.op = operators.named(entry.op).name
+    except UsageError as error:
+        raise FileError(f"{folder / FILE_NAME}: {error}") from None
+    recording = Recording(name, operators, folder, precision)
     outcome = new_run(manifest.seed, manifest.profile, strict)
     info = {"export": manifest.export} | ({"limits": " ".join(manifest.limits)} if manifest.limits else {})
     dtypes = list(dict.fromkeys(entry.dtype for entry in manifest.entries))
     outcome.backends.append(BackendInfo(recording.name, info, dtypes, precision=precision))
     for op in dict.fromkeys(entry.op for entry in manifest.entries):
-        cases = ((entry, _case(folder, manifest, entry)) for entry in manifest.entries if entry.op == op)
+        cases = (
+            (entry, _case(folder, operators, manifest, entry)) for entry in manifest.entries if entry.op == op
+        )
         outcome.results += _operator_results(recording, folder, cases, known)
     outcome.seconds = round(time.monotonic() - started, 2)
     return outcome
@@ -43,11 +58,11 @@ def verify(
 class _Account:
     """One dtype and check of an operator."""
 
-    def __init__(self, backend: str, entry: Entry, known: Sequence[KnownFailure]) -> None:
-        task = backend, entry.op, entry.dtype, entry.check
-        result = Result(*task, "unsupported")
-        self.tally = Tally(result, CHECKS[entry.check].backward, OPERATORS[entry.op].ragged)
-        self._uses = {each: KnownUse(each.number, each.reason) for each in known if each.applies_to(*task)}
+    def __init__(self, backend: str, operator: Operator, entry: Entry, known: Sequence[KnownFailure]) -> None:
+        cell = backend, entry.op, entry.dtype, entry.check
+        result = Result(*cell, "unsupported")
+        self.tally = Tally(result, CHECKS[entry.check].backward, operator)
+        self._uses = {each: KnownUse(each.number, each.reason) for each in known if each.applies_to(*cell)}
 
     def add(self, trial: Trial) -> KnownFailure | None:
         """Returns the entry that covers it, if it is a known failure."""
@@ -74,12 +89,13 @@ def _operator_results(
     accounts: dict[tuple[str, str], _Account] = {}
     judged = []
     for entry, case in cases:
-        if (task := (entry.dtype, entry.check)) not in accounts:
-            accounts[task] = _Account(recording.name, entry, known)
+        operator = recording.operators[entry.op]
+        if (cell := (entry.dtype, entry.check)) not in accounts:
+            accounts[cell] = _Account(recording.name, operator, entry, known)
         recipe = Recipe(case.op, case.dtype, tuple(case.lengths), case.choices)
-        trial = Trial(recipe, case, recording.verdict(entry, case))
+        trial = Trial(operator, recipe, case, recording.verdict(entry, case), rebuilds=False)
         size = len(case.lengths) + sum(rows_of(value).size for value in case.inputs.values())
-        judged.append(Judged(entry, trial, size, accounts[task].add(trial)))
+        judged.append(Judged(entry, trial, size, accounts[cell].add(trial)))
         if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
             trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
     for entry, finding in findings(recording, folder, judged):
@@ -87,11 +103,11 @@ def _operator_results(
     return [account.finish() for account in accounts.values()]
 
 
-def _case(folder: Path, manifest: Manifest, entry: Entry) -> Case:
+def _case(folder: Path, operators: Registry, manifest: Manifest, entry: Entry) -> Case:
     path, content = folder / entry.case_file, read_member(folder, entry.case_file, case_file.SIZE_LIMIT)
     if manifest.token(content) != entry.token:
         raise FileError(f"{path} has changed since it was exported: export again, into a new folder")
-    case, check = case_file.decode_case(content, path)
+    case, check, _ = case_file.decode_case(content, path, operators)
     if (case.op, case.dtype, check) != (entry.op, entry.dtype, entry.check):
         raise FileError(f"{path} is a case of {case.op} {case.dtype} {check}, and {FILE_NAME} says otherwise")
     return case

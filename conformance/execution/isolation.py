@@ -15,6 +15,7 @@ from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, caus
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.registry import Registry
 from lodcheck.reference.lod_tensor import rows_of
 
 T = TypeVar("T")
@@ -29,8 +30,8 @@ FORK_EXPENSE, IMPORT_EXPENSE, HANG_EXPENSE = 2, 100, 200
 class IsolatedSession(Session):
     isolated = True
 
-    def __init__(self, spec: str, timeout: float) -> None:
-        super().__init__(spec)
+    def __init__(self, spec: str, operators: Registry, timeout: float) -> None:
+        super().__init__(spec, operators)
         self._timeout = timeout
         self._slowest = 0.0
         self._child: PythonChild | None = None
@@ -88,7 +89,7 @@ class IsolatedSession(Session):
         child = self._child = PythonChild(worker.__name__)
         limit = max(self._timeout, IMPORT_TIMEOUT)
         try:
-            child.send(self.name)
+            child.send((self.name, [operator.outline() for operator in self.operators.values()]))
             reply = child.receive(limit)
         except Silent:
             reply = BackendError(f"backend {self.name!r} did not import within {limit:g} s")
@@ -147,13 +148,11 @@ def _output(child: PythonChild) -> str:
     return "\n".join(line[-200:] for line in lines if line and not any(word in line for word in noise))
 
 
-def backend_name(backend: Any) -> str:
-    return backend if isinstance(backend, str) else getattr(backend, "__name__", type(backend).__name__)
-
-
-def open_session(backend: Any, timeout: float = DEFAULT_TIMEOUT, in_process: bool = False) -> Session:
+def open_session(
+    backend: Any, operators: Registry, timeout: float = DEFAULT_TIMEOUT, in_process: bool = False
+) -> Session:
     """Only a backend given by name or path can be loaded in another process."""
     backend = os.fspath(backend) if isinstance(backend, os.PathLike) else backend
     if isinstance(backend, str) and not in_process:
-        return IsolatedSession(backend, timeout)
-    return InProcessSession(backend, backend_name(backend))
+        return IsolatedSession(backend, operators, timeout)
+    return InProcessSession(backend, operators)

@@ -12,8 +12,7 @@ import numpy as np
 
 from lodcheck.conformance.execution.adapter import Adapter
 from lodcheck.conformance.execution.verdict import Declined, Stop
-from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.tolerance.rounding import is_float
+from lodcheck.conformance.operators.case import Case, Tensors, is_float
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reports.model.run import Phase
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
+from lodcheck.backends.interface import backend_name
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.worker import Host
 from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.tolerance.rounding import Rounding, rounding_of
+from lodcheck.conformance.operators.registry import Registry
 
 T = TypeVar("T")
 
@@ -18,8 +19,8 @@ class Session:
     description: Description
     isolated = False
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, operators: Registry) -> None:
+        self.name, self.operators = name, operators
         self.expense = 0  # grows with each death and hang, in units of one small call
         self.impatient = False  # a hang is established: do not wait out the whole timeout again
         self.memo: dict[Any, Any] = {}  # for checks to remember what the backend can do
@@ -42,9 +43,6 @@ class Session:
     def support(self, op: str) -> Support:
         return self.description.operators.get(op, Support(dtypes=(), routes=()))
 
-    def rounding(self, dtype: str) -> Rounding:
-        return rounding_of(dtype, self.description.precision.get(dtype))
-
     def __enter__(self) -> Self:
         return self
 
@@ -55,9 +53,9 @@ class Session:
 class InProcessSession(Session):
     """For debuggers, and for backends given as objects. A crash ends the process, and a hang never ends."""
 
-    def __init__(self, backend: Any, name: str) -> None:
-        super().__init__(name)
-        self._host = Host(backend, name)
+    def __init__(self, backend: Any, operators: Registry) -> None:
+        super().__init__(backend_name(backend), operators)
+        self._host = Host(backend, list(operators.values()))
         self.description = self._host.description
 
     def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:

@@ -10,24 +10,26 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any
 
-from lodcheck.backends import BackendError, load
+from lodcheck.backends import BackendError
+from lodcheck.backends.interface import Backend
+from lodcheck.conformance.cases.dtypes import finfo
 from lodcheck.conformance.execution.adapter import Adapter
 from lodcheck.conformance.execution.child import die_with_parent
-from lodcheck.conformance.execution.description import Description, describe
+from lodcheck.conformance.execution.description import Description, describe, kernel_of
 from lodcheck.conformance.execution.verdict import Stop
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.tolerance.rounding import rounding_of
+from lodcheck.conformance.operators.declaration import Outline
 
 
 class Host:
     """A loaded backend that runs scenarios."""
 
-    def __init__(self, backend: Any, name: str) -> None:
-        self._backend = load(backend) if isinstance(backend, str) else backend
+    def __init__(self, given: Any, operators: list[Outline]) -> None:
+        self._backend, self._operators = Backend(given), {operator.name: operator for operator in operators}
+        name = self._backend.name
         self._adapters: dict[str, Adapter] = {}
         try:
-            self.description: Description = describe(self._backend)
+            self.description: Description = describe(self._backend, operators)
         except BackendError as error:
             raise type(error)(f"backend {name!r}: {error}") from error
         except Exception as error:
@@ -37,22 +39,22 @@ class Host:
 
     def run(self, scenario: Callable[..., Any], case: Case, *arguments: Any) -> Any:
         if case.op not in self._adapters:
-            self._adapters[case.op] = Adapter(self._backend, OPERATORS[case.op])
+            kernel = kernel_of(self._backend, self._operators[case.op])
+            self._adapters[case.op] = Adapter(kernel or self._backend.kernel(self._operators[case.op]))
         return scenario(self._adapters[case.op], case, *arguments)
 
 
 def main(control: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a search may crash it hundreds of times
-    spec = control.recv()
     try:
-        host = Host(spec, spec)
+        host = Host(*control.recv())
     except BackendError as error:
         control.send(error)
         return
     forks = _can_fork()
     control.send((host.description, forks))
     for name in host.description.dtypes:  # what a dtype imports, each fork would otherwise import again
-        rounding_of(name)
+        finfo(name)
     if not forks:
         _serve(host, control)
     while True:

@@ -10,7 +10,6 @@ from lodcheck.conformance.explain.reproducer import case_in_words, replay_comman
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.model.conditions import Condition, Features, all_hold, essentially_hold
-from lodcheck.reports.model.result_file import mistake_in
 from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding
 
 
@@ -23,6 +22,7 @@ class Fault:
     repeatable: bool = True
     known: KnownFailure | None = None
     hints: list[str] = field(default_factory=list)
+    mistake: str | None = None  # the known one that gives the same result
     occurrences: int = 1
 
     @property
@@ -44,7 +44,7 @@ class Fault:
         """Take in another fault if one set of conditions explains both, or they differ only in how they show."""
         if other.failure.signature != self.failure.signature or self.known or not self.repeatable:
             return False
-        if len({hint for hint in self.hints + other.hints if hint.startswith(KNOWN_MISTAKE)}) > 1:
+        if self.mistake and other.mistake and self.mistake != other.mistake:
             return False
         regardless |= all(
             essentially_hold(one.conditions, another.smallest.features)
@@ -63,27 +63,31 @@ class Fault:
 
     def finding(self, backend: str, check: str, cases_dir: Path | None) -> Finding:
         failure, trial = self.failure, self.smallest
-        path = saved_case_path(trial.case, check, cases_dir) if cases_dir and not self.known else None
+        record = trial.recipe.record() if trial.rebuilds else None
+        path = saved_case_path(trial.case, check, record, cases_dir) if cases_dir and not self.known else None
         return Finding(
             failure.kind,
             failure.phase,
             failure.symptom,
             failure.message,
-            case=case_in_words(trial.case if failure.phase == "backward" else replace(trial.case, grads={})),
+            case=case_in_words(
+                trial.operator, trial.case if failure.phase == "backward" else replace(trial.case, grads={})
+            ),
             lengths=trial.case.lengths[:100],
             features=trial.features,
             conditions=self.conditions,
             passes=passes_in_words(self.conditions, trial, self.evidence.passing),
             explained=self.explained
             and bool(self.conditions or not (self.evidence.doubtful or self.inference.unexplained)),
-            hints=self.hints,
-            mistake=mistake_in(self.hints),
+            hints=self.hints + ([f"{KNOWN_MISTAKE}{self.mistake}."] if self.mistake else []),
+            mistake=self.mistake,
+            recipe=record,
             mismatch=failure.mismatch,
             error_map=failure.error_map,
             log=failure.log,
             case_file=None if path is None else str(path),
             replay=None if path is None else replay_command(path, backend),
-            reproducer=reproducer(backend, check, trial.recipe, path),
+            reproducer=reproducer(backend, check, trial, path),
             occurrences=self.occurrences,
             known=self.known.reason if self.known else None,
         )

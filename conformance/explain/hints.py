@@ -14,27 +14,27 @@ from lodcheck.conformance.operators.declaration import Mistake, Operator
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.mismatch import label
-from lodcheck.reference.lod_tensor import rows_of
-from lodcheck.reports.model.run import KNOWN_MISTAKE
+from lodcheck.conformance.tolerance.rounding import rounding_on
+from lodcheck.reference.lod_tensor import like, rows_of
 
 _MOST_ROWS, _WIDEST = 40, 65
 
 
-def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> list[str]:
-    """`failing` begins with the smallest case."""
+def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tuple[list[str], str | None]:
+    """Hints, and the known mistake. `failing` begins with the smallest case."""
     smallest = failing[0]
     if smallest.failure.symptom != WRONG_VALUES:
-        return []
+        return [], None
     found = []
     if operator.diagnose and (said := operator.diagnose(smallest.case, lambda case: _message(session, case))):
         found.append(said)
-    if smallest.recipe.rows > _MOST_ROWS or operator.width(smallest.case.inputs) > _WIDEST:
-        return found
+    if smallest.recipe.rows > _MOST_ROWS or operator.largest_size(smallest.case) > _WIDEST:
+        return found, None
 
     # A tiny case fits many mistakes by chance, so larger ones with the same attributes must fit too.
     alike = [trial for trial in failing if _is_alike(trial, smallest)]
     witnesses = [smallest, max(alike, key=lambda trial: trial.recipe.rows)]
-    witnesses += [trial for trial in alike if 3 <= operator.width(trial.case.inputs) <= _WIDEST][:1]
+    witnesses += [trial for trial in alike if 3 <= operator.largest_size(trial.case) <= _WIDEST][:1]
     matching = None
     for witness in witnesses:
         matching = [
@@ -44,17 +44,21 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> lis
             and _fits(session, operator, mistake, witness)
         ]
     if matching:
-        return [*found, f"{KNOWN_MISTAKE}{matching[0]}."]
+        return found, matching[0]
     mismatch = smallest.failure.mismatch
     if mismatch and all(
         not rows_of(each.failure.actual.get(mismatch.tensor, np.ones(1))).any() for each in witnesses
     ):
         found.append(f"It returned only zeros for {label(smallest.failure.phase, mismatch.tensor)}.")
-    return found
+    return found, None
 
 
 def _is_alike(trial: Trial, smallest: Trial) -> bool:
-    same_choices = trial.recipe.choosing(width=0).choices == smallest.recipe.choosing(width=0).choices
+    same_choices = all(
+        value == smallest.recipe.choices.get(axis)
+        for axis, value in trial.recipe.choices.items()
+        if axis not in trial.operator.sizes
+    )
     return same_choices and trial.recipe.dtype == smallest.recipe.dtype and trial.recipe.rows <= _MOST_ROWS
 
 
@@ -66,7 +70,7 @@ def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
     yield from operator.mistakes(case)
     for tensor in operator.inputs:
         if tensor.axis and tensor.name in float_arrays(case.inputs):
-            zeros = {tensor.name: np.zeros_like(case.inputs[tensor.name])}
+            zeros = {tensor.name: like(given := case.inputs[tensor.name], np.zeros_like(rows_of(given)))}
             yield Mistake(
                 f"{tensor.name} ignored",
                 case.with_inputs(**zeros),
@@ -74,7 +78,7 @@ def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
                     key: value for key, value in tensors.items() if key != name
                 },  # type: ignore[misc]
             )
-    for name, values in operator.attributes.items():
+    for name, values in operator.attribute_values.items():
         for value in values:
             if value != case.attributes.get(name):
                 ignored_or_taken = (
@@ -92,7 +96,7 @@ def _fits(session: Session, operator: Operator, mistake: Mistake, trial: Trial) 
     try:
         with np.errstate(all="ignore"):
             expectation = Expectation(
-                operator, mistake.case, session.rounding(trial.case.dtype), failure.phase
+                operator, mistake.case, rounding_on(session, trial.case.dtype), failure.phase
             )
             # The mistake must account for the error, and not merely have a wider allowance.
             gap = np.abs(widened(rows_of(translated[name])) - expectation.values[name]).max(initial=0)

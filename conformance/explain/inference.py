@@ -5,20 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodcheck.conformance.cases.features import MAGNITUDES, NON_FINITE, length_features
+from lodcheck.conformance.cases.features import COUNTS, NON_FINITE, is_magnitude, length_features
 from lodcheck.conformance.explain.trials import Trial
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.reports.model.conditions import Condition, all_hold, statement, subject
 
 # Ordinary values stay below this, so a smaller threshold would be an accident of the values drawn.
 NOTABLE_MAGNITUDE = 5.0
-_SIZES = ("width", "sequences", "max_length", "rows")
 _LENGTH_FEATURES = tuple(length_features([]))
 # How a case's values were made. Used only where nothing measured on the case explains as much.
 _REGIMES = ("values", "upstream_values")
-# Features of what the activations receive, which say all that the choice of activation would.
-_TRACED = ("sigmoid_", "tanh_", "relu_")
-_MOST_WIDTHS = 9
+_MOST_LISTED = 9
 
 
 @dataclass(frozen=True)
@@ -32,16 +28,21 @@ def infer(failing: Sequence[Trial], passing: Sequence[Trial], necessary_only: bo
     left = _informative(passing, failing[0])
     names = [name for name in failing[0].features if all(name in trial.features for trial in failing)]
     values: dict[str, list[Any]] = {name: [trial.features[name] for trial in failing] for name in names}
-    flags = (*NON_FINITE, *OPERATORS[failing[0].case.op].value_features)
-    measured = sorted((name for name in names if name not in (*_REGIMES, *flags)), key=_preference)
+    operator = failing[0].operator
+    own = operator.value_features
+    flags = (*(name for name in own if own[name] is False and not name.startswith("uses_")), *NON_FINITE)
+    measured = sorted((name for name in names if name not in (*_REGIMES, *flags)), key=is_magnitude)
     candidates = [Condition(name, (True,)) for name in flags if all(values.get(name, [False]))]
-    candidates += [condition for name in measured for condition in _necessary(name, values[name])]
+    candidates += [
+        condition for name in measured for condition in _necessary(name, values[name], name in operator.sizes)
+    ]
     chosen, left = _greedily(candidates, left)
-    if any(condition.feature in (*flags, *MAGNITUDES) for condition in chosen):
+    if any(condition.feature in flags or is_magnitude(condition.feature) for condition in chosen):
         # It depends on particular values, so what else passes may do so by luck, or by masking them.
-        if any(condition.feature.startswith(_TRACED) for condition in chosen):
-            chosen = [condition for condition in chosen if not condition.feature.endswith("activation")]
-        magnitudes = [condition for condition in chosen if condition.feature in MAGNITUDES]
+        if any(c.feature in own and not c.feature.startswith("uses_") for c in chosen):
+            # What the activations receive says all that their choice would.
+            chosen = [condition for condition in chosen if condition.feature not in operator.activations]
+        magnitudes = [condition for condition in chosen if is_magnitude(condition.feature)]
         chosen = [condition for condition in chosen if condition not in magnitudes[1:]]
         return Inference(_without_redundant(chosen, passing), 0)
 
@@ -51,9 +52,9 @@ def infer(failing: Sequence[Trial], passing: Sequence[Trial], necessary_only: bo
         if "normal" not in values.get(name, ["normal"])
     ]
     more, left = _greedily(regimes, left)
-    if left and len(widths := sorted(set(values.get("width", ())))) in range(1, _MOST_WIDTHS):
-        listed = Condition("width", tuple(widths))  # they have nothing plain in common
-        if not any(listed.holds(trial.features) for trial in left):
+    for size in operator.sizes:
+        listed = Condition(size, tuple(sorted(set(values[size]))))  # they have nothing plain in common
+        if left and len(set(values[size])) < _MOST_LISTED and not any(listed.holds(t.features) for t in left):
             more, left = [*more, listed], []
     if left and not necessary_only and (sufficient := _sufficient(failing, left)):
         more, left = more + sufficient, [trial for trial in left if all_hold(sufficient, trial.features)]
@@ -91,21 +92,17 @@ def passes_in_words(conditions: Sequence[Condition], smallest: Trial, passing: S
     return list(dict.fromkeys(phrases))
 
 
-def _preference(name: str) -> int:
-    return 1 + MAGNITUDES.index(name) if name in MAGNITUDES else 0
-
-
-def _necessary(name: str, values: list[Any]) -> Iterator[Condition]:
+def _necessary(name: str, values: list[Any], is_size: bool) -> Iterator[Condition]:
     """Conditions on one feature that all of `values` meet, the plainest first."""
-    if name in MAGNITUDES:
+    if is_magnitude(name):
         if name.endswith("max") and min(values) >= NOTABLE_MAGNITUDE:
             yield Condition(name, min=_toward_zero(min(values)))
         if name.endswith("min") and max(values) <= -NOTABLE_MAGNITUDE:
             yield Condition(name, max=_toward_zero(max(values)))
     elif name.startswith("uses_"):
         yield from [Condition(name, (True,))] if all(values) else []
-    elif name in _SIZES:
-        if len(set(values)) == 1 and name == "width":
+    elif is_size or name in COUNTS:
+        if len(set(values)) == 1 and is_size:
             yield Condition(name, (values[0],))
         yield Condition(name, min=min(values))
         if max(values):  # "no rows" has a name of its own
@@ -113,9 +110,7 @@ def _necessary(name: str, values: list[Any]) -> Iterator[Condition]:
         if len(set(values)) > 1:
             if (divisor := math.gcd(*values)) > 1:
                 yield Condition(name, multiple_of=divisor)
-            divisors = [
-                n for n in (64, 32, 16, 8, 4, 2) if name == "width" and all(value % n for value in values)
-            ]
+            divisors = [n for n in (64, 32, 16, 8, 4, 2) if is_size and all(value % n for value in values)]
             yield from (Condition(name, not_multiple_of=n) for n in divisors[-1:])
     else:
         yield Condition(name, tuple(dict.fromkeys(values)))
@@ -162,10 +157,14 @@ def _phrase(feature: str, smallest: Trial, trials: list[Trial]) -> str:
         return f"with lengths {', '.join(str(list(lengths)) for lengths in batches[:2])}"
     if isinstance(own, bool):
         return f"when {statement(feature, not own)}"
-    if feature in _SIZES or feature in MAGNITUDES:
+    if feature in (*smallest.operator.sizes, *COUNTS) or is_magnitude(feature):
         nearest = sorted(
-            sorted(seen, key=lambda value: abs(value - own))[: 1 if feature in MAGNITUDES else 2]
+            sorted(seen, key=lambda value: abs(value - own))[: 1 if is_magnitude(feature) else 2]
         )
-        shown = ", ".join(f"{value:.6g}" if feature in MAGNITUDES else str(value) for value in nearest)
-        return f"at D = {shown}" if feature == "width" else f"when {subject(feature)} is {shown}"
+        shown = ", ".join(f"{value:.6g}" if is_magnitude(feature) else str(value) for value in nearest)
+        return (
+            f"at {subject(feature)} = {shown}"
+            if feature in smallest.operator.sizes
+            else f"when {subject(feature)} is {shown}"
+        )
     return f"when {subject(feature)} is {', '.join(map(str, seen))}"

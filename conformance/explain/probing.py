@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.explain.inference import NOTABLE_MAGNITUDE
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.conformance.explain.variations import Group, variations
-from lodcheck.conformance.operators.case import Recipe
+from lodcheck.conformance.tolerance.rounding import rounding_on
 
 _SEEDS = 3
 _FEW_ROWS = 40
@@ -66,6 +67,11 @@ def probe(trials: Trials, smallest: Trial) -> Evidence:
         ]
     if base.dependable and _peak(smallest) >= NOTABLE_MAGNITUDE:
         evidence += _scaled_down(trials, smallest)
+        # The largest value may be where it does not matter. Other values, and more of them, show the threshold.
+        for seed in range(_SEEDS + 1 if evidence.passing else 0):
+            wider = trials.run(replace(_widened(trials, smallest.recipe), seed=seed))
+            if wider and trials.shows_fault(wider):
+                evidence += _scaled_down(trials, wider)
     for group in variations(trials.domain, base.recipe, dtypes):
         evidence += _tried(trials, group, base)
     return Evidence(
@@ -78,13 +84,7 @@ def _base(trials: Trials, smallest: Trial) -> _Base:
     recipe = smallest.recipe
     if smallest.failure.kind != "fail" or recipe.rows > _FEW_ROWS:
         return _Base(recipe, smallest.share)
-    # A multiple keeps whatever the width is a multiple of.
-    wide = (
-        recipe.choosing(width=recipe["width"] * max(1, 64 // recipe["width"]))
-        if "width" in recipe.choices
-        else recipe
-    )
-    wide = wide if trials.domain.contains(wide) else recipe
+    wide = _widened(trials, recipe)
     long = replace(
         wide, lengths=tuple(length * (_FEW_ROWS // max(recipe.rows, 1)) for length in recipe.lengths)
     )
@@ -102,6 +102,14 @@ def _base(trials: Trials, smallest: Trial) -> _Base:
             if best.share >= CLEAR_SHARE / 4:
                 break
     return best
+
+
+def _widened(trials: Trials, recipe: Recipe) -> Recipe:
+    """A multiple keeps whatever a size is a multiple of."""
+    sizes = trials.domain.operator.free_sizes
+    room = round(64 ** (1 / max(len(sizes), 1)))
+    wide = recipe.choosing(**{size: recipe[size] * max(1, room // recipe[size]) for size in sizes})
+    return wide if trials.domain.contains(wide) else recipe
 
 
 def _tried(trials: Trials, group: Group, base: _Base) -> Evidence:
@@ -129,19 +137,19 @@ def _tried(trials: Trials, group: Group, base: _Base) -> Evidence:
 
 def _is_telling(trials: Trials, recipe: Recipe, base: _Base) -> bool:
     """Not where it has fewer chances to meet the right values."""
+    own, operator = base.recipe, trials.domain.operator
     if not base.dependable:
-        own, sizes = base.recipe, trials.domain.operator.sizes
         return (
             recipe.rows >= own.rows
             and max(recipe.lengths) >= max(own.lengths)
-            and all(recipe[axis] == own[axis] for axis in sizes)
+            and all(recipe[axis] == own[axis] for axis in (*operator.variants, *operator.sizes))
         )
-    return not base.by_chance or "width" not in recipe.choices or 2 * recipe["width"] >= base.recipe["width"]
+    return not base.by_chance or all(2 * recipe[size] >= own[size] for size in operator.free_sizes)
 
 
 def _could_show(trials: Trials, recipe: Recipe, base: _Base) -> bool:
     """A 16-bit allowance swallows a small error, whether or not the kernel makes it there."""
-    own, other = (trials.session.rounding(each.dtype) for each in (base.recipe, recipe))
+    own, other = (rounding_on(trials.session, each.dtype) for each in (base.recipe, recipe))
     return (
         other.units >= own.units
         or base.share * own.units * own.epsilon > CLEAR_SHARE * other.units * other.epsilon

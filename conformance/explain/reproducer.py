@@ -5,23 +5,26 @@ import shlex
 from pathlib import Path
 
 from lodcheck.conformance.cases.files import encode_case
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.conformance.cases.recipe import Record
+from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import LoDTensor, rows_of
+from lodcheck.reports.model.conditions import subject
 from lodcheck.reports.model.files import write_atomically
 
 _MOST_LENGTHS, _MOST_VALUES = 40, 8
 
 
-def case_in_words(case: Case) -> str:
-    operator, lengths = OPERATORS[case.op], case.lengths
-    parts = [case.dtype]
+def case_in_words(operator: Operator, case: Case) -> str:
+    lengths, parts = case.lengths, [case.dtype]
+    sizes = [f"{subject(size)} = {value}" for size, value in operator.sizes_in(case.inputs).items()]
     if not operator.ragged:
         parts.append(f"shape {rows_of(case.first).shape}")
     elif len(lengths) <= _MOST_LENGTHS:
-        parts += [f"lengths {lengths}", f"D = {operator.width(case.inputs)}"]
+        parts += [f"lengths {lengths}", *sizes]
     else:
-        parts += [f"{len(lengths):,} sequences, {sum(lengths):,} rows", f"D = {operator.width(case.inputs)}"]
+        parts += [f"{len(lengths):,} sequences, {sum(lengths):,} rows", *sizes]
     if isinstance(case.first, LoDTensor) and len(case.first.lod) > 1:
         parts.append(f"{len(case.first.lod)} LoD levels")
     parts += [
@@ -42,9 +45,9 @@ def case_in_words(case: Case) -> str:
     return ", ".join(parts)
 
 
-def saved_case_path(case: Case, check: str, folder: Path) -> Path:
+def saved_case_path(case: Case, check: str, recipe: Record | None, folder: Path) -> Path:
     """Saves the case under a name made from its content, so that no run replaces another's."""
-    content = encode_case(case, check)
+    content = encode_case(case, check, recipe)
     path = folder / f"{case.op}-{case.dtype}-{check}-{hashlib.sha256(content).hexdigest()[:8]}.safetensors"
     write_atomically(path, content)
     return path
@@ -54,10 +57,11 @@ def replay_command(path: Path, backend: str) -> str:
     return shlex.join(["lodcheck", "replay", str(path), backend])
 
 
-def reproducer(backend: str, check: str, recipe: Recipe, path: Path | None) -> str:
-    if len(recipe.lengths) > _MOST_LENGTHS and len(set(recipe.lengths)) > 1 and path is not None:
+def reproducer(backend: str, check: str, trial: Trial, path: Path | None) -> str:
+    operator, recipe = trial.operator, trial.recipe
+    unwieldy = len(recipe.lengths) > _MOST_LENGTHS and len(set(recipe.lengths)) > 1
+    if (unwieldy or not trial.rebuilds) and path is not None:
         return f"from lodcheck.conformance import replay\nreplay({str(path)!r}, {backend!r})"
-    operator = OPERATORS[recipe.op]
     simplest = {axis: values[0] for axis, values in operator.axes.items()} | {"upstream_values": "normal"}
     choices = "".join(
         f", {axis}={value!r}" for axis, value in sorted(recipe.choices.items()) if value != simplest.get(axis)

@@ -4,12 +4,11 @@ Hypothesis's own shrinker is not used: a step here can cost a process or a timeo
 and the case has to stay outside the conditions of the faults already found.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
-from lodcheck.conformance.operators.case import Recipe
-from lodcheck.conformance.search.patterns import Lengths
 
 _SMALLEST: tuple[Lengths, ...] = ((1,), (0,), (2,), (1, 1), (1, 2), (2, 1), (0, 1), (1, 0), (3,), (2, 2))
 _FEW = 10
@@ -44,7 +43,7 @@ class _Shrinker:
         while before is not self._best:
             before = self._best
             # Lengths come after the first axes: a narrow or mild case may need its steps to show the fault.
-            self._simplify_choices(skip="width")
+            self._simplify_choices(skip=self._trials.domain.operator.sizes)
             self._simplify_lengths()
             self._simplify_choices()
         return self._best
@@ -61,11 +60,11 @@ class _Shrinker:
             replace(self._recipe, lengths=lengths)
         )
 
-    def _simplify_choices(self, skip: str = "") -> None:
+    def _simplify_choices(self, skip: Collection[str] = ()) -> None:
         for axis, values in self._trials.domain.axes.items():
             current = self._recipe[axis]
             simpler = values[: values.index(current)] if current in values else values
-            if axis != skip:
+            if axis not in skip:
                 any(self._accept(self._recipe.choosing(**{axis: value})) for value in simpler)
 
     def _simplify_lengths(self) -> None:

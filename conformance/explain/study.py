@@ -39,7 +39,7 @@ def _shrunk_and_varied(trials: Trials, failing: Trial, passed_so_far: Callable[[
     if not explained:
         evidence += Evidence([failing], passed_so_far())
     fault = Fault(smallest, evidence, infer(evidence.failing, evidence.passing), explained)
-    fault.hints = hints(trials.session, trials.domain.operator, evidence.failing)
+    fault.hints, fault.mistake = hints(trials.session, trials.domain.operator, evidence.failing)
     if clearer:
         fault.hints.append(
             f"In {failing.case.dtype} it is barely beyond the allowance, so it is shown in float64."

@@ -8,11 +8,12 @@ from functools import cached_property
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import features_of
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reports.model.conditions import Value
 
@@ -25,13 +26,15 @@ CLEAR_SHARE = 16.0
 
 @dataclass(eq=False)
 class Trial:
+    operator: Operator
     recipe: Recipe
     case: Case
     verdict: Verdict
+    rebuilds: bool = True  # False: the case came from a file, and its recipe gives other values
 
     @cached_property
     def features(self) -> dict[str, Value]:
-        return features_of(OPERATORS[self.case.op], self.case)
+        return features_of(self.operator, self.case)
 
     @property
     def failure(self) -> Failure:
@@ -85,7 +88,7 @@ class Trials:
         case, expense = build(self.domain.operator, recipe), self.session.expense
         if self._afresh:
             self.session.restart()
-        trial = Trial(recipe, case, self.check.judge(self.session, case))
+        trial = Trial(self.domain.operator, recipe, case, self.check.judge(self.session, case))
         elements = sum(rows_of(value).size for value in case.inputs.values())
         self._left -= 1 + recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT
         self._left -= self.session.expense - expense

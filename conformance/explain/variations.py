@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.operators.case import Recipe
-from lodcheck.conformance.search.patterns import Lengths
+from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.reports.model.conditions import Value
 
-_TELLING_WIDTHS = (3, 8, 64, 7, 129, 16)
+_TELLING_SIZES = (3, 8, 64, 7, 129, 16)
 _TELLING_LENGTHS: tuple[Lengths, ...] = ((5,), (2, 4, 3), (3, 2, 1), (2, 2), (2, 0, 4))
 _MORE_LENGTHS: tuple[Lengths, ...] = (
     *((1,), (2,), (3,), (1, 1), (2, 1), (1, 2), (2, 3, 3), (3, 3, 2)),
@@ -42,14 +41,16 @@ def variations(domain: Domain, recipe: Recipe, dtypes: list[str]) -> Iterator[Gr
     yield Group([replace(recipe, dtype=dtype) for dtype in dtypes])
     yield Group(_all_changed(domain, recipe, plain), [_along(domain, recipe, axis) for axis in plain], False)
     yield Group(sample, [Group(rest)])
-    if "width" in plain:  # for hints, which a single unit cannot tell apart
-        yield Group([recipe.choosing(width=3)])
+    if units := [size for size in domain.operator.free_sizes if size in plain]:
+        yield Group(
+            [recipe.choosing(**dict.fromkeys(units, 3))]
+        )  # for hints, which one unit cannot tell apart
 
 
 def _alternatives(domain: Domain, recipe: Recipe, axis: str) -> list[Value]:
     values, own = list(domain.axes[axis]), recipe[axis]
-    if axis == "width":
-        values = [*([own - 1] if own > 1 else []), own + 1, *_TELLING_WIDTHS, *values]
+    if axis in domain.operator.free_sizes:
+        values = [*([own - 1] if own > 1 else []), own + 1, *_TELLING_SIZES, *values]
     elif axis == "values" and own not in domain.operator.extremes:
         values = [value for value in values if value not in domain.operator.extremes]
     return [
@@ -61,7 +62,7 @@ def _alternatives(domain: Domain, recipe: Recipe, axis: str) -> list[Value]:
 
 def _along(domain: Domain, recipe: Recipe, axis: str) -> Group:
     recipes = [recipe.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis)]
-    return Group(recipes[:7], [Group(recipes[7:])]) if axis == "width" else Group(recipes)
+    return Group(recipes[:7], [Group(recipes[7:])]) if axis in domain.operator.sizes else Group(recipes)
 
 
 def _all_changed(domain: Domain, recipe: Recipe, axes: list[str]) -> list[Recipe]:

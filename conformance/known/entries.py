@@ -1,8 +1,9 @@
 """Known failures: conditions under which a failure is expected, each with its reason."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.search.precedents import Precedent
 from lodcheck.reports.model.conditions import Condition, Features, all_hold
 
 # `lodcheck verify` has no result to judge. No entry covers these: a result that is not there never passes.
@@ -24,6 +25,7 @@ class KnownFailure:
     phases: tuple[str, ...] = ()
     symptoms: tuple[str, ...] = ()
     when: tuple[Condition, ...] = ()
+    example: Precedent | None = field(default=None, compare=False)  # a case that shows it, to run first
 
     @property
     def conditions(self) -> tuple[Condition, ...]:

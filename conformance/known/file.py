@@ -1,32 +1,37 @@
 """The known-failures file: TOML, written by people or from a run's findings."""
 
 import difflib
-import json
-import math
 import re
-import sys
 import tomllib
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
+import tomli_w
+
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
-from lodcheck.conformance.cases.features import MAGNITUDES, feature_names, length_features
+from lodcheck.backends.limits import PARTS, read_limit, word
+from lodcheck.conformance.cases.choices import every_axis, recipe_of
+from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.features import feature_samples
 from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.search.planning import Cell
+from lodcheck.conformance.search.precedents import Precedent, found_in
+from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.causes import causes
 from lodcheck.reports.model.conditions import Condition, Value
 from lodcheck.reports.model.files import FileError, PathLike, read_bytes
 from lodcheck.reports.model.run import FAILING, Finding, Result, Run
 
-VERSION = 1
+VERSION = 2  # added `example`
 SIZE_LIMIT = 2**20
 # Key -> its field, and the names that it may hold (None: any text).
 _FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
-    "op": ("ops", OPERATORS),
+    "op": ("ops", None),
     "backend": ("backends", None),
     "dtype": ("dtypes", DTYPES),
     "check": ("checks", CHECKS),
@@ -34,20 +39,14 @@ _FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
     "phase": ("phases", ("forward", "backward")),
     "symptom": ("symptoms", None),
 }
-_BOUNDS = ("min", "max", "multiple_of", "not_multiple_of")
-_NONE = "none"  # TOML has no null
-# A string or a comment, which stays as it is; or else a bare word, which is a key or a boolean.
+# TOML minds the case of keys and booleans, and people do not. This matches a string or a comment, or else a bare word.
 _TOKEN = re.compile(
     r"""("{3}(?:\\.|[^\\])*?(?:"{3,5}|\Z)|'{3}.*?(?:'{3,5}|\Z)|"(?:\\.|[^"\\\n])*"?|'[^'\n]*'?|#[^\n]*)|\w+""",
     re.DOTALL,
 )
 
 
-class _Invalid(Exception):
-    pass
-
-
-def load_known_failures(path: PathLike) -> tuple[KnownFailure, ...]:
+def load_known_failures(path: PathLike, operators: Registry) -> tuple[KnownFailure, ...]:
     """Read a file of at most 1 MiB. Raises `FileError`, naming the entry at fault."""
     try:
         text = read_bytes(path, SIZE_LIMIT).decode("utf-8-sig")
@@ -62,16 +61,16 @@ def load_known_failures(path: PathLike) -> tuple[KnownFailure, ...]:
     try:
         version = next((value for key, value in document.items() if key.lower() == "version"), VERSION)
         if type(version) is not int or not 1 <= version <= VERSION:
-            raise _Invalid(
-                f"version is {version!r:.60}; this lodcheck reads version = {VERSION}, without quotes"
+            raise ValueError(
+                f"version is {version!r:.60}; this lodcheck reads version = 1 to {VERSION}, without quotes"
             )
         tables = _table(document, ("version", "known")).get("known", [])
         entries = []
         for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
             reason = table.get("reason") if isinstance(table, dict) else None
             where = f"{path}, entry {number}" + (f" ({reason!r:.60})" if reason else "")
-            entries.append(_entry(number, table))
-    except _Invalid as error:
+            entries.append(_entry(number, table, operators))
+    except ValueError as error:
         raise FileError(f"{where}: {error}") from None
     return tuple(entries)
 
@@ -85,102 +84,100 @@ def known_failures_text(run: Run, kept: Iterable[KnownFailure] = ()) -> str:
             if finding.known is None and finding.symptom not in WITHOUT_RESULT:
                 entry = _from_finding(result, finding, cause.finding, several)
                 entries += [entry] if entry not in entries else []
-    return f"version = {VERSION}\n" + "".join(map(_entry_text, entries))
+    # One at a time, since a list of short tables would be written inline.
+    tables = (
+        tomli_w.dumps({"known": _as_table(entry)}).replace("[known]", "[[known]]", 1) for entry in entries
+    )
+    return "\n".join([f"version = {VERSION}\n", *tables])
 
 
 def _table(table: Any, keys: Collection[str]) -> dict[str, Any]:
+    """With its keys spelt as `keys` has them."""
     if not isinstance(table, dict):
-        raise _Invalid(f"found {table!r:.60} where a table of {', '.join(list(keys)[:4])}, ... belongs")
-    lowered = {}
+        raise ValueError(f"found {table!r:.60} where a table of {', '.join(list(keys)[:4])}, ... belongs")
+    spelt, found = {key.lower(): key for key in keys}, {}
     for key, value in table.items():
-        if key.lower() not in keys:
-            raise _Invalid(f"unknown key {key!r}; {did_you_mean(key, keys)}")
-        if key.lower() in lowered:
-            raise _Invalid(f"the key {key.lower()!r} is given twice")
-        lowered[key.lower()] = value
-    return lowered
+        if key.lower() not in spelt:
+            raise ValueError(f"unknown key {key!r}; {did_you_mean(key, keys)}")
+        if spelt[key.lower()] in found:
+            raise ValueError(f"the key {key.lower()!r} is given twice")
+        found[spelt[key.lower()]] = value
+    return found
 
 
-def _entry(number: int, given: Any) -> KnownFailure:
-    keys = ("reason", *_FILTERS, "when")
-    features = dict.fromkeys(name for operator in OPERATORS.values() for name in feature_names(operator))
+def _entry(number: int, given: Any, operators: Registry) -> KnownFailure:
+    keys = ("reason", *_FILTERS, "when", "example")
+    features = dict.fromkeys(
+        name.lower() for operator in operators.values() for name in feature_samples(operator)
+    )
     for key in given if isinstance(given, dict) else ():
         if key.lower() in keys:
             continue
         if key.lower() in features:
-            raise _Invalid(f"{key!r} is a feature of the case, and belongs under 'when': when.{key} = ...")
+            raise ValueError(f"{key!r} is a feature of the case, and belongs under 'when': when.{key} = ...")
         nearest = [*keys, *(f"when.{name}" for name in difflib.get_close_matches(key, features, 1, 0.75))]
-        raise _Invalid(f"unknown key {key!r}; {did_you_mean(key, nearest)}")
+        raise ValueError(f"unknown key {key!r}; {did_you_mean(key, nearest)}")
     table = _table(given, keys)
     if not isinstance(table.get("reason"), str) or not table["reason"].strip():
-        raise _Invalid("it needs a reason, as text")
+        raise ValueError("it needs a reason, as text")
     if "op" not in table:
-        raise _Invalid("it needs an op")
+        raise ValueError("it needs an op")
     filters = {
         field: _names(key, table[key], known) for key, (field, known) in _FILTERS.items() if key in table
     }
-    operators = [OPERATORS[name] for name in filters["ops"]]
-    common = [
-        name for name in feature_names(operators[0]) if all(name in feature_names(o) for o in operators)
-    ]
+    own = [operators.named(name) for name in filters.pop("ops")]
+    # Any operator's features of values may be named: a case without the feature does not meet the condition.
+    measured = {name: (v,) for operator in operators.values() for name, v in operator.value_features.items()}
+    samples = [measured | feature_samples(operator) for operator in own]
     for key in table["when"] if isinstance(table.get("when"), dict) else ():
-        if key in features and key not in common:
-            lacking = next(operator.name for operator in operators if key not in feature_names(operator))
-            raise _Invalid(f"the cases of {lacking} have no feature {key!r}")
-    when = _table(table.get("when", {}), common)
-    conditions = tuple(_condition(feature, value, operators) for feature, value in when.items())
-    return KnownFailure(number, table["reason"], when=conditions, **filters)
+        for operator, has in zip(own, samples, strict=True):
+            if key in features and key not in map(str.lower, has):
+                raise ValueError(f"the cases of {operator.name} have no feature {key!r}")
+    # Under the names that `supports` and `--limit` have for them too.
+    aliases = {
+        EMPTY_SEQUENCES: "has_empty",
+        **{tensor.name: tensor.axis for tensor in own[0].inputs if tensor.axis},
+    }
+    common = {
+        key: name
+        for key, name in (aliases | {n: n for n in samples[0]}).items()
+        if all(name in s for s in samples)
+    }
+    when = tuple(
+        _condition(common[key], value, [each for has in samples for each in has[common[key]]])
+        for key, value in _table(table.get("when", {}), common).items()
+    )
+    example = _example(table["example"], own[0]) if "example" in table else None
+    return KnownFailure(
+        number, table["reason"], tuple(o.name for o in own), when=when, example=example, **filters
+    )
 
 
 def _names(key: str, given: Any, known: Collection[str] | None) -> tuple[str, ...]:
     names = given if isinstance(given, list) else [given]
     if not names or not all(isinstance(name, str) for name in names):
-        raise _Invalid(f"{key} is {given!r:.60}; expected text, or a list of texts")
-    for name in names:
-        if known and name.strip().lower() not in known:
-            raise _Invalid(f"{key} is {name!r}; {did_you_mean(name, known)}")
-    return tuple(name.strip().lower() if known else name.strip() for name in names)
+        raise ValueError(f"{key} is {given!r:.60}; expected text, or a list of texts")
+    return tuple(chosen(key, name.strip(), known)[0] if known else name.strip() for name in names)
 
 
-def _condition(feature: str, given: Any, operators: list[Operator]) -> Condition:
-    sample = [value for operator in operators for value in _sample(feature, operator)]
-    if any(isinstance(value, str) for value in sample):
-        words = {_NONE if value is None else str(value): value for value in sample}
-        return Condition(feature, tuple(words[name] for name in _names(feature, given, words)))
-    flag = isinstance(sample[0], bool)
-    bounds = (
-        _table(given, (*_BOUNDS, "one_of")) if isinstance(given, dict) and not flag else {"one_of": given}
+def _condition(feature: str, given: Any, samples: list[Value]) -> Condition:
+    try:
+        limit = read_limit(_table(given, PARTS) if isinstance(given, dict) else given)
+        if limit.one_of == ():
+            raise ValueError("expected a number, a word, true or false")
+        return Condition(feature, **{part: getattr(limit.among(samples), part) for part in PARTS})
+    except ValueError as error:
+        raise ValueError(f"{feature} is {given!r:.60}; {error}") from None
+
+
+def _example(given: Any, operator: Operator) -> Precedent:
+    table = _table(given, ("check", "dtype", "lengths", "seed", *every_axis(operator)))
+    (check,) = chosen("check", str(table.pop("check", "output")), CHECKS)
+    recipe = recipe_of(operator, **{"dtype": "float32", "lengths": None, **table})
+    return Precedent(
+        Cell(recipe.op, recipe.dtype, check),
+        {"lengths": list(recipe.lengths), "seed": recipe.seed, **recipe.choices},
     )
-    if "one_of" in bounds:
-        bounds["one_of"] = (
-            tuple(bounds["one_of"]) if isinstance(bounds["one_of"], list) else (bounds["one_of"],)
-        )
-    values = [*bounds.get("one_of", ()), *(bounds[key] for key in _BOUNDS if key in bounds)]
-    if not values or not all(isinstance(value, bool) if flag else _is_number(value) for value in values):
-        expected = "true or false" if flag else "a number, a list of numbers, or a table such as { min = 8 }"
-        raise _Invalid(f"{feature} is {given!r:.60}; expected {expected}")
-    if any(type(bounds.get(key, 1)) is not int or bounds.get(key, 1) < 1 for key in _BOUNDS[2:]):
-        raise _Invalid(f"{feature} is {given!r:.60}; a multiple must be of a positive integer")
-    if bounds.get("min", -math.inf) > bounds.get("max", math.inf):
-        raise _Invalid(f"{feature} is {given!r:.60}; its min is above its max")
-    return Condition(feature, **bounds)
-
-
-def _sample(feature: str, operator: Operator) -> tuple[Value, ...]:
-    """All the values of a feature that is a word. Of any other, enough to show its type."""
-    samples: dict[str, tuple[Value, ...]] = {
-        **{name: (value,) for name, value in length_features([]).items()},
-        **dict.fromkeys(MAGNITUDES, (0.0,)),
-        **operator.axes,
-        "values": operator.regimes + operator.extremes,
-        "upstream_values": (*UPSTREAM_VALUES, FEW_SEQUENCES),
-        "dtype": tuple(DTYPES),
-    }
-    return samples.get(feature, (False,))
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= sys.float_info.max
 
 
 def _from_finding(result: Result, finding: Finding, leading: Finding, name_backend: bool) -> KnownFailure:
@@ -189,10 +186,9 @@ def _from_finding(result: Result, finding: Finding, leading: Finding, name_backe
     own_check = result.check in ("purity", "layout") and finding.kind == "fail"
     # With no conditions to go by, an entry covers only where the failure was seen.
     unbounded = not finding.conditions and not finding.explained
-    when = leading.explanation.partition("; passes")[0]
     return KnownFailure(
         0,
-        f"{result.op} {leading.phase}, {leading.symptom}" + (f": {when}" if when else ""),
+        f"{result.op} {leading.phase}, {leading.symptom}" + (f": {leading.when}" if leading.when else ""),
         (result.op,),
         (result.backend,) if name_backend else (),
         (result.dtype,) if unbounded else tuple(sorted(dtypes)),
@@ -201,30 +197,31 @@ def _from_finding(result: Result, finding: Finding, leading: Finding, name_backe
         (finding.phase,),
         (finding.symptom,),
         tuple(sorted((c for c in finding.conditions if c.feature != "dtype"), key=lambda c: c.feature)),
+        next(iter(found_in([replace(result, findings=[finding])])), None),
     )
 
 
-def _entry_text(entry: KnownFailure) -> str:
-    lines = ["", "[[known]]", f"reason = {_toml(entry.reason)}"]
-    lines += [
-        f"{key} = {_toml(names)}" for key, (field, _) in _FILTERS.items() if (names := getattr(entry, field))
-    ]
-    by_feature: dict[str, dict[str, Any]] = {}
+def _as_table(entry: KnownFailure) -> dict[str, Any]:
+    table: dict[str, Any] = {"reason": entry.reason}
+    table |= {key: _plain(names) for key, (field, _) in _FILTERS.items() if (names := getattr(entry, field))}
+    when: dict[str, dict[str, Any]] = {}
     for condition in entry.when:
-        parts = {
-            key: getattr(condition, key)
-            for key in ("one_of", *_BOUNDS)
-            if getattr(condition, key) is not None
+        parts = {part: _plain(value) for part in PARTS if (value := getattr(condition, part)) is not None}
+        when.setdefault(condition.feature, {}).update(parts)
+    if when:
+        table["when"] = {
+            name: parts["one_of"] if list(parts) == ["one_of"] else parts for name, parts in when.items()
         }
-        by_feature.setdefault(condition.feature, {}).update(parts)
-    for feature, parts in by_feature.items():
-        table = "{ " + ", ".join(f"{key} = {_toml(value)}" for key, value in parts.items()) + " }"
-        lines.append(f"when.{feature} = {_toml(parts['one_of']) if list(parts) == ['one_of'] else table}")
-    return "\n".join(lines) + "\n"
+    if entry.example and isinstance(record := entry.example.source, dict):
+        cell = entry.example.cell
+        table["example"] = {"check": cell.check, "dtype": cell.dtype} | {
+            key: _plain(record[key]) for key in record
+        }
+    return table
 
 
-def _toml(value: Any) -> str:
-    """JSON's strings, numbers, booleans and lists are valid TOML, but for the delete character."""
-    items = [_NONE if item is None else item for item in (value if isinstance(value, tuple) else (value,))]
-    single = items[0] if len(items) == 1 else items
-    return json.dumps(single, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _plain(value: Any) -> Any:
+    """TOML has no null."""
+    if isinstance(value, tuple):
+        return _plain(value[0]) if len(value) == 1 else list(map(_plain, value))
+    return word(value) if value is None else value

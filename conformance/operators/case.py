@@ -1,4 +1,4 @@
-"""A test case: first as a recipe, which is only structure, then with its values."""
+"""One call of an operator, with its values."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,46 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.tolerance.rounding import is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reports.model.conditions import Value
 
 Tensors = dict[str, Any]  # name -> array or LoDTensor
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """Everything that decides a case's values. The search draws, shrinks and varies recipes."""
-
-    op: str
-    dtype: str
-    lengths: tuple[int, ...]  # an operator that is not ragged has one entry: its number of rows
-    choices: Mapping[str, Value]  # axis -> value; see Operator.axes
-    seed: int = 0
-    gain: float = 1.0  # a factor on the first input
-
-    def __getitem__(self, axis: str) -> Any:
-        return self.choices[axis]
-
-    @property
-    def rows(self) -> int:
-        return sum(self.lengths)
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        return self.dtype, self.lengths, tuple(sorted(self.choices.items())), self.seed, self.gain
-
-    def choosing(self, **choices: Value) -> "Recipe":
-        return replace(self, choices={**self.choices, **choices})
-
-
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One call of an operator, with its values.
-
-    `backend.lstm(**case.arguments)` is the call, and `backend.lstm_grad(case.grads, **case.arguments)` its
-    backward pass.
-    """
+    """`op(**case.arguments)` is the call, and `op_grad(case.grads, **case.arguments)` its backward pass."""
 
     op: str
     dtype: str
@@ -64,12 +33,12 @@ class Case:
 
     @property
     def lengths(self) -> list[int]:
-        """Its input of that name, or those of its first LoDTensor. Without either, its number of rows."""
-        if "lengths" in self.inputs:
-            return list(self.inputs["lengths"].reshape(-1).tolist())
+        """Those of its first LoDTensor, or else its input of that name. Without either, its number of rows."""
         for value in self.inputs.values():
             if isinstance(value, LoDTensor):
                 return list(value.lengths.tolist())
+        if "lengths" in self.inputs:
+            return list(self.inputs["lengths"].reshape(-1).tolist())
         return [len(self.first) if self.first.ndim else 1]
 
     def map_floats(self, function: Callable[[Array], Array]) -> "Case":
@@ -106,3 +75,7 @@ def float_arrays(tensors: Tensors) -> dict[str, Array]:
 
 def widened(array: Array) -> Array:
     return np.asarray(array, np.float64)
+
+
+def is_float(array: Any) -> bool:
+    return bool(array.dtype.kind == "f" or (array.dtype.kind == "V" and array.dtype.name == "bfloat16"))

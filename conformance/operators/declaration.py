@@ -1,45 +1,23 @@
 """How an operator is declared. The checks, the search and the reports know operators only through this."""
 
-from __future__ import annotations
-
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lodcheck.conformance.cases.grouping import Layout
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors
-from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+import numpy as np
+
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.reference.signature import Signature
 from lodcheck.reports.model.conditions import Value
 
-if TYPE_CHECKING:
-    from lodcheck.conformance.cases.values import Values
-    from lodcheck.conformance.tolerance.allowance import Allowance
-
 # On and around the sizes of vectors, warps and tiles. The simplest comes first, as on every axis.
-WIDTHS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 14, 15, 16, 17, 19, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129)
-# See values.py for what each of these puts into the inputs.
+EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 14, 15, 16, 17, 19, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129)
+# See cases/values.py for what each of these puts into the inputs.
 EXTREMES = ("huge", "limit", "tiny", "nan", "nan_row", "inf", "minus_inf")
 
 Axes = Mapping[str, tuple[Value, ...]]
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """An input or an output."""
-
-    name: str
-    layout: Layout
-    optional: bool = False  # an input that may be omitted; it gets the axis `has_<name>`
-    given_with: str | None = None  # an input that is given exactly when that optional one is
-    derived: bool = False  # an output that is not in the returned tuple, but may be in a returned dict
-    differentiable: bool = True  # False for a tensor of integers
-    bounds: tuple[float, float] | None = None  # the range that an output never leaves
-
-    @property
-    def axis(self) -> str | None:
-        return f"has_{self.given_with or self.name}" if self.optional or self.given_with else None
 
 
 @dataclass(frozen=True)
@@ -62,47 +40,52 @@ class Mistake:
     translate: Callable[[Tensors], Tensors] = lambda tensors: tensors
 
 
-def _last_dimension(inputs: Tensors) -> int:
-    shape = rows_of(next(iter(inputs.values()))).shape
-    return int(shape[-1]) if len(shape) > 1 else 1
+@dataclass(frozen=True, kw_only=True)
+class Outline(Signature):
+    """An operator without its mathematics: what a backend's process has to know of it."""
 
-
-@dataclass(frozen=True)
-class Operator:
-    name: str
-    forward: Callable[..., Any]  # the reference; its signature gives the attributes' defaults
-    backward: Callable[..., dict[str, Array]]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    # A recipe's inputs, floats in float64. The suite drops omitted ones, and rounds the rest to the dtype.
-    # An attribute that depends on the sizes may be returned too, in place of the recipe's choice.
-    fill: Callable[[Recipe, Values], dict[str, Any]]
-    allowance: Callable[[Case], Allowance]
-
-    attributes: Axes = field(default_factory=dict)
-    # "width", "rank" and "lod_depth" can be limited by a backend's `supports`. Others are up to `fill`.
-    sizes: Axes = field(default_factory=lambda: {"width": WIDTHS})
+    attribute_values: Axes = field(default_factory=dict)
+    sizes: Axes = field(default_factory=dict)  # a size with the values EDGES may take any other too
+    variants: Axes = field(default_factory=dict)  # other choices of structure, such as "rank" and "lod_depth"
     regimes: tuple[str, ...] = ("normal",)  # the axis "values", for `fill` to follow
-    extremes: tuple[str, ...] = EXTREMES  # more of that axis, which the suite puts into normal values
+    # For an operator built from others: from a backend, an object with `<name>` and `<name>_vjp` that take
+    # and return host arrays. Raises NotImplementedError if the backend lacks a part.
+    compose: Callable[[Any], Any] | None = None
+
+    @cached_property
+    def axes(self) -> dict[str, tuple[Value, ...]]:
+        """Every choice in a recipe, but for its lengths and upstream gradients."""
+        optional = dict.fromkeys(self.optional_axes, (False, True))
+        return {**self.attribute_values, **optional, "values": self.regimes, **self.variants, **self.sizes}
+
+    @cached_property
+    def free_sizes(self) -> list[str]:
+        return [name for name, values in self.sizes.items() if values == EDGES]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operator(Outline):
+    forward: Callable[..., Any]  # the reference
+    backward: Callable[..., dict[str, Array]]
+    # From a recipe's `Values` to its inputs, floats in float64. The suite drops omitted ones, and rounds the rest
+    # to the dtype. An attribute that depends on the sizes may be returned too, in place of the recipe's choice.
+    fill: Callable[[Any], dict[str, Any]]
+    allowance: Callable[[Case], Any]  # an `Allowance`
+
+    extremes: tuple[str, ...] = EXTREMES  # more of the axis "values", which the suite puts into normal values
     requirements: tuple[Requirement, ...] = ()
     ragged: bool = True  # False: a recipe has only a number of rows
-    width: Callable[[Tensors], int] = _last_dimension  # D, read from the inputs
 
     activations: tuple[str, ...] = ()  # attributes that name one; most cases leave them at their defaults
     derive: Callable[[Case, Tensors], Tensors] | None = None  # the derived outputs, from the others
-    # Outputs of the right shapes, where `forward` is too slow to run just for those.
-    blank_outputs: Callable[[Case], Tensors] | None = None
     # Where several gradients are right: the right ones nearest to the backend's. (case, expected, actual)
     nearest_gradients: Callable[[Case, Tensors, Tensors], Tensors] | None = None
     # A recurrence as one step on all rows at once, each from the backend's own previous state.
-    as_single_steps: Callable[[Case, Tensors], tuple[Operator, Case] | None] | None = None
-    # Facts about a case's values that a fault of this operator may need, for conditions to name.
-    value_features: Mapping[str, Callable[[Case], bool]] = field(default_factory=dict)
+    as_single_steps: Callable[[Case, Tensors], tuple["Operator", Case] | None] | None = None
+    # Facts about a case's values that a fault may need, each with a value of its type; and how to read them.
+    value_features: Mapping[str, Value] = field(default_factory=dict)
+    measure: Callable[[Case], Mapping[str, Value]] = lambda case: {}
     mistakes: Callable[[Case], Iterable[Mistake]] = lambda case: ()
-
-    # For an operator built from others: from a backend, an object with `<name>` and `<name>_grad` that take
-    # and return host arrays. Raises NotImplementedError if the backend lacks a part.
-    compose: Callable[[Any], Any] | None = None
     # Says more about a wrong result. Gets a function that judges another operator's case on the same
     # backend, and returns the failure's message or None.
     diagnose: Callable[[Case, Callable[[Case], str | None]], str | None] | None = None
@@ -110,25 +93,8 @@ class Operator:
     effort: float = 0.2  # its share of a profile's cases
     scale_rounds: int = 1  # how often `scale` repeats each large case with other attributes; 0 for none
 
-    @cached_property
-    def axes(self) -> dict[str, tuple[Value, ...]]:
-        """Every choice in a recipe, but for its lengths and upstream gradients."""
-        optional = {tensor.axis: (False, True) for tensor in self.inputs if tensor.axis}
-        return {**self.attributes, **optional, "values": self.regimes, **self.sizes}
-
-    @cached_property
-    def defaults(self) -> dict[str, Any]:
-        parameters = inspect.signature(self.forward).parameters.values()
-        return {p.name: p.default for p in parameters if p.default is not p.empty}
-
-    @cached_property
-    def tensors(self) -> dict[str, Tensor]:
-        return {tensor.name: tensor for tensor in self.inputs + self.outputs}
-
-    @cached_property
-    def returned(self) -> list[str]:
-        """The outputs that the forward function returns, in order."""
-        return [tensor.name for tensor in self.outputs if not tensor.derived]
+    def outline(self) -> Outline:
+        return Outline(**{key: getattr(self, key) for key in Outline.__dataclass_fields__ if key != "shapes"})
 
     def run_forward(self, case: Case) -> Tensors:
         """Every output of the reference, derived ones too."""
@@ -139,17 +105,29 @@ class Operator:
     def run_backward(self, case: Case) -> Tensors:
         return self.backward(case.grads, **case.arguments)
 
+    def blank_outputs(self, case: Case) -> Tensors:
+        """Outputs of the right shapes, without running the reference."""
+        blanks = {}
+        for name, form in self.forms(case.arguments).items():
+            rows = np.empty(form.shape, np.int64 if self.tensors[name].integer else np.float64)
+            blanks[name] = LoDTensor(rows, form.lod) if form.lod else rows
+        return blanks
+
     def choices_of(self, case: Case) -> dict[str, Value]:
         """The choices of a case's recipe; for a user's own inputs, those that can be read from them."""
         if case.choices:
             return dict(case.choices)
-        first = case.first
-        read: dict[str, Value] = {
-            **{name: self.defaults.get(name) for name in self.attributes},
-            **case.attributes,
-            **{tensor.axis: tensor.name in case.inputs for tensor in self.inputs if tensor.axis},
-            "width": self.width(case.inputs),
-            "rank": rows_of(first).ndim,
-            "lod_depth": len(first.lod) if isinstance(first, LoDTensor) else 0,
-        }
-        return {axis: value for axis, value in read.items() if axis in self.axes}
+        return {axis: value for axis, value in self.facts(case.arguments).items() if axis in self.axes}
+
+    def largest_size(self, case: Case) -> int:
+        sizes = self.sizes_in(case.inputs)
+        return max((sizes.get(name, 1) for name in self.free_sizes or self.sizes), default=1)
+
+
+def declare(function: Any, gradient: Callable[..., dict[str, Array]], **more: Any) -> Operator:
+    """An operator whose function has a `signature`. By default, every size that this names is free."""
+    signature: Signature = function.signature
+    named = (dim for tensor in signature.inputs for dim in tensor.dims if str(dim).isidentifier())
+    sizes = dict.fromkeys((dim for dim in named if isinstance(dim, str)), EDGES) | dict(more.pop("sizes", {}))
+    own = {name: getattr(signature, name) for name in Signature.__dataclass_fields__}
+    return Operator(**own, forward=function, backward=gradient, sizes=sizes, **more)

@@ -13,10 +13,12 @@ from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_session
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.known.file import load_known_failures
-from lodcheck.conformance.pytest_plugin import FINDINGS
-from lodcheck.conformance.running.cells import Options, Task, search
-from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, Names, selected_tasks
-from lodcheck.conformance.search.planning import PROFILES, Profile
+from lodcheck.conformance.operators.registry import Registry, load_registry
+from lodcheck.conformance.pytest.summary import FINDINGS
+from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, Names, selected_cells
+from lodcheck.conformance.search.planning import PROFILES, Cell, Profile
+from lodcheck.conformance.search.precedents import saved_in
 from lodcheck.reports.model.files import FileError, PathLike
 from lodcheck.reports.model.run import FAILING, Result, Run
 from lodcheck.reports.model.verdicts import label_of
@@ -52,17 +54,18 @@ def conformance_tests(
         raise UsageError("conformance_tests takes one backend: call it once for each")
     if not timeout > 0:
         raise UsageError(f"timeout must be positive; it is {timeout}")
-    tasks = selected_tasks(ops, dtypes, checks)
-    suite = _Suite(backend, tasks, _profile(profile), seed, known_failures, strict, timeout)
-    ids = [f"{task.op}-{task.dtype}-{task.check}" for task in tasks]
+    operators = load_registry()
+    cells = selected_cells(operators, ops, dtypes, checks)
+    suite = _Suite(backend, operators, cells, _profile(profile), seed, known_failures, strict, timeout)
+    ids = [f"{cell.op}-{cell.dtype}-{cell.check}" for cell in cells]
 
     @pytest.mark.lodcheck
-    @pytest.mark.parametrize("task", [None, *tasks], ids=[GUARD_ID, *ids])
-    def test(request: pytest.FixtureRequest, task: Task | None) -> None:
-        if task is None:
+    @pytest.mark.parametrize("cell", [None, *cells], ids=[GUARD_ID, *ids])
+    def test(request: pytest.FixtureRequest, cell: Cell | None) -> None:
+        if cell is None:
             suite.require_any_support(request)
         else:
-            suite.check(request, task)
+            suite.check(request, cell)
 
     return test
 
@@ -72,7 +75,7 @@ def check_command_line(config: pytest.Config) -> None:
     try:
         _profile(config.getoption("lodcheck_profile") or "standard")
         if path := _known_failures_option(config):
-            load_known_failures(path)
+            load_known_failures(path, load_registry())
     except (UsageError, FileError) as error:
         raise pytest.UsageError(printable(f"lodcheck: {error}")) from None
 
@@ -80,7 +83,8 @@ def check_command_line(config: pytest.Config) -> None:
 @dataclass
 class _Suite:
     backend: Any
-    tasks: list[Task]
+    operators: Registry
+    cells: list[Cell]
     profile: Profile
     seed: int
     known_failures: PathLike | None
@@ -92,8 +96,8 @@ class _Suite:
     def require_any_support(self, request: pytest.FixtureRequest) -> None:
         session, _ = self._started(request)
         results = []
-        for task in self.tasks:
-            results.append(self._search(session, task, _GLANCE))
+        for cell in self.cells:
+            results.append(self._search(session, cell, _GLANCE))
             if results[-1].cases:
                 return
         has = ", ".join(session.description.operators) or "no function named like an operator"
@@ -104,9 +108,9 @@ class _Suite:
             + "".join(f"\nNot judged: {reason}" for reason in reasons[:5])
         )
 
-    def check(self, request: pytest.FixtureRequest, task: Task) -> None:
+    def check(self, request: pytest.FixtureRequest, cell: Cell) -> None:
         session, options = self._started(request)
-        result = self._search(session, task, options)
+        result = self._search(session, cell, options)
         self._record(request, result)
         if result.status in FAILING:
             _fail(_findings_text(result, options))
@@ -126,7 +130,9 @@ class _Suite:
             try:
                 options = self._options(request)
                 in_process = request.config.getoption("lodcheck_in_process", False)
-                session = open_session(_located(self.backend, request.path.parent), self.timeout, in_process)
+                session = open_session(
+                    _located(self.backend, request.path.parent), self.operators, self.timeout, in_process
+                )
                 self._open, self._unusable = (session, options), None
             except (BackendError, FileError) as error:
                 self._unusable = request.node.nodeid, printable(str(error))
@@ -141,9 +147,9 @@ class _Suite:
             self._open[0].close()
             self._open = None
 
-    def _search(self, session: Session, task: Task, options: Options) -> Result:
+    def _search(self, session: Session, cell: Cell, options: Options) -> Result:
         try:
-            return search(session, task, options)
+            return search(session, cell, options)
         except BaseException:
             # Cut short, by pytest-timeout say: the next test must not get the reply to this call.
             self._close()
@@ -151,11 +157,13 @@ class _Suite:
 
     def _options(self, request: pytest.FixtureRequest) -> Options:
         config, known = request.config, self._known_path(request)
+        folder = config.invocation_params.dir / DEFAULT_CASES_DIR
         options = Options(
             self.profile,
             self.seed,
-            load_known_failures(known) if known else (),
-            config.invocation_params.dir / DEFAULT_CASES_DIR,
+            load_known_failures(known, self.operators) if known else (),
+            folder,
+            precedents=tuple(saved_in(folder)),
         )
         if profile := config.getoption("lodcheck_profile", None):
             options = replace(options, profile=_profile(profile))

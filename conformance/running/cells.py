@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from random import Random
 
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.features import features_of
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.strategies import recipes
 from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.checks.agreement import identical
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
@@ -18,26 +22,20 @@ from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.study import study
 from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.conformance.known.entries import KnownFailure
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.operators.case import Case, Recipe
+from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.running.tally import Tally
+from lodcheck.conformance.search.drawing import climb
 from lodcheck.conformance.search.large import substitutes
-from lodcheck.conformance.search.planning import Profile, planned, search_space
+from lodcheck.conformance.search.planning import Cell, Profile, planned, search_space
+from lodcheck.conformance.search.precedents import Precedent, cases_of
 from lodcheck.reports.model.conditions import all_hold
 from lodcheck.reports.model.run import KnownUse, Result
 
 MOST_FAULTS = 6
 MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
-REPEATS = 3
+REPEATS, TWIN_SEEDS = 3, 30
 # Declined and skipped cases are replaced by others, up to this many times the budget.
 DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
-
-
-@dataclass(frozen=True)
-class Task:
-    op: str
-    dtype: str
-    check: str
 
 
 @dataclass(frozen=True)
@@ -47,68 +45,102 @@ class Options:
     known: tuple[KnownFailure, ...] = ()
     cases_dir: Path | None = None
     explain: bool = True  # False: stop at the first failure, as it is
+    precedents: tuple[Precedent, ...] = ()
 
 
-def search(session: Session, task: Task, options: Options) -> Result:
+def search(session: Session, cell: Cell, options: Options) -> Result:
     started = time.monotonic()
-    result = _Search(session, task, options).run()
+    result = _Search(session, cell, options).run()
     result.seconds = round(time.monotonic() - started, 3)
     return result
 
 
 class _Search:
-    def __init__(self, session: Session, task: Task, options: Options) -> None:
-        self._session, self._task, self._options = session, task, options
-        self._operator, self._check = OPERATORS[task.op], CHECKS[task.check]
-        self._support = session.support(task.op)
+    def __init__(self, session: Session, cell: Cell, options: Options) -> None:
+        self._session, self._cell, self._options = session, cell, options
+        self._operator, self._check = session.operators[cell.op], CHECKS[cell.check]
+        self._support = session.support(cell.op)
         self._domain = search_space(self._operator, self._support, self._check)
-        result = Result(session.name, task.op, task.dtype, task.check, "unsupported")
-        self._tally = Tally(result, self._check.backward, self._operator.ragged)
+        result = Result(session.name, cell.op, cell.dtype, cell.check, "unsupported")
+        self._tally = Tally(result, self._check.backward, self._operator)
         self._faults: list[Fault] = []
         self._passed: list[Recipe] = []
+        self._last_expense = session.expense + MOST_EXPENSE
         self._known = {
             entry: KnownUse(entry.number, entry.reason)
             for entry in options.known
-            if entry.applies_to(session.name, task.op, task.dtype, task.check)
+            if entry.applies_to(session.name, cell.op, cell.dtype, cell.check)
         }
 
     def run(self) -> Result:
-        result, options, task = self._tally.result, self._options, self._task
+        result, options, cell = self._tally.result, self._options, self._cell
         lacks_backward = self._check is checks.GRADIENT and not self._support.routes
-        if task.dtype not in self._support.dtypes or lacks_backward:
+        if cell.dtype not in self._support.dtypes or lacks_backward:
             return result
-        budget = options.profile.budget(self._operator, self._check, task.dtype)
-        plan = planned(self._domain, self._check, task.dtype, options.profile, options.seed)
-        last_expense = self._session.expense + MOST_EXPENSE
         try:
-            for recipe in islice(plan, max(FEWEST_DRAWS, DRAWS_PER_CASE * budget)):
-                if not self._try(recipe) and self._check is checks.SCALE:
-                    any(self._try(other) for other in substitutes(self._domain, recipe))
-                spent = result.cases + result.inconclusive + result.skipped / 3
-                if (
-                    (spent >= budget and self._check is not checks.SCALE)
-                    or sum(not fault.known for fault in self._faults)
-                    >= (MOST_FAULTS if options.explain else 1)
-                    or self._session.expense > last_expense
-                ):
-                    break
+            self._search()
         finally:
             self._session.impatient = False
         if any(not fault.known for fault in self._faults):  # it may have left state behind for the next check
             self._session.restart()
         result.findings = [
-            fault.finding(self._session.name, task.check, options.cases_dir) for fault in self._faults
+            fault.finding(self._session.name, cell.check, options.cases_dir) for fault in self._faults
         ]
         result.known_uses = [use for use in self._known.values() if use.cases]
         return self._tally.finish()
 
-    def _try(self, recipe: Recipe) -> bool:
-        """False if the backend declined it."""
-        case = build(self._operator, recipe)
+    def _search(self) -> None:
+        result, options, cell = self._tally.result, self._options, self._cell
+        examples = [entry.example for entry in self._known if entry.example]
+        for recipe, case in cases_of(
+            [*examples, *options.precedents], cell, self._domain, self._session.operators
+        ):
+            if not self._is_over():
+                self._try(recipe, case)
+
+        def spent() -> float:
+            return result.cases + result.inconclusive + result.skipped / 3
+
+        budget, is_scale = (
+            options.profile.budget(self._operator, self._check, cell.dtype),
+            self._check is checks.SCALE,
+        )
+        plan, enough = (
+            planned(self._domain, self._check, cell.dtype, options.profile, options.seed),
+            spent() + budget,
+        )
+        for recipe in islice(plan, max(FEWEST_DRAWS, DRAWS_PER_CASE * budget)):
+            if self._is_over() or (spent() >= enough and not is_scale):
+                break
+            if isinstance(self._try(recipe), Declined) and is_scale:
+                any(not isinstance(self._try(other), Declined) for other in substitutes(self._domain, recipe))
+        if options.profile.climbs and self._check in (checks.OUTPUT, checks.GRADIENT) and result.cases:
+            seed = Random(f"{options.seed} {cell}").getrandbits(32)
+            climb(recipes(self._domain, cell.dtype), self._share_of, budget, seed)
+
+    def _is_over(self) -> bool:
+        most = MOST_FAULTS if self._options.explain else 1
+        return (
+            sum(not fault.known for fault in self._faults) >= most
+            or self._session.expense > self._last_expense
+        )
+
+    def _share_of(self, recipe: Recipe) -> float:
+        """Of the allowance. A failure scores nothing: it has been found, and the climb is for the next."""
+        verdict = None if self._is_over() else self._try(recipe)
+        return (verdict.share or 0.0) if isinstance(verdict, Passed) else 0.0
+
+    def _try(self, recipe: Recipe, stored: Case | None = None) -> Verdict | None:
+        """None if the case was skipped."""
+        built = build(self._operator, recipe)
+        case = stored or built
         if self._faults and self._would_repeat_a_fault(case):
             self._tally.result.skipped += 1
-            return True
-        trial = Trial(recipe, case, self._check.judge(self._session, case))
+            return None
+        trial = Trial(self._operator, recipe, case, self._check.judge(self._session, case))
+        trial.rebuilds = case is built or (
+            identical(case.inputs, built.inputs) and identical(case.grads, built.grads)
+        )
         if isinstance(trial.verdict, Inconclusive) and self._check is not checks.SCALE:
             trial = self._redrawn(trial)
         self._tally.add(trial.verdict, trial.recipe)
@@ -118,13 +150,13 @@ class _Search:
                 use.cases += entry.was_tried_by(trial.verdict) and all_hold(entry.conditions, trial.features)
         elif isinstance(trial.verdict, Failure):
             self._record(trial)
-        return not isinstance(trial.verdict, Declined)
+        return trial.verdict
 
     def _redrawn(self, trial: Trial) -> Trial:
         """Other values in the same structure: these came too near a kink, or into chaos."""
         recipe = replace(trial.recipe, seed=trial.recipe.seed + 1)
         case = build(self._operator, recipe)
-        return Trial(recipe, case, self._check.judge(self._session, case))
+        return Trial(self._operator, recipe, case, self._check.judge(self._session, case))
 
     def _would_repeat_a_fault(self, case: Case) -> bool:
         """If so, the case is still run as far as it can show something else: a crash, or a forward fault."""
@@ -181,7 +213,10 @@ class _Search:
             return
 
         trials = Trials(self._session, self._check, self._domain, self._is_new_fault(signature))
-        fault = study(trials, trial, self._passed_trials)
+        # A case from a file is studied through a recipe that fails as it does, if there is one.
+        twins = [trial] if trial.rebuilds else trials.attempts(trial.recipe, TWIN_SEEDS)
+        studied = twins and trials.shows_fault(twins[-1])
+        fault = study(trials, twins[-1], self._passed_trials) if studied else Fault(trial, Evidence([trial]))
         if not any(earlier.absorb(fault) for earlier in alike):
             self._faults.append(fault)
 
@@ -210,4 +245,6 @@ class _Search:
 
     def _passed_trials(self) -> list[Trial]:
         small = [recipe for recipe in self._passed if recipe.rows < 1000]
-        return [Trial(recipe, build(self._operator, recipe), Passed()) for recipe in small[-60:]]
+        return [
+            Trial(self._operator, recipe, build(self._operator, recipe), Passed()) for recipe in small[-60:]
+        ]

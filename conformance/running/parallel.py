@@ -9,15 +9,17 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from lodcheck.backends import BackendError
+from lodcheck.conformance.cases.dtypes import finfo
 from lodcheck.conformance.execution.child import Gone, PythonChild, cause_of_death
 from lodcheck.conformance.execution.isolation import open_session
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.running.cells import Options, Task, search
-from lodcheck.conformance.tolerance.rounding import rounding_of
+from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.files import FileError
 
 # A backend's place in the run, and a search on it, or None for its description.
-Job = tuple[int, Task | None]
+Job = tuple[int, Cell | None]
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Searcher:
     """Does jobs in this process, with one backend loaded at a time."""
 
     backends: list[Any]
+    operators: Registry
     options: Options
     timeout: float
     in_process: bool
@@ -34,14 +37,17 @@ class Searcher:
         return ((job, self.do(job)) for job in jobs)
 
     def do(self, job: Job) -> Any:
-        number, task = job
+        number, cell = job
         if self._open is None or self._open[0] != number:
             self.close()
-            self._open = number, open_session(self.backends[number], self.timeout, self.in_process)
+            self._open = (
+                number,
+                open_session(self.backends[number], self.operators, self.timeout, self.in_process),
+            )
             for dtype in self._open[1].description.dtypes:  # while the worker imports the same
-                rounding_of(dtype)
+                finfo(dtype)
         session = self._open[1]
-        return session.description if task is None else search(session, task, self.options)
+        return session.description if cell is None else search(session, cell, self.options)
 
     def close(self) -> None:
         if self._open is not None:

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from datetime import UTC, datetime
@@ -11,16 +12,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from lodcheck.backends.interface import backend_name
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.execution.description import Description
-from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, backend_name
+from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
 from lodcheck.conformance.known.file import load_known_failures
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.running.cells import Options, Task
+from lodcheck.conformance.operators.registry import Registry, load_registry
+from lodcheck.conformance.running.cells import Options
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
-from lodcheck.conformance.search.planning import PROFILES
-from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.conformance.search.planning import PROFILES, Cell
+from lodcheck.conformance.search.precedents import found_in, saved_in
 from lodcheck.reports.model.files import PathLike
 from lodcheck.reports.model.run import BackendInfo, Result, Run
 
@@ -45,6 +48,7 @@ def run(
     shard: str | None = None,
     cases_dir: PathLike | None = DEFAULT_CASES_DIR,
     progress: Callable[[Result, int], None] | None = None,
+    earlier: Iterable[Result] = (),
 ) -> Run:
     """Check one backend, or a list of them, as `lodcheck run` does. `Run.exit_status` is 0 if they conform.
 
@@ -54,8 +58,9 @@ def run(
         timeout: Seconds that one call of the backend may take.
         known_failures: A known-failures file.
         shard: "2/4" does the second quarter of the run.
-        cases_dir: Where failing cases are saved; None saves nothing.
+        cases_dir: Where failing cases are saved, and found again by the next run; None does neither.
         progress: Called with each finished result and the number of results to come in all.
+        earlier: Results of an earlier run, such as a baseline's. Their failing cases run first.
 
     On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
     `FileError` if the run cannot start.
@@ -66,17 +71,22 @@ def run(
         raise UsageError("give at least one backend, and give each object a __name__ of its own")
     if not timeout > 0 or (jobs is not None and jobs < 1):
         raise UsageError(f"timeout and jobs must be positive; they are {timeout} and {jobs}")
-    tasks, in_shard = selected_tasks(ops, dtypes, checks), _shard_filter(shard)
+    operators, folder = load_registry(), None if cases_dir is None else Path(cases_dir)
+    cells, in_shard = selected_cells(operators, ops, dtypes, checks), _shard_filter(shard)
     options = Options(
         PROFILES[chosen("profile", profile, PROFILES)[0]],
         seed,
-        load_known_failures(known_failures) if known_failures else (),
-        None if cases_dir is None else Path(cases_dir),
+        load_known_failures(known_failures, operators) if known_failures else (),
+        folder,
+        precedents=(*found_in(earlier), *saved_in(folder)),
     )
     outcome = new_run(seed, options.profile.name, strict, shard)
-    searcher, started = Searcher(list(named.values()), options, timeout, in_process), time.monotonic()
+    searcher, started = (
+        Searcher(list(named.values()), operators, options, timeout, in_process),
+        time.monotonic(),
+    )
     local = in_process or not all(isinstance(each, str) for each in named.values())
-    size = 1 if local else min(jobs or min(_cores(), MOST_DEFAULT_JOBS), len(tasks) * len(named))
+    size = 1 if local else min(jobs or min(_cores(), MOST_DEFAULT_JOBS), len(cells) * len(named))
 
     names, results = list(named), dict[Job, Result]()
     plan: list[Job] = []
@@ -88,10 +98,10 @@ def run(
                 job[0]: reply for job, reply in workers.map(loading * size if len(names) == 1 else loading)
             }
             for number, name in enumerate(names):
-                outcome.backends.append(_backend_info(name, described[number]))
+                outcome.backends.append(_backend_info(operators, name, described[number]))
                 wanted = DTYPES if dtypes else described[number].dtypes
-                plan += [(number, task) for task in tasks if task.dtype in wanted and in_shard(task)]
-            for job, result in workers.map(sorted(plan, key=_longest_first)):
+                plan += [(number, cell) for cell in cells if cell.dtype in wanted and in_shard(cell)]
+            for job, result in workers.map(sorted(plan, key=lambda job: _longest_first(operators, job))):
                 results[job] = result
                 if progress:
                     progress(result, len(plan))
@@ -102,18 +112,18 @@ def run(
     return outcome
 
 
-def selected_tasks(ops: Names, dtypes: Names, checks: Names) -> list[Task]:
+def selected_cells(operators: Registry, ops: Names, dtypes: Names, checks: Names) -> list[Cell]:
     chosen_dtypes, chosen_checks = chosen("dtype", dtypes, DTYPES), chosen("check", checks, CHECKS)
-    tasks = [
-        Task(op, dtype, check)
-        for op in chosen("operator", ops, OPERATORS)
+    cells = [
+        Cell(op, dtype, check)
+        for op in chosen("operator", ops, operators)
         for dtype in chosen_dtypes
         for check in chosen_checks
-        if dtype in CHECKS[check].dtypes and CHECKS[check].applies_to(OPERATORS[op])
+        if dtype in CHECKS[check].dtypes and CHECKS[check].applies_to(operators[op])
     ]
-    if not tasks:
+    if not cells:
         raise UsageError(f"{', '.join(chosen_checks)} does not apply to the chosen operators and dtypes")
-    return tasks
+    return cells
 
 
 def new_run(seed: int, profile: str, strict: bool = False, shard: str | None = None) -> Run:
@@ -130,35 +140,33 @@ def new_run(seed: int, profile: str, strict: bool = False, shard: str | None = N
     )
 
 
-def _shard_filter(shard: str | None) -> Callable[[Task], bool]:
-    """A task's shard depends on nothing but its own name, so that machines cannot disagree about it."""
+def _shard_filter(shard: str | None) -> Callable[[Cell], bool]:
+    """A cell's shard depends on nothing but its own name, so that machines cannot disagree about it."""
     if shard is None:
-        return lambda task: True
+        return lambda cell: True
     match = re.fullmatch(r"([1-9]\d{0,5})/([1-9]\d{0,5})", shard)
     if not match or int(match[1]) > int(match[2]):
         raise UsageError(f"shard is {shard!r}; expected I/N with I from 1 to N, such as 2/4")
-    ops, dtypes, checks = list(OPERATORS), list(DTYPES), list(CHECKS)
+    places = [(dtype, check) for dtype in DTYPES for check in CHECKS]
 
-    def in_shard(task: Task) -> bool:
-        # Neighbours on each of the three axes fall into different shards.
-        place = (ops.index(task.op) * len(dtypes) + dtypes.index(task.dtype)) * len(checks) + checks.index(
-            task.check
-        )
-        return (place + ops.index(task.op)) % int(match[2]) == int(match[1]) - 1
+    def in_shard(cell: Cell) -> bool:
+        # An operator's cells are dealt out in turn, from a start that its name decides.
+        place = zlib.crc32(cell.op.encode()) + places.index((cell.dtype, cell.check))
+        return place % int(match[2]) == int(match[1]) - 1
 
     return in_shard
 
 
-def _longest_first(job: Job) -> tuple[int, float]:
-    number, task = job
-    assert task is not None
-    return number, -OPERATORS[task.op].effort * CHECKS[task.check].effort
+def _longest_first(operators: Registry, job: Job) -> tuple[int, float]:
+    number, cell = job
+    assert cell is not None
+    return number, -operators[cell.op].effort * CHECKS[cell.check].effort
 
 
-def _backend_info(name: str, description: Description) -> BackendInfo:
+def _backend_info(operators: Registry, name: str, description: Description) -> BackendInfo:
     supports = {}
     for op, support in description.operators.items():
-        axes = OPERATORS[op].axes
+        axes = operators[op].axes
         limits = {
             axis: [value for value in values if value in axes.get(axis, values)] or list(values[:8])
             for axis, values in support.limits.items()

@@ -2,19 +2,19 @@
 
 import bisect
 
-from lodcheck.conformance.cases.features import length_features
+from lodcheck.conformance.cases.features import COUNTS, bucket, length_features
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Verdict
-from lodcheck.conformance.operators.case import Recipe
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.run import SHARE_EDGES, Accuracy, Result, first_status
 
 _MOST_REASONS = 20
-_COUNTED_SIZES = ("sequences", "max_length", "rows")
 
 
 class Tally:
-    def __init__(self, result: Result, has_backward_part: bool, ragged: bool) -> None:
-        self.result = result
-        self._backward_pending, self._ragged = has_backward_part, ragged
+    def __init__(self, result: Result, has_backward_part: bool, operator: Operator) -> None:
+        self.result, result.sizes = result, list(operator.sizes)
+        self._backward_pending, self._ragged = has_backward_part, operator.ragged
 
     def add(self, verdict: Verdict, recipe: Recipe) -> None:
         result = self.result
@@ -52,7 +52,7 @@ class Tally:
             accuracy.histogram[bisect.bisect_left(SHARE_EDGES, share)] += 1
             accuracy.worst = max(accuracy.worst, share)
             if self._ragged:
-                length = str(_bucket(max(recipe.lengths)))
+                length = str(bucket(max(recipe.lengths)))
                 accuracy.by_length[length] = max(accuracy.by_length.get(length, 0.0), share)
 
     def _accuracy(self) -> Accuracy:
@@ -62,11 +62,6 @@ class Tally:
     def _cover(self, recipe: Recipe) -> None:
         shape = length_features(recipe.lengths) if self._ragged else {"rows": recipe.rows}
         for feature, value in {**recipe.choices, **shape}.items():
-            key = str(_bucket(value) if feature in _COUNTED_SIZES and isinstance(value, int) else value)
+            key = str(bucket(value) if feature in COUNTS else value)
             counts = self.result.coverage.setdefault(feature, {})
             counts[key] = counts.get(key, 0) + 1
-
-
-def _bucket(size: int) -> int:
-    """The next power of two."""
-    return 1 << (size - 1).bit_length() if size else 0

@@ -1,11 +1,14 @@
 """Choices that bring every pair of values together by design, and then keep them evenly spread."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import combinations, product
 from random import Random
 
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.reports.model.conditions import Value
+
+_LONG_AXIS = 10  # values
 
 Choice = tuple[str, Value]
 
@@ -20,6 +23,7 @@ class Covering:
             combinations(domain.axes, 2),
             key=lambda pair: len(domain.axes[pair[0]]) * len(domain.axes[pair[1]]),
         )
+        self._met: set[tuple[Choice, Choice]] = set()  # pairs with a trait of a batch
         self._open: list[tuple[Choice, Choice]] = []
 
     def next(self, usual: bool) -> dict[str, Value] | None:
@@ -32,7 +36,7 @@ class Covering:
         rest = [axis for axis in domain.axes if axis not in choices]
         self._random.shuffle(rest)
         for axis in sorted(
-            rest, key=lambda axis: len(domain.axes[axis]) < 10
+            rest, key=lambda axis: len(domain.axes[axis]) < _LONG_AXIS
         ):  # long axes have the most pairs
             if not (options := domain.options(choices, axis)):
                 return None
@@ -40,6 +44,14 @@ class Covering:
         for choice in choices.items():
             self._together[choice].update(choices.items())
         return choices
+
+    def best_beside(self, row: Mapping[str, Value], candidates: Sequence[Mapping[str, Value]]) -> int:
+        """The place of the batch, given by its traits, that makes the most new pairs with itself and with `row`."""
+        short = [(axis, value) for axis, value in row.items() if len(self._domain.axes[axis]) < _LONG_AXIS]
+        new = [set(product(each.items(), [*short, *each.items()])) - self._met for each in candidates]
+        best = max(range(len(new)), key=lambda place: len(new[place]))
+        self._met |= new[best]
+        return best
 
     def _familiarity(self, choice: Choice, choices: dict[str, Value]) -> tuple[float, int, float]:
         together = self._together[choice]

@@ -6,19 +6,18 @@ from random import Random
 
 from lodcheck.conformance.cases.building import FEW_SEQUENCES
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.operators.case import Recipe
+from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.patterns import Lengths
 from lodcheck.reports.model.conditions import Value
 
 QUICK, STANDARD, DEEP = range(3)
-_SUBSTITUTES = 6
+_SUBSTITUTES, _SMALL = 6, 3
 
 
 @dataclass(frozen=True)
 class _Large:
     tier: int  # the first profile that has it
-    width: int
+    size: int  # of each free size in turn, while the others are small
     sequences: int
     longest: int
     costly: bool = False
@@ -34,20 +33,20 @@ class _Large:
 
 
 _CASES = (
-    _Large(QUICK, width=130, sequences=3, longest=3),
-    _Large(QUICK, width=2, sequences=1100, longest=2),
-    _Large(STANDARD, width=256, sequences=3, longest=3),
-    _Large(STANDARD, width=257, sequences=2, longest=3),
-    _Large(STANDARD, width=3, sequences=2, longest=300),
-    _Large(STANDARD, width=512, sequences=2, longest=2, costly=True),
-    _Large(STANDARD, width=1025, sequences=2, longest=2, costly=True),
-    _Large(STANDARD, width=3, sequences=2, longest=1100, costly=True),
-    _Large(STANDARD, width=2, sequences=1, longest=65_537, costly=True),
-    _Large(STANDARD, width=2, sequences=4500, longest=31, costly=True),
-    _Large(STANDARD, width=1024, sequences=2, longest=2, costly=True, rare=True),
-    _Large(STANDARD, width=2, sequences=66_000, longest=2, costly=True, rare=True),
-    _Large(DEEP, width=512, sequences=33, longest=9),
-    _Large(DEEP, width=32, sequences=256, longest=600),
+    _Large(QUICK, size=130, sequences=3, longest=3),
+    _Large(QUICK, size=2, sequences=1100, longest=2),
+    _Large(STANDARD, size=256, sequences=3, longest=3),
+    _Large(STANDARD, size=257, sequences=2, longest=3),
+    _Large(STANDARD, size=3, sequences=2, longest=300),
+    _Large(STANDARD, size=512, sequences=2, longest=2, costly=True),
+    _Large(STANDARD, size=1025, sequences=2, longest=2, costly=True),
+    _Large(STANDARD, size=3, sequences=2, longest=1100, costly=True),
+    _Large(STANDARD, size=2, sequences=1, longest=65_537, costly=True),
+    _Large(STANDARD, size=2, sequences=4500, longest=31, costly=True),
+    _Large(STANDARD, size=1024, sequences=2, longest=2, costly=True, rare=True),
+    _Large(STANDARD, size=2, sequences=66_000, longest=2, costly=True, rare=True),
+    _Large(DEEP, size=512, sequences=33, longest=9),
+    _Large(DEEP, size=32, sequences=256, longest=600),
 )
 
 
@@ -70,12 +69,11 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
         many_rows = sum(lengths) > 1000
         regime = "integers" if many_rows and "integers" in operator.regimes else operator.regimes[0]
         once = rare or (slow and (large.costly or tier == QUICK))
-        for choices in _rounds(
-            domain, covering, min(operator.scale_rounds, 1) if once else operator.scale_rounds
+        rounds = min(operator.scale_rounds, 1) if once else operator.scale_rounds
+        for sizes, choices in (
+            (s, c) for s in _sizes(domain, large) for c in _rounds(domain, covering, rounds)
         ):
-            choices |= {"values": regime} | (
-                {"width": _nearest_width(domain, large)} if "width" in choices else {}
-            )
+            choices |= {"values": regime, **sizes}
             if slow and many_rows and "upstream" in choices:
                 choices["upstream_values"] = FEW_SEQUENCES
                 if large.longest > 10_000 and tier < DEEP:
@@ -90,7 +88,7 @@ def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
     """The same large case with other attributes and optional inputs. Without one, its size would go untried."""
     operator = domain.operator
     covering = Covering(_plain(domain), Random(declined.seed))
-    flags = [*operator.attributes, *(tensor.axis for tensor in operator.inputs if tensor.axis)]
+    flags = [*operator.attributes, *operator.optional_axes]
     seen = {declined.key}
     # An operator with many rounds goes through its attribute's values anyway.
     for _ in range(_SUBSTITUTES if operator.scale_rounds <= 2 else 0):
@@ -111,7 +109,7 @@ def _rounds(domain: Domain, covering: Covering, rounds: int) -> Iterator[dict[st
     if not flags:
         changes[1] = covering.next(usual=False) or {}
     if rounds == 1:
-        changes = [{tensor.axis: True for tensor in operator.inputs if tensor.axis}]
+        changes = [dict.fromkeys(operator.optional_axes, True)]
     elif rounds > 2:
         axis = next(iter(operator.attributes))
         changes = [{axis: value} for value in plain.axes[axis]]
@@ -121,13 +119,25 @@ def _rounds(domain: Domain, covering: Covering, rounds: int) -> Iterator[dict[st
 
 
 def _plain(domain: Domain) -> Domain:
-    fixed = (*domain.operator.activations, "width", "values", "rank", "lod_depth", "upstream_values")
+    fixed = (
+        *domain.operator.activations,
+        *domain.operator.free_sizes,
+        "values",
+        "rank",
+        "lod_depth",
+        "upstream_values",
+    )
     return domain.with_axes(**{axis: domain.axes[axis][:1] for axis in fixed if axis in domain.axes})
 
 
-def _nearest_width(domain: Domain, large: _Large) -> int:
-    """The next that the backend supports, or else its widest."""
-    allowed = [width for width in domain.limits.get("width", ()) if isinstance(width, int)]
-    return min(
-        allowed, key=lambda width: (width < large.width, abs(width - large.width)), default=large.width
-    )
+def _sizes(domain: Domain, large: _Large) -> list[dict[str, int]]:
+    small = {size: _nearest(domain, size, min(large.size, _SMALL)) for size in domain.operator.free_sizes}
+    if large.size <= _SMALL or not small:
+        return [small]
+    return [small | {size: _nearest(domain, size, large.size)} for size in small]
+
+
+def _nearest(domain: Domain, size: str, wanted: int) -> int:
+    """The next that the backend supports, or else its largest."""
+    allowed = [value for value in domain.limits.get(size, ()) if isinstance(value, int)]
+    return min(allowed, key=lambda value: (value < wanted, abs(value - wanted)), default=wanted)

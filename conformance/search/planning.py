@@ -3,20 +3,35 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from random import Random
+
+from hypothesis import strategies as st
 
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.building import UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.cases.strategies import endless, recipes, skeletons
+from lodcheck.conformance.cases.features import length_traits
+from lodcheck.conformance.cases.recipe import Lengths, Recipe
+from lodcheck.conformance.cases.strategies import lengths_for, recipes
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.execution.description import Support
-from lodcheck.conformance.operators.case import Recipe
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.covering import Covering
+from lodcheck.conformance.search.drawing import endless, examples
 from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes
-from lodcheck.conformance.search.patterns import patterns
+
+_AT_ONCE, _EXAMPLES, _CANDIDATES = 60, 16, 6
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One check of one operator in one dtype: a cell of the report's table."""
+
+    op: str
+    dtype: str
+    check: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,7 @@ class Profile:
     cases: int  # for a check and an operator of effort 1, in float32 or float64
     tier: int  # of the `scale` cases
     fewest: int = 2  # cases, for any check
+    climbs: bool = False  # after the planned cases, as many again that seek the largest error
 
     def budget(self, operator: Operator, check: Check, dtype: str) -> int:
         # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
@@ -40,7 +56,7 @@ PROFILES = {
     for profile in (
         Profile("quick", 40, QUICK),
         Profile("standard", 240, STANDARD, 8),
-        Profile("deep", 3000, DEEP, 100),
+        Profile("deep", 3000, DEEP, 100, climbs=True),
     )
 }
 # Finite differences need a smooth function, and values of about the size of a step's unit.
@@ -57,7 +73,7 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
         domain = domain.with_axes(values=operator.regimes + operator.extremes)
     if not check.backward or not (support.routes or check is checks.NUMERIC_GRADIENT):
         return domain
-    names = [tensor.name for tensor in operator.outputs if tensor.differentiable]
+    names = [tensor.name for tensor in operator.outputs if not tensor.integer]
     if check is checks.NUMERIC_GRADIENT:
         names = [name for name in names if name in operator.returned]
     upstream = (*names, "all") if len(names) > 1 else (names[0],)
@@ -81,17 +97,12 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
 
 
 def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) -> Iterator[Recipe]:
-    """Hypothesis draws all lengths and seeds, and one recipe in eight whole. The design chooses for the rest."""
-    operator = domain.operator
-    shapes = patterns(operator.ragged, domain.allows_empty)
-    covering = Covering(domain.with_axes(pattern=tuple(shapes)), random)
+    """Hypothesis draws every batch, and one recipe in eight whole. The design pairs up the rest."""
+    operator, covering = domain.operator, Covering(domain, random)
     whole = endless(recipes(domain, dtype), max(budget // 8, 4), random.getrandbits(32))
     # A check with few cases must not spend them all on edges, where most faults have nothing to act on.
-    everything = {tensor.axis: True for tensor in operator.inputs if tensor.axis}
-    middling = {
-        axis: values[min(3, len(values) - 1)] for axis, values in domain.axes.items() if axis == "width"
-    }
-    if ordinary := domain.simplest(**everything, **middling):
+    middling = {size: domain.axes[size][:4][-1] for size in operator.sizes}
+    if ordinary := domain.simplest(**dict.fromkeys(operator.optional_axes, True), **middling):
         yield Recipe(
             operator.name, dtype, (2, 4, 3) if operator.ragged else (5,), ordinary, random.randrange(1000)
         )
@@ -100,6 +111,15 @@ def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) 
         if number % 8 == 7 or (row := covering.next(usual)) is None:
             yield next(whole)
             continue
-        drawn, case_seed = random.choice(skeletons(seed * 1000 + number // 256))
-        lengths = tuple(shapes[str(row.pop("pattern"))](drawn, random))
-        yield Recipe(operator.name, dtype, lengths, row, case_seed + random.randrange(1000))
+        drawn = _drawn_batches(operator.ragged, domain.allows_empty, seed * 1000 + number // 500)
+        candidates = random.choices(drawn, k=_CANDIDATES)
+        lengths = candidates[covering.best_beside(row, [length_traits(each) for each in candidates])]
+        yield Recipe(operator.name, dtype, lengths, row, random.randrange(10_000))
+
+
+@cache
+def _drawn_batches(ragged: bool, allow_empty: bool, seed: int) -> list[Lengths]:
+    """Starting Hypothesis costs more than a small check, so checks share these."""
+    # It follows each example with variations of it. Drawing many batches at once makes those a small share.
+    drawn = examples(st.tuples(*[lengths_for(ragged, allow_empty)] * _AT_ONCE), _EXAMPLES, seed)[1:]
+    return [lengths for _, lengths in dict.fromkeys(pair for example in drawn for pair in enumerate(example))]

@@ -1,34 +1,22 @@
 """How far a correct kernel may be from the reference. Each operator picks one of three rules for a case."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
-from lodcheck.conformance.cases.grouping import Layout
 from lodcheck.conformance.operators.case import Case, float_arrays
-from lodcheck.conformance.tolerance.noise import Noise
+from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
+from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
 from lodcheck.conformance.tolerance.rounding import units_at
 from lodcheck.reference.lod_tensor import Array
-
-if TYPE_CHECKING:
-    from lodcheck.conformance.tolerance.expectation import Expectation
-
-Allowances = dict[str, Array]  # tensor name -> an array that broadcasts against it
-
-
-class Allowance(Protocol):
-    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
-        """Ever wider and costlier allowances. A result is wrong only if it is beyond the last."""
-        ...
+from lodcheck.reference.signature import Scope
 
 
 @dataclass(frozen=True)
-class Exact:
+class Exact(Allowance):
     """Selections and data movement: the value itself, unless it is a denormal, which may be flushed."""
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
@@ -40,7 +28,7 @@ class Exact:
 
 
 @dataclass(frozen=True)
-class Summed:
+class Summed(Allowance):
     """Sums of products, in any order: the worst case of rounding, from the sum of the terms' magnitudes.
 
     That sum is the operator applied to the magnitudes of its inputs. There is no floor, so tiny inputs are
@@ -84,11 +72,15 @@ class Summed:
 
 
 @dataclass(frozen=True)
-class Perturbed:
+class Perturbed(Allowance):
     """Anything else: a number of units, where a unit is how far noise of one epsilon moves the reference."""
 
     floor: float = 1.0  # the magnitude whose epsilon an output may always be off by: 1 behind a sigmoid
-    recurrent: bool = False  # states are stored in the dtype between steps, so 16-bit noise applies
+    rounds_to_nearest = False
+    leans: ClassVar[bool] = False  # whether `noisy` can make errors that keep their sign
+
+    def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
+        return expectation.evaluate(noise.on_inputs(expectation.case))
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         rounding = expectation.rounding
@@ -97,13 +89,12 @@ class Perturbed:
         )
         allowances = self._floors(expectation)
         yield allowances
-        noise = Noise(expectation.operator, expectation.case, epsilon)
-        for runs in (noise.first_runs(), noise.confirming_runs()):
+        for runs in noise_rounds(epsilon, self.leans):
             allowances = dict(allowances)
-            for noisy, loudness in runs:
-                for name, moved in expectation.evaluate(noisy).items():
+            for noise in runs:
+                for name, moved in self.noisy(expectation, noise).items():
                     values, grouping = expectation.values[name], expectation.groupings[name]
-                    move = np.where(np.isfinite(values), np.abs(moved - values) / loudness, 0.0)
+                    move = np.where(np.isfinite(values), np.abs(moved - values) / noise.loudness, 0.0)
                     unit = grouping.spread(grouping.largest(np.nan_to_num(move, nan=np.inf, posinf=np.inf)))
                     allowances[name] = np.maximum(allowances[name], units_at(epsilon) * unit)
             yield allowances
@@ -113,7 +104,7 @@ class Perturbed:
         for name, grouping in expectation.groupings.items():
             scale = expectation.upstream_scale(name) if expectation.backward else self.floor
             floor = rounding.epsilon * np.maximum(expectation.magnitude(name), scale)
-            if grouping.layout is Layout.SHARED:
+            if grouping.scope is Scope.SHARED:
                 # A sum over all rows: its rounding grows as the root of their number, and noise does not show it.
                 rows = sum(expectation.case.lengths)
                 floor = floor * max(

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Inconclusive, Passed, Stop
-from lodcheck.conformance.operators.case import Tensors, widened
-from lodcheck.conformance.tolerance.allowance import Allowances, Perturbed
-from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.operators.case import Tensors, is_float, widened
+from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
 from lodcheck.conformance.tolerance.mismatch import describe_mismatch, input_there, label
-from lodcheck.conformance.tolerance.rounding import Rounding, is_float
+from lodcheck.conformance.tolerance.rounding import Rounding
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reports.model.run import Phase
 
@@ -88,7 +87,7 @@ def _errors(expectation: Expectation, name: str, expected: Array, actual: Array)
     if is_float(rows_of(expectation.tensors[name])):
         # The nearest number of the dtype is right under any rule, even if that is an infinity.
         same = actual == widened(expected.astype(expectation.rounding.dtype))
-        nearest = same & (~np.isfinite(errors) | (not isinstance(expectation.allowance, Perturbed)))
+        nearest = same & (~np.isfinite(errors) | expectation.allowance.rounds_to_nearest)
         errors = np.where(nearest, 0.0, errors)
     if not np.isfinite(errors).all():
         errors = np.where(
@@ -122,8 +121,8 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
     if expectation.backward:
         return
     for tensor in expectation.operator.outputs:
-        if tensor.bounds and tensor.name in values:
-            low, high = tensor.bounds
+        if tensor.within and tensor.name in values:
+            low, high = tensor.within
             actual, expected = values[tensor.name], expectation.values[tensor.name]
             # Only where it is nearly right: a value that is far off is reported as a wrong value.
             near = np.abs(actual - expected) <= expectation.rounding.units * expectation.rounding.epsilon

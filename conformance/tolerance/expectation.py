@@ -1,18 +1,31 @@
 """What the reference says about one pass of one case, and which elements a backend is held to."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.cases.grouping import Grouping, Layout
+from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.allowance import Perturbed
 from lodcheck.conformance.tolerance.rounding import Rounding
 from lodcheck.reference.lod_tensor import Array, like, rows_of
+from lodcheck.reference.signature import Scope
 from lodcheck.reports.model.run import Phase
+
+Allowances = dict[str, Array]  # tensor name -> an array that broadcasts against it
+
+
+class Allowance:
+    """A rule for how far a correct kernel may be from the reference."""
+
+    recurrent = False  # states are stored in the dtype between steps, so 16-bit noise applies
+    rounds_to_nearest = True  # the nearest number of the dtype counts as no error at all
+
+    def estimates(self, expectation: "Expectation") -> Iterator[Allowances]:
+        """Ever wider and costlier allowances. A result is wrong only if it is beyond the last."""
+        raise NotImplementedError
 
 
 class Expectation:
@@ -22,12 +35,14 @@ class Expectation:
         self.operator, self.rounding, self.phase = operator, rounding, phase
         self.backward = phase == "backward"
         self.case = case.map_floats(widened)
-        self.allowance = operator.allowance(case)
+        self.allowance: Allowance = operator.allowance(case)
         self.tensors = self._run(self.case)
         if self.backward:  # a gradient is a plain array, but its rows are those of its input
             self.tensors = {name: like(case.inputs[name], rows) for name, rows in self.tensors.items()}
         self.values = {name: widened(rows_of(value)) for name, value in self.tensors.items()}
-        self.groupings = {name: self._grouping(name, value) for name, value in self.tensors.items()}
+        self.groupings = {
+            name: Grouping.of(operator.tensors[name].scope, value) for name, value in self.tensors.items()
+        }
 
     def evaluate(self, case: Case) -> dict[str, Array]:
         """The same pass on a changed copy of the case."""
@@ -55,15 +70,11 @@ class Expectation:
     def _run(self, case: Case) -> Tensors:
         return self.operator.run_backward(case) if self.backward else self.operator.run_forward(case)
 
-    def _grouping(self, name: str, value: Any) -> Grouping:
-        tensors = self.operator.inputs if self.backward else self.operator.outputs
-        return Grouping.of(next(tensor.layout for tensor in tensors if tensor.name == name), value)
-
     @cached_property
     def _upstream_by_group(self) -> list[Array]:
-        outputs = (self.operator.blank_outputs or self.operator.run_forward)(self.case)
+        outputs = self.operator.blank_outputs(self.case)
         return [
-            Grouping.of(self.operator.tensors[name].layout, outputs[name]).largest(np.abs(gradient))
+            Grouping.of(self.operator.tensors[name].scope, outputs[name]).largest(np.abs(gradient))
             for name, gradient in self.case.grads.items()
         ]
 
@@ -72,8 +83,7 @@ class Expectation:
         inputs = float_arrays(self.case.inputs)
         non_finite = [name for name, rows in inputs.items() if not np.isfinite(rows).all()]
         has_nan = any(np.isnan(inputs[name]).any() for name in non_finite)
-        recurrent = isinstance(self.allowance, Perturbed) and self.allowance.recurrent
-        limit = self.rounding.largest
+        recurrent, limit = self.allowance.recurrent, self.rounding.largest
         if recurrent:  # the states get multiplied and summed, so what is stored here overflows elsewhere
             limit = min(limit / 16, math.sqrt(self.rounding.accumulator_largest))
 
@@ -82,15 +92,15 @@ class Expectation:
             if (magnitudes := np.abs(values)).max(initial=0) <= limit:
                 continue
             grouping = self.groupings[name]
-            if self.backward and grouping.layout is Layout.SHARED:
+            if self.backward and grouping.scope is Scope.SHARED:
                 continue  # see `free`: a parameter's gradient follows the sequences, and never leads them
             undefined = np.isnan(values) & (not has_nan or self.backward)
             inherited = np.isinf(values) & bool(non_finite) & (not recurrent)
             spoilt.append(grouping.largest(undefined | ((magnitudes > limit) & ~inherited)))
         if self.backward:
             for name in non_finite:
-                layout = self.operator.tensors[name].layout
-                spoilt.append(Grouping.of(layout, self.case.inputs[name]).largest(~np.isfinite(inputs[name])))
+                scope = self.operator.tensors[name].scope
+                spoilt.append(Grouping.of(scope, self.case.inputs[name]).largest(~np.isfinite(inputs[name])))
             if recurrent and self._may_overflow(limit):
                 spoilt += Expectation(self.operator, self.case, self.rounding, "forward")._spoilt_groups
         return spoilt

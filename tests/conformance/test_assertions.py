@@ -9,10 +9,11 @@ from lodcheck import conformance, reference
 from lodcheck.conformance import NotJudged, UsageError, assert_conforms, make_case, replay
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.files import encode_case
-from lodcheck.conformance.cases.strategies import examples, recipes
+from lodcheck.conformance.cases.strategies import recipes
 from lodcheck.conformance.explain.reproducer import reproducer
-from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.search.drawing import examples
 from lodcheck.reference import LoDTensor
+from tests.conformance.builtin import OPERATORS
 
 X = LoDTensor.from_lengths(np.array([[1, -2], [3, -4], [5, -6]], "f4"), [[1, 2]])
 PAGE = Path(__file__).parents[2] / "docs" / "pytest.md"

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from lodcheck import reference
 from lodcheck.conformance import UsageError, assert_conforms, strategies
 from lodcheck.conformance.cases.files import check_arguments
-from lodcheck.conformance.cases.strategies import examples
-from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.search.drawing import examples
+from tests.conformance.builtin import OPERATORS
 
 
 def test_lengths_put_empty_sequences_in_every_position_unless_told_not_to():
@@ -28,7 +28,7 @@ def test_lod_tensors_have_the_width_and_dtype_asked_for():
 @pytest.mark.parametrize("op", OPERATORS)
 def test_cases_are_valid_calls_with_gradients_on_returned_outputs(op):
     for case in examples(strategies.cases(op, "bfloat16"), 4, 0):
-        check_arguments(case)
+        check_arguments(OPERATORS[op], case)
         assert case.dtype == "bfloat16" and case.grads and set(case.grads) <= set(OPERATORS[op].returned)
 
 

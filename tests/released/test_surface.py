@@ -2,6 +2,9 @@
 
 import json
 import pkgutil
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -34,9 +37,14 @@ def breaks(where, old, new):
 @pytest.mark.parametrize("module", RELEASED["modules"])
 def test_names_and_parameters(module):
     for framework in FRAMEWORKS:
-        if framework in module:
-            pytest.importorskip(framework)
-    assert list(breaks(module, RELEASED["modules"][module], surface.of_module(module))) == []
+        if framework in module and not find_spec(framework):
+            pytest.skip(f"{framework} is not installed")
+    # In a new process: Paddle does not import after everything that other tests import.
+    code = (
+        f"import json; from tests.released import surface; print(json.dumps(surface.of_module({module!r})))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2], text=True)
+    assert list(breaks(module, RELEASED["modules"][module], json.loads(printed.splitlines()[-1]))) == []
 
 
 @pytest.mark.parametrize(

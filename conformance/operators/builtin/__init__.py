@@ -1,4 +1,4 @@
-"""Every operator that the suite checks."""
+"""The operators that ship with lodcheck. Like a user's, they use the engine, and it does not import them."""
 
 from lodcheck.conformance.operators.builtin.activations import IDENTITY, RELU, SIGMOID, TANH
 from lodcheck.conformance.operators.builtin.dense import ADD, CROSS_ENTROPY, EMBEDDING, FC, MULTIPLY, SOFTMAX
@@ -14,11 +14,8 @@ from lodcheck.conformance.operators.builtin.sequence import (
 )
 from lodcheck.conformance.operators.builtin.stacked_lstm import STACKED_LSTM
 
-OPERATORS = {
-    operator.name: operator
-    for operator in (
-        *(LSTM, GRU, SEQUENCE_POOL, SIGMOID, TANH, RELU, IDENTITY),
-        *(SEQUENCE_SOFTMAX, SEQUENCE_REVERSE, SEQUENCE_EXPAND, SEQUENCE_PAD, SEQUENCE_UNPAD),
-        *(EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY, STACKED_LSTM),
-    )
-}
+OPERATORS = (
+    *(LSTM, GRU, SEQUENCE_POOL, SIGMOID, TANH, RELU, IDENTITY),
+    *(SEQUENCE_SOFTMAX, SEQUENCE_REVERSE, SEQUENCE_EXPAND, SEQUENCE_PAD, SEQUENCE_UNPAD),
+    *(EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY, STACKED_LSTM),
+)

@@ -6,33 +6,31 @@ from typing import Any
 import numpy as np
 
 from lodcheck import reference
-from lodcheck.conformance.cases.grouping import Layout
 from lodcheck.conformance.cases.values import Values
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors
-from lodcheck.conformance.operators.declaration import WIDTHS, Operator, Requirement, Tensor
-from lodcheck.conformance.tolerance.allowance import Allowance, Exact, Perturbed
+from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, shape_of
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator, declare
+from lodcheck.conformance.tolerance.allowance import Exact, Perturbed
+from lodcheck.conformance.tolerance.expectation import Allowance
 from lodcheck.conformance.tolerance.rounding import rounding_of
 from lodcheck.reference.lod_tensor import rows_of
 
 
-def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
-    if recipe["values"] == "sweep":  # approximations go wrong where their pieces meet
-        return {"x": values.stream("x").uniform(-20, 20, values.shape())}
-    return {"x": values.rows("x", *values.shape())}
+def _fill(values: Values) -> dict[str, Any]:
+    if values["values"] == "sweep":  # approximations go wrong where their pieces meet
+        return {"x": values.stream("x").uniform(-20, 20, shape_of(values))}
+    return {"x": values.rows("x", *shape_of(values))}
 
 
-def _activation(name: str, allowance: Allowance, bounds: tuple[float, float] | None = None) -> Operator:
-    return Operator(
-        name,
+def _activation(name: str, allowance: Allowance) -> Operator:
+    return declare(
         getattr(reference, name),
         getattr(reference, f"{name}_grad"),
-        inputs=(Tensor("x", Layout.ELEMENTS),),
-        outputs=(Tensor("out", Layout.ELEMENTS, bounds=bounds),),
         fill=_fill,
         allowance=lambda case: allowance,
-        sizes={"rank": (2, 1, 3), "width": WIDTHS},
+        variants={"rank": (2, 1, 3)},
         regimes=("normal", "sweep", "ties", "small", "large"),
-        requirements=(Requirement("rank", (1,), "width", (1,)),),
+        requirements=(ONE_COLUMN,),
         ragged=False,
     )
 
@@ -45,7 +43,7 @@ def _flushed_onto_the_kink(case: Case, expected: Tensors, actual: Tensors) -> Te
     return {"x": np.where(flushed, 0.0, expected["x"])}
 
 
-SIGMOID = _activation("sigmoid", Perturbed(), bounds=(0, 1))
-TANH = _activation("tanh", Perturbed(), bounds=(-1, 1))
+SIGMOID = _activation("sigmoid", Perturbed())
+TANH = _activation("tanh", Perturbed())
 RELU = replace(_activation("relu", Exact()), nearest_gradients=_flushed_onto_the_kink)
 IDENTITY = _activation("identity", Exact())

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.tolerance.allowance import Allowance, Allowances, Exact
-from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.allowance import Exact
+from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
 from lodcheck.reference.lod_tensor import Array, rows_of
 
 
 @dataclass(frozen=True)
-class Copied:
+class Copied(Allowance):
     """An output that holds copies is exact. The gradient adds up over the copies."""
 
     gradient: Allowance
@@ -22,7 +22,7 @@ class Copied:
 
 
 @dataclass(frozen=True)
-class Normalized:
+class Normalized(Allowance):
     """A softmax, at the scale of each distribution's largest probability.
 
     A floor of 1, as behind a sigmoid, would let zeros pass for the small probabilities of a long sequence.

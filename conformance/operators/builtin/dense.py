@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from lodcheck import reference
-from lodcheck.conformance.cases.grouping import Layout
 from lodcheck.conformance.cases.values import ROW_REGIMES, Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
-from lodcheck.conformance.operators.case import Case, Recipe
-from lodcheck.conformance.operators.declaration import WIDTHS, Operator, Requirement, Tensor
+from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, fill_x, shape_of
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import Operator, declare
 from lodcheck.conformance.tolerance.allowance import Perturbed, Summed
 from lodcheck.reference.lod_tensor import Array, rows_of
 
 _LOD_DEPTHS = (0, 1, 2)
-_X, _OUT = Tensor("x", Layout.ROWS), Tensor("out", Layout.ROWS)
 
 
 def _has_upstream(case: Case) -> Array:
@@ -24,9 +23,9 @@ def _has_upstream(case: Case) -> Array:
     return np.asarray(upstream.any(axis=tuple(range(1, upstream.ndim))))
 
 
-def _fill_embedding(recipe: Recipe, values: Values) -> dict[str, Any]:
-    ids = values.stream("ids").integers(recipe["vocabulary"], size=(recipe.rows, 1)[: recipe["rank"]])
-    return {"ids": values.ragged(ids), "table": values.normal("table", recipe["vocabulary"], recipe["width"])}
+def _fill_embedding(values: Values) -> dict[str, Any]:
+    ids = values.stream("ids").integers(values["vocabulary"], size=(values.recipe.rows, 1)[: values["rank"]])
+    return {"ids": values.ragged(ids), "table": values.normal("table", values["vocabulary"], values["width"])}
 
 
 def _uses_of_each_id(case: Case, name: str) -> Any:
@@ -34,26 +33,23 @@ def _uses_of_each_id(case: Case, name: str) -> Any:
     return np.bincount(ids[_has_upstream(case)], minlength=len(case.inputs["table"]))
 
 
-EMBEDDING = Operator(
-    "embedding",
+EMBEDDING = declare(
     reference.embedding,
     reference.embedding_grad,
-    inputs=(Tensor("ids", Layout.ROWS, differentiable=False), Tensor("table", Layout.SHARED)),
-    outputs=(_OUT,),
     fill=_fill_embedding,
     allowance=lambda case: Copied(Summed(_uses_of_each_id)),
-    sizes={"lod_depth": _LOD_DEPTHS, "rank": (1, 2), "vocabulary": (3, 1, 17, 300), "width": WIDTHS},
-    width=lambda inputs: inputs["table"].shape[1],
+    variants={"lod_depth": _LOD_DEPTHS, "rank": (1, 2)},
+    sizes={"vocabulary": (3, 1, 17, 300)},
 )
 
 
-def _fill_fc(recipe: Recipe, values: Values) -> dict[str, Any]:
-    inputs, outputs = recipe["width"], recipe["output_width"]
+def _fill_fc(values: Values) -> dict[str, Any]:
+    inputs, outputs = values["width"], values["output_width"]
     # Small integers multiply and add exactly. Other weights keep the outputs at the scale of x.
-    draw = values.rows if recipe["values"] == "integers" else values.normal
-    scale = 1.0 if recipe["values"] == "integers" else 1 / math.sqrt(inputs)
+    draw = values.rows if values["values"] == "integers" else values.normal
+    scale = 1.0 if values["values"] == "integers" else 1 / math.sqrt(inputs)
     return {
-        "x": values.ragged(values.rows("x", recipe.rows, inputs)),
+        "x": values.ragged(values.rows("x", values.recipe.rows, inputs)),
         "weight": scale * draw("weight", inputs, outputs),
         "bias": draw("bias", 1, outputs),
     }
@@ -64,15 +60,13 @@ def _terms_of_fc(case: Case, name: str) -> Any:
     return {"out": inputs + 1, "x": outputs}.get(name, _has_upstream(case).sum())
 
 
-FC = Operator(
-    "fc",
+FC = declare(
     reference.fc,
     reference.fc_grad,
-    inputs=(_X, Tensor("weight", Layout.SHARED), Tensor("bias", Layout.SHARED, optional=True)),
-    outputs=(_OUT,),
     fill=_fill_fc,
     allowance=lambda case: Summed(_terms_of_fc),
-    sizes={"lod_depth": _LOD_DEPTHS, "output_width": (1, 2, 3, 8, 17, 32, 33, 65), "width": WIDTHS},
+    variants={"lod_depth": _LOD_DEPTHS},
+    sizes={"output_width": (1, 2, 3, 8, 17, 32, 33, 65)},
     regimes=ROW_REGIMES,
 )
 
@@ -81,49 +75,43 @@ def _largest_in_row(x: Any, values: Array) -> Array:
     return np.asarray(values.max(axis=-1, keepdims=True, initial=0))
 
 
-SOFTMAX = Operator(
-    "softmax",
+SOFTMAX = declare(
     reference.softmax,
     reference.softmax_grad,
-    inputs=(_X,),
-    outputs=(Tensor("out", Layout.ROWS, bounds=(0, 1)),),
-    fill=lambda recipe, values: {"x": values.ragged(values.rows("x", *values.shape()))},
+    fill=fill_x,
     allowance=lambda case: Normalized(_largest_in_row, size=lambda x: rows_of(x).shape[-1]),
-    sizes={"lod_depth": _LOD_DEPTHS, "rank": (2, 3), "width": WIDTHS},
+    variants={"lod_depth": _LOD_DEPTHS, "rank": (2, 3)},
     regimes=("normal", "negative", "ties", "small", "large"),
 )
 
 
-def _fill_cross_entropy(recipe: Recipe, values: Values) -> dict[str, Any]:
-    label = values.stream("label").integers(recipe["width"], size=(recipe.rows, 1))
+def _fill_cross_entropy(values: Values) -> dict[str, Any]:
+    label = values.stream("label").integers(values["width"], size=(values.recipe.rows, 1))
     # "confident" reaches below the 1e-7 or 1e-12 at which kernels like to clamp, as far as the dtype allows.
-    spread = min(40.0, -math.log(values.rounding.smallest) / 2) if recipe["values"] == "confident" else 2.0
-    weights = np.exp(values.stream("x").uniform(-spread, 0, (recipe.rows, recipe["width"])))
-    if recipe["values"] == "zeros":  # beside the label, where 0 * log(0) is a trap
-        weights = np.where(np.arange(recipe["width"]) == label, weights, values.with_zeros("x", weights))
+    spread = min(40.0, -math.log(values.smallest) / 2) if values["values"] == "confident" else 2.0
+    weights = np.exp(values.stream("x").uniform(-spread, 0, (values.recipe.rows, values["width"])))
+    if values["values"] == "zeros":  # beside the label, where 0 * log(0) is a trap
+        weights = np.where(np.arange(values["width"]) == label, weights, values.with_zeros("x", weights))
     return {
         "x": values.ragged(weights / weights.sum(axis=1, keepdims=True)),
-        "label": label if recipe["label_rank"] == 2 else label[:, 0],
+        "label": label if values["label_rank"] == 2 else label[:, 0],
     }
 
 
-CROSS_ENTROPY = Operator(
-    "cross_entropy",
+CROSS_ENTROPY = declare(
     reference.cross_entropy,
     reference.cross_entropy_grad,
-    inputs=(_X, Tensor("label", Layout.ROWS, differentiable=False)),
-    outputs=(_OUT,),
     fill=_fill_cross_entropy,
     allowance=lambda case: Perturbed(),
-    sizes={"lod_depth": _LOD_DEPTHS, "label_rank": (1, 2), "width": WIDTHS},
+    variants={"lod_depth": _LOD_DEPTHS, "label_rank": (1, 2)},
     regimes=("normal", "confident", "zeros"),
     extremes=("nan", "nan_row"),  # the others are no probabilities
 )
 
 
-def _fill_pair(recipe: Recipe, values: Values) -> dict[str, Any]:
-    shape = values.shape()
-    y = values.rows("y", 1, *shape[1:]) if recipe["y_is_one_row"] else values.ragged(values.rows("y", *shape))
+def _fill_pair(values: Values) -> dict[str, Any]:
+    shape = shape_of(values)
+    y = values.rows("y", 1, *shape[1:]) if values["y_is_one_row"] else values.ragged(values.rows("y", *shape))
     return {"x": values.ragged(values.rows("x", *shape)), "y": y}
 
 
@@ -132,17 +120,14 @@ def _terms_of_pair(case: Case, name: str) -> Any:
 
 
 def _elementwise(name: str) -> Operator:
-    return Operator(
-        name,
+    return declare(
         getattr(reference, name),
         getattr(reference, f"{name}_grad"),
-        inputs=(_X, Tensor("y", Layout.ROWS)),
-        outputs=(_OUT,),
         fill=_fill_pair,
         allowance=lambda case: Summed(_terms_of_pair),
-        sizes={"lod_depth": _LOD_DEPTHS, "y_is_one_row": (False, True), "rank": (2, 1, 3), "width": WIDTHS},
+        variants={"lod_depth": _LOD_DEPTHS, "y_is_one_row": (False, True), "rank": (2, 1, 3)},
         regimes=("normal", "ties", "small", "large", "integers"),
-        requirements=(Requirement("rank", (1,), "width", (1,)),),
+        requirements=(ONE_COLUMN,),
         scale_rounds=2,
     )
 

@@ -2,30 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from lodcheck import reference
-from lodcheck.conformance.cases.grouping import Layout
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin import recurrent
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors
-from lodcheck.conformance.operators.declaration import WIDTHS, Mistake, Operator, Requirement, Tensor
-from lodcheck.conformance.tolerance.allowance import Perturbed
+from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
 from lodcheck.reference.gru_op import GruLayer
 from lodcheck.reference.lod_tensor import Array
 
 _ACTIVATIONS = ("gate_activation", "activation")
 
 
-def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
-    memory_sign = 1 if recipe["origin_mode"] else -1
-    return recurrent.fill(recipe, values, blocks=3, memory_block=0, memory_sign=memory_sign, bias_blocks=3)
+def _fill(values: Values) -> dict[str, Any]:
+    memory_sign = 1 if values["origin_mode"] else -1
+    return recurrent.fill(values, blocks=3, memory_block=0, memory_sign=memory_sign, bias_blocks=3)
 
 
-@wraps(reference.gru)  # for its signature, which holds the defaults
 def _single_steps(h_before: Array, **arguments: Any) -> Any:
     arguments = GRU.defaults | arguments
     del arguments["is_reverse"]
@@ -74,38 +71,29 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
     )
 
 
-GRU: Operator = Operator(
-    "gru",
+GRU: Operator = declare(
     reference.gru,
     recurrent.skipping_silent_sequences(reference.gru_grad),
-    inputs=(
-        Tensor("x", Layout.ROWS),
-        Tensor("weight", Layout.SHARED),
-        Tensor("bias", Layout.SHARED, optional=True),
-        Tensor("h0", Layout.SEQUENCES, optional=True),
-        Tensor("recurrent_bias", Layout.SHARED, optional=True),
-    ),
-    outputs=(Tensor("hidden", Layout.ROWS), Tensor("last_hidden", Layout.SEQUENCES, derived=True)),
     fill=_fill,
-    allowance=lambda case: Perturbed(recurrent=True),
-    attributes={
+    allowance=lambda case: Recurrent(),
+    attribute_values={
         "is_reverse": (False, True),
         "origin_mode": (False, True),
         "reset_after": (False, True),
         "gate_activation": recurrent.GATE_ACTIVATIONS,
         "activation": recurrent.STATE_ACTIVATIONS,
     },
-    sizes={"lod_depth": (1, 2), "width": WIDTHS},
+    variants={"lod_depth": (1, 2)},
     regimes=recurrent.REGIMES,
     requirements=(
         Requirement("has_recurrent_bias", (True,), "reset_after", (True,)),
         *recurrent.requirements(_ACTIVATIONS),
     ),
-    width=recurrent.width,
     activations=_ACTIVATIONS,
     derive=recurrent.last_states,
-    blank_outputs=lambda case: recurrent.blank_outputs(case, "hidden"),
     as_single_steps=_as_single_steps,
+    value_features=TRACED_FEATURES,
+    measure=lambda case: traced_features(GRU, case),
     mistakes=_mistakes,
     effort=1.0,
     scale_rounds=2,

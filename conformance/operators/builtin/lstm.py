@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import wraps
 from itertools import permutations
 from typing import Any
 
 from lodcheck import reference
-from lodcheck.conformance.cases.grouping import Layout
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin import recurrent
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors
-from lodcheck.conformance.operators.declaration import WIDTHS, Mistake, Operator, Requirement, Tensor
-from lodcheck.conformance.tolerance.allowance import Perturbed
+from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.lstm_op import LstmLayer
 
@@ -24,12 +22,11 @@ _KNOWN_ORDERS: dict[tuple[str, ...], str] = {
 }
 
 
-def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
-    bias_blocks = 7 if recipe["use_peepholes"] else 4
-    return recurrent.fill(recipe, values, blocks=4, memory_block=2, memory_sign=1, bias_blocks=bias_blocks)
+def _fill(values: Values) -> dict[str, Any]:
+    bias_blocks = 7 if values["use_peepholes"] else 4
+    return recurrent.fill(values, blocks=4, memory_block=2, memory_sign=1, bias_blocks=bias_blocks)
 
 
-@wraps(reference.lstm)  # for its signature, which holds the defaults
 def _single_steps(h_before: Array, c_before: Array, **arguments: Any) -> tuple[Any, Any]:
     arguments = LSTM.defaults | arguments
     del arguments["is_reverse"]
@@ -76,43 +73,29 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
     )
 
 
-LSTM: Operator = Operator(
-    "lstm",
+LSTM: Operator = declare(
     reference.lstm,
     recurrent.skipping_silent_sequences(reference.lstm_grad),
-    inputs=(
-        Tensor("x", Layout.ROWS),
-        Tensor("weight", Layout.SHARED),
-        Tensor("bias", Layout.SHARED, optional=True),
-        Tensor("h0", Layout.SEQUENCES, optional=True),
-        Tensor("c0", Layout.SEQUENCES, given_with="h0"),
-    ),
-    outputs=(
-        Tensor("hidden", Layout.ROWS),
-        Tensor("cell", Layout.ROWS),
-        Tensor("last_hidden", Layout.SEQUENCES, derived=True),
-        Tensor("last_cell", Layout.SEQUENCES, derived=True),
-    ),
     fill=_fill,
-    allowance=lambda case: Perturbed(recurrent=True),
-    attributes={
+    allowance=lambda case: Recurrent(),
+    attribute_values={
         "use_peepholes": (False, True),
         "is_reverse": (False, True),
         "gate_activation": recurrent.GATE_ACTIVATIONS,
         "cell_activation": recurrent.STATE_ACTIVATIONS,
         "candidate_activation": recurrent.STATE_ACTIVATIONS,
     },
-    sizes={"lod_depth": (1, 2), "width": WIDTHS},
+    variants={"lod_depth": (1, 2)},
     regimes=recurrent.REGIMES,
     requirements=(
         Requirement("use_peepholes", (True,), "has_bias", (True,)),
         *recurrent.requirements(_ACTIVATIONS),
     ),
-    width=recurrent.width,
     activations=_ACTIVATIONS,
     derive=recurrent.last_states,
-    blank_outputs=lambda case: recurrent.blank_outputs(case, "hidden", "cell"),
     as_single_steps=_as_single_steps,
+    value_features=TRACED_FEATURES,
+    measure=lambda case: traced_features(LSTM, case),
     mistakes=_mistakes,
     effort=1.0,
     scale_rounds=2,

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from lodcheck import reference
-from lodcheck.conformance.cases.grouping import Layout
 from lodcheck.conformance.cases.values import ROW_REGIMES
+from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, fill_x
 from lodcheck.conformance.operators.case import Case, Tensors, widened
-from lodcheck.conformance.operators.declaration import WIDTHS, Mistake, Operator, Requirement, Tensor
-from lodcheck.conformance.tolerance.allowance import Allowance, Exact, Summed
+from lodcheck.conformance.operators.declaration import Mistake, declare
+from lodcheck.conformance.tolerance.allowance import Exact, Summed
+from lodcheck.conformance.tolerance.expectation import Allowance
 from lodcheck.conformance.tolerance.rounding import rounding_of
-from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.pool_op import POOL_TYPES
 
 
@@ -47,18 +47,12 @@ def _shared_among_ties(case: Case, expected: Tensors, actual: Tensors) -> Tensor
     return {"x": accepted}
 
 
-def _columns(case: Case) -> Iterator[tuple[Array, Array]]:
-    """Each filled sequence's rows and their maxima."""
-    x = case.first.with_data(widened(case.first.data))
-    return ((rows, rows.max(axis=0)) for rows in x.sequences() if len(rows))
-
-
-def _has_tied_maximum(case: Case) -> bool:
-    return any(((rows == top).sum(axis=0) > 1).any() for rows, top in _columns(case))
-
-
-def _has_negative_maximum(case: Case) -> bool:
-    return any((top < 0).any() for _, top in _columns(case))
+def _maxima(case: Case) -> dict[str, bool]:
+    filled = [rows for rows in case.first.with_data(widened(case.first.data)).sequences() if len(rows)]
+    return {
+        "tied_maximum": any(((rows == rows.max(axis=0)).sum(axis=0) > 1).any() for rows in filled),
+        "negative_maximum": any((rows.max(axis=0) < 0).any() for rows in filled),
+    }
 
 
 def _mistakes(case: Case) -> Iterator[Mistake]:
@@ -67,20 +61,18 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
         yield Mistake("the running maximum starts at 0, not at -inf", case.with_inputs(x=clipped))
 
 
-SEQUENCE_POOL = Operator(
-    "sequence_pool",
+SEQUENCE_POOL = declare(
     reference.sequence_pool,
     reference.sequence_pool_grad,
-    inputs=(Tensor("x", Layout.ROWS),),
-    outputs=(Tensor("out", Layout.SEQUENCES),),
-    fill=lambda recipe, values: {"x": values.ragged(values.rows("x", *values.shape()))},
+    fill=fill_x,
     allowance=_allowance,
-    attributes={"pool_type": POOL_TYPES, "pad_value": (0.0, 1.5, -3.0)},
-    sizes={"lod_depth": (1, 2, 3), "rank": (2, 1, 3), "width": WIDTHS},
+    attribute_values={"pool_type": POOL_TYPES, "pad_value": (0.0, 1.5, -3.0)},
+    variants=ANY_ROWS,
     regimes=ROW_REGIMES,
-    requirements=(Requirement("rank", (1,), "width", (1,)),),
+    requirements=(ONE_COLUMN,),
     nearest_gradients=_shared_among_ties,
-    value_features={"tied_maximum": _has_tied_maximum, "negative_maximum": _has_negative_maximum},
+    value_features={"tied_maximum": False, "negative_maximum": False},
+    measure=_maxima,
     mistakes=_mistakes,
     effort=1.25,
     scale_rounds=len(POOL_TYPES),

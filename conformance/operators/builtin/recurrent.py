@@ -1,4 +1,4 @@
-"""What the specs of lstm and gru share."""
+"""What the declarations of lstm and gru share."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lodcheck.conformance.cases.values import Values
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors, widened
+from lodcheck.conformance.operators.case import Case, Tensors, widened
 from lodcheck.conformance.operators.declaration import Mistake, Requirement
 from lodcheck.reference import LoDTensor, last_state
 from lodcheck.reference.lod_tensor import Array, like, rows_of
@@ -32,14 +32,14 @@ def requirements(activations: Sequence[str]) -> tuple[Requirement, ...]:
 
 
 def fill(
-    recipe: Recipe, values: Values, blocks: int, memory_block: int, memory_sign: int, bias_blocks: int
+    values: Values, blocks: int, memory_block: int, memory_sign: int, bias_blocks: int
 ) -> dict[str, Any]:
     """Mostly unsaturated gates, so that every input matters. `memory_block` is the gate that keeps state."""
-    width, regime, sequences = recipe["width"], recipe["values"], len(recipe.lengths)
+    width, regime, sequences = values["width"], values["values"], len(values.recipe.lengths)
     # A gate that can leave [0, 1] multiplies the state by itself, and soon overflows.
-    tame = 1.0 if recipe["gate_activation"] == "sigmoid" else 0.4
+    tame = 1.0 if values["gate_activation"] == "sigmoid" else 0.4
     scale = tame * (0.01 if regime == "small" else 1.0)
-    x = values.normal("x", recipe.rows, blocks * width, scale=scale * (20 if regime == "large" else 1))
+    x = values.normal("x", values.recipe.rows, blocks * width, scale=scale * (20 if regime == "large" else 1))
     state_scale = scale * (30 if regime == "large_state" else 0.7)
     states = {name: values.normal(name, sequences, width, scale=state_scale) for name in ("h0", "c0")}
     weight_scale = tame * 0.7 / math.sqrt(width)
@@ -69,12 +69,6 @@ def last_states(case: Case, outputs: Tensors) -> Tensors:
         f"last_{name}": last_state(rows, case.inputs.get(INITIAL_STATES[name]), is_reverse=is_reverse)
         for name, rows in outputs.items()
     }
-
-
-def blank_outputs(case: Case, *states: str) -> Tensors:
-    x, d = case.first, width(case.inputs)
-    rows, last = x.with_data(np.empty((len(x.data), d))), np.empty((len(x.offsets) - 1, d))
-    return dict.fromkeys(states, rows) | {f"last_{name}": last for name in states}
 
 
 def states_before(case: Case, name: str, states: Any) -> Array:

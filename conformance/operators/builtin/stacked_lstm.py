@@ -3,19 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from inspect import Parameter, Signature, signature
 from types import SimpleNamespace
 from typing import Any
 
 from lodcheck import reference
+from lodcheck.backends.interface import Backend
 from lodcheck.backends.tape import Tape, stacked_lstm
-from lodcheck.backends.tape.operators import OPERATORS
-from lodcheck.conformance.cases.grouping import Layout
 from lodcheck.conformance.cases.values import Values
-from lodcheck.conformance.operators.case import Case, Recipe, Tensors
-from lodcheck.conformance.operators.declaration import Operator, Requirement, Tensor
-from lodcheck.conformance.tolerance.allowance import Perturbed
+from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator, Requirement
 from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.reference.signature import PerSequence, Rows, Shared, Tensor
 
 _LAYERS = 3
 _VOCABULARY = 23
@@ -51,12 +50,11 @@ def _backward(grads: Mapping[str, Array], backend: Any = reference, **arguments:
 
 
 def _compose(backend: Any) -> SimpleNamespace:
-    def has(*suffixes: str) -> bool:
-        return all(any(hasattr(backend, op + suffix) for suffix in suffixes) for op in _PARTS)
-
-    if not has("", "_vjp"):
+    read = Backend(backend)
+    if not all(map(read.has, _PARTS)):
         raise NotImplementedError(f"the model needs {', '.join(_PARTS)}")
     tape = Tape(backend)
+    differentiable = all(read.kernel(reference.SIGNATURES[op]).gradient_routes for op in _PARTS)
 
     def forward(ids: LoDTensor, **arguments: Any) -> Any:
         return tape.run(_model, {}, ids, **arguments).outputs
@@ -64,7 +62,7 @@ def _compose(backend: Any) -> SimpleNamespace:
     def vjp(ids: LoDTensor, **arguments: Any) -> Any:
         return _vjp(tape, ids, **arguments)
 
-    return SimpleNamespace(stacked_lstm=forward, stacked_lstm_vjp=vjp if has("_grad", "_vjp") else None)
+    return SimpleNamespace(stacked_lstm=forward, stacked_lstm_vjp=vjp if differentiable else None)
 
 
 class _Recorder:
@@ -84,8 +82,8 @@ class _Recorder:
 
         def vjp(first: Any, **others: Any) -> Any:
             forward, place = getattr(reference, op), len(self.forward)
-            given = signature(forward).bind(first, **others).arguments
-            tensors = (*OPERATORS[op].floats, *OPERATORS[op].others)
+            signature = reference.SIGNATURES[op]
+            given, tensors = {signature.inputs[0].name: first, **others}, signature.tensors
             inputs = {key: value for key, value in given.items() if key in tensors and value is not None}
             case = Case(op, self._dtype, inputs, {key: given[key] for key in given if key not in tensors})
             self.forward.append(case)
@@ -117,9 +115,9 @@ def _first_divergence(case: Case, judge: Callable[[Case], str | None]) -> str:
     return "No operator diverges when run alone on the reference's values: they fail only together."
 
 
-def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
+def _fill(values: Values) -> dict[str, Any]:
     """Every bias is random, and the gates are unsaturated, so that every parameter matters."""
-    width, embedding_size, classes = recipe["width"], recipe["embedding_size"], recipe["classes"]
+    width, embedding_size, classes = values["width"], values["embedding_size"], values["classes"]
 
     def weight(name: str, rows: int, columns: int, gain: float) -> dict[str, Array]:
         return {
@@ -128,8 +126,8 @@ def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
         }
 
     inputs = {
-        "ids": values.ragged(values.stream("ids").integers(_VOCABULARY, size=recipe.rows)),
-        "label": values.stream("label").integers(classes, size=len(recipe.lengths)),
+        "ids": values.ragged(values.stream("ids").integers(_VOCABULARY, size=values.recipe.rows)),
+        "label": values.stream("label").integers(classes, size=len(values.recipe.lengths)),
         "embedding_table": values.normal("embedding_table", _VOCABULARY, embedding_size),
     }
     for k in range(_LAYERS):
@@ -141,39 +139,37 @@ def _fill(recipe: Recipe, values: Values) -> dict[str, Any]:
 
 def _layer(k: int) -> Iterator[Tensor]:
     """Layers after the first are optional: the axis `has_fcK_weight` says whether there is a layer K."""
-    first, *others = (name.format(k) for name in _LAYER_PARAMETERS)
-    yield Tensor(first, Layout.SHARED, optional=k > 0)
-    yield from (Tensor(name, Layout.SHARED, given_with=first if k else None) for name in others)
+    dims = (("width" if k else "embedding_size", "4*width"), (...,), ("width", "4*width"), (...,))
+    for name, own in zip(_LAYER_PARAMETERS, dims, strict=True):
+        yield Shared(*own).but(name=name.format(k), optional=k > 0, given_with=f"fc{k}_weight")
 
 
 _INPUTS = (
-    Tensor("ids", Layout.ROWS, differentiable=False),
-    Tensor("label", Layout.SEQUENCES, differentiable=False),
-    Tensor("embedding_table", Layout.SHARED),
-    Tensor("output_weight", Layout.SHARED),
-    Tensor("output_bias", Layout.SHARED),
+    Rows(..., integer=True).but(name="ids"),
+    PerSequence(..., integer=True).but(name="label"),
+    Shared(..., "embedding_size").but(name="embedding_table"),
+    Shared("width", "classes").but(name="output_weight"),
+    Shared(...).but(name="output_bias"),
     *(tensor for k in range(_LAYERS) for tensor in _layer(k)),
 )
-# The suite reads an operator's arguments and their defaults from its signature.
-_DEFAULTS = {tensor.name: None if tensor.axis else Parameter.empty for tensor in _INPUTS} | _ACTIVATIONS
-_forward.__signature__ = Signature(  # type: ignore[attr-defined]
-    [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=value) for name, value in _DEFAULTS.items()]
-)
 
-STACKED_LSTM = Operator(
+STACKED_LSTM: Operator = Operator(
     "stacked_lstm",
-    _forward,
-    _backward,
-    inputs=_INPUTS,
-    outputs=(Tensor("loss", Layout.SHARED), Tensor("probabilities", Layout.SEQUENCES)),
+    _INPUTS,
+    (Shared(1, 1).but(name="loss"), PerSequence("classes").but(name="probabilities")),
+    tuple(_ACTIVATIONS),
+    {tensor.name: None for tensor in _INPUTS if tensor.optional} | _ACTIVATIONS,
+    forward=_forward,
+    backward=_backward,
     fill=_fill,
-    allowance=lambda case: Perturbed(recurrent=True),
-    attributes={name: (default,) for name, default in _ACTIVATIONS.items()},
+    allowance=lambda case: Recurrent(),
+    attribute_values={name: (default,) for name, default in _ACTIVATIONS.items()},
     sizes={"classes": (2, 3), "embedding_size": (1, 3, 8), "width": (1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33)},
     extremes=(),  # each operator has its own
     requirements=(Requirement("has_fc2_weight", (True,), "has_fc1_weight", (True,)),),
-    width=lambda inputs: len(inputs["lstm0_weight"]),
     activations=tuple(_ACTIVATIONS),
+    value_features=TRACED_FEATURES,
+    measure=lambda case: traced_features(STACKED_LSTM, case),
     compose=_compose,
     diagnose=_first_divergence,
     effort=0.05,

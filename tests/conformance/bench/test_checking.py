@@ -28,9 +28,8 @@ def judge(monkeypatch):
     monkeypatch.setattr(worker, "WARM_UP_SECONDS", 1e-9)
 
     def verdict(backend, name, *, backward=True, borrow=None, **workload):
-        monkeypatch.setattr(worker, "load", lambda spec: backend)
         inside, chosen = worker.Worker(), workload_of(name, **workload)
-        inside.load("")
+        inside.load(backend)
         inside.warm_up("", chosen, backward, 1, borrow or {})
         process = SimpleNamespace(ask=lambda request, *arguments: getattr(inside, request)(*arguments))
         return Checker(chosen, backward, everything=False).judge(process)

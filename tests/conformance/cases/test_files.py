@@ -8,16 +8,16 @@ import safetensors.numpy
 
 from lodcheck import reference
 from lodcheck.conformance import make_case, replay
-from lodcheck.conformance.cases.files import encode_case, flattened, load_case
-from lodcheck.conformance.operators.builtin import OPERATORS
-from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.files import encode_case, flattened
 from lodcheck.reports import FileError
+from tests.conformance.builtin import OPERATORS, load_case
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "case-v1.safetensors"
 
 
 def test_a_case_of_version_1_opens_and_replays():
-    case, check = load_case(SAMPLE)
+    case, check, _ = load_case(SAMPLE)
     assert (case.op, case.dtype, check) == ("sequence_pool", "float32", "gradient")
     assert case.attributes == {"pool_type": "max", "pad_value": 1.5}
     assert case.first.data.tolist() == [[1, -2], [3, -4], [0.5, 6]]
@@ -33,7 +33,7 @@ def test_every_bit_survives_saving(tmp_path, op, dtype):
     for lengths in ([2, 0, 1], [0]):
         case = make_case(op, dtype, lengths, upstream="all", **extremes)
         (tmp_path / "case").write_bytes(encode_case(case, "extremes"))
-        loaded, check = load_case(tmp_path / "case")
+        loaded, check, _ = load_case(tmp_path / "case")
         assert (check, loaded.attributes, loaded.choices) == ("extremes", case.attributes, case.choices)
         for before, after in ((case.inputs, loaded.inputs), (case.grads, loaded.grads)):
             assert bits(after) == bits(before)

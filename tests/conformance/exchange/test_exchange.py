@@ -9,11 +9,11 @@ import pytest
 import safetensors.numpy
 from click.testing import CliRunner
 
-from lodcheck.conformance.cases.files import DTYPE_CODES, decode_case, flattened, load_case
+from lodcheck.conformance.cases.files import DTYPE_CODES, flattened
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.conformance.exchange.manifest import load_manifest
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.reports import load_run
+from tests.conformance.builtin import OPERATORS, decode_case, load_case
 
 C_KERNEL = Path(__file__).parents[3] / "examples" / "c_kernel"
 SAMPLE = Path(__file__).parents[1] / "samples" / "export-v1"
@@ -142,9 +142,9 @@ def test_a_kernel_with_some_outputs_and_gradients_passes_only_in_part():
     ("options", "message"),
     [
         ("--limit pooltype=sum", "did you mean 'pool_type'"),
-        ("--limit pool_type=mean", "expected one of sum, average"),
+        ("--limit pool_type=median2x", "expected one of sum, average"),
         ("--limit pool_type", "expected KEY=VALUE"),
-        ("--limit width=0..8", "from 1 to 4096"),
+        ("--limit width=5000..6000", "from 1 to 4096"),
         ("--limit width=9..8", "FIRST..LAST"),
         ("--limit rank=1 --limit width=8", "no case of sequence_pool"),
         ("--check purity", "cannot be judged from files"),
@@ -295,7 +295,7 @@ def test_export_refuses_someone_elses_folder(name):
         (lambda text: text.replace("case relu-", "case ../relu-"), "may hold only letters"),
         (lambda text: text.replace("case relu-", "case /tmp/relu-"), "may hold only letters"),
         (lambda text: text.replace("-0002", "-0001"), "listed twice"),
-        (lambda text: text.replace(" relu ", " rellu "), "line 7: unknown operator"),
+        (lambda text: text.replace(" relu ", " rellu "), "manifest.txt: unknown operator"),
         (lambda text: text.replace(" relu ", " tanh "), "says otherwise"),
         (lambda text: text.replace("result ", "other "), "no line 'result output.NAME"),
         (lambda text: text.replace("seed 0", "seed x"), "'seed N'"),

@@ -10,13 +10,13 @@ from click.testing import CliRunner
 
 from lodcheck import reference
 from lodcheck.conformance import run
-from lodcheck.conformance.cases.features import feature_names
+from lodcheck.conformance.cases.features import feature_samples
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.conformance.known.entries import KnownFailure
-from lodcheck.conformance.known.file import known_failures_text, load_known_failures
-from lodcheck.conformance.operators.builtin import OPERATORS
+from lodcheck.conformance.known.file import known_failures_text
 from lodcheck.reports import FileError, Finding, Result, Run
 from lodcheck.reports.model.conditions import Condition
+from tests.conformance.builtin import OPERATORS, load_known_failures
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "known-failures-v1.toml"
 PAGE = Path(__file__).parents[3] / "docs" / "known-failures.md"
@@ -120,7 +120,7 @@ def test_a_reason_keeps_its_letters(saved, quoted):
         ('check = "gradients"', "did you mean 'gradient'?"),
         ("dtype = []", "expected text"),
         ('when.has_empty = "yes"', "expected true or false"),
-        ('when.width = "8"', "expected a number"),
+        ('when.width = "eight"', "expected a number"),
         ("when.width = { min = nan }", "expected a number"),
         ("when.width = {}", "expected a number"),
         ("when.width = { min = 9, max = 8 }", "its min is above its max"),
@@ -139,7 +139,7 @@ def test_a_mistake_names_its_entry_and_the_way_out(saved, line, message):
         ('[[known]]\nop = "relu"', "entry 1: it needs a reason"),
         ('[[known]]\nreason = "why"', "it needs an op"),
         ('[[knwon]]\nreason = "why"', "did you mean 'known'"),
-        ("version = 2", "reads version = 1"),
+        ("version = 3", "reads version = 1 to 2"),
         (ENTRY + 'phase = "forw', "not valid TOML"),
         (ENTRY + "when.width = " + "9" * 5000, "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),
@@ -181,7 +181,7 @@ def test_a_written_file_covers_the_fault_on_other_seeds_and_no_new_fault(tmp_pat
 
     def exit_status(kernel, *options):
         Path("kernels.py").write_text(
-            f"from tests.conformance.test_known_failures import {kernel} as sequence_pool"
+            f"from tests.conformance.known.test_known_failures import {kernel} as sequence_pool"
         )
         words = ["run", "kernels.py", "--op", "sequence_pool", "--dtype", "float32", "--check", "output"]
         words += ["--profile", "quick", "--in-process", *options]
@@ -211,7 +211,7 @@ def test_kept_entries_and_odd_findings_are_written_faithfully(saved):
     (entry,) = load_known_failures(
         saved(written(Finding("crash", "forward", symptom, "", conditions=list(when))))
     )
-    assert (entry.when, entry.symptoms) == (when, (symptom,))
+    assert (set(entry.when), entry.symptoms) == (set(when), (symptom,))
 
 
 def test_an_unexplained_finding_is_known_only_where_it_was_seen(saved):
@@ -226,7 +226,7 @@ def test_the_page_lists_every_feature_and_its_examples_read(saved):
             t.axis for t in operator.inputs
         }
         assert not [
-            name for name in feature_names(operator) if f"`{name}`" not in page and name not in patterned
+            name for name in feature_samples(operator) if f"`{name}`" not in page and name not in patterned
         ]
     for example in re.findall(r"^```toml\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         assert load_known_failures(saved(example))

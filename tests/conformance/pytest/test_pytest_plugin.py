@@ -168,7 +168,7 @@ def test_unused_it_imports_nothing_heavy_and_prints_nothing(pytester, monkeypatc
         def test_modules():
             assert not {"numpy", "hypothesis"} & set(sys.modules)
             assert max(sys.modules, key=lambda name: (name.startswith("lodcheck"), name)).endswith("pytest_plugin")
-            assert sum(name.startswith("lodcheck") for name in sys.modules) == 3
+            assert sum(name.startswith("lodcheck") for name in sys.modules) == 5
     """)
     result = pytester.runpytest_subprocess("-p", "lodcheck.conformance.pytest_plugin", "-q")
     result.assert_outcomes(passed=1)

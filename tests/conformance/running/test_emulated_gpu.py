@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from lodcheck.conformance.operators.builtin import OPERATORS
+from tests.conformance.builtin import OPERATORS
 from tests.conformance.commands import lodcheck, results
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="cupy-emulated needs g++")

@@ -7,9 +7,9 @@ import pytest
 from lodcheck.conformance import checks, run
 from lodcheck.conformance.cases.features import length_features
 from lodcheck.conformance.execution.description import Support
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.search.planning import PROFILES, planned, search_space
 from lodcheck.reports.model.encoding import to_json
+from tests.conformance.builtin import OPERATORS
 
 SUPPORT = Support(("float32",), ("grad",))
 

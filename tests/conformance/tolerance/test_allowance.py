@@ -9,11 +9,11 @@ from lodcheck import reference
 from lodcheck.conformance import Case, make_case
 from lodcheck.conformance.checks.agreement import compare_outputs
 from lodcheck.conformance.execution.verdict import Stop
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.rounding import rounding_of
 from lodcheck.reference import LoDTensor
+from tests.conformance.builtin import OPERATORS
 
 
 def verdict(case, actual, phase="forward"):

@@ -9,9 +9,9 @@ import pytest
 from lodcheck import reference
 from lodcheck.backends import load
 from lodcheck.conformance import assert_conforms, make_case, replay, run
-from lodcheck.conformance.operators.builtin import OPERATORS
 from lodcheck.reference import LoDTensor
 from lodcheck.reference.lod_tensor import like, rows_of
+from tests.conformance.builtin import OPERATORS
 
 FURTHER = [
     *(f"sequence_{name}" for name in ("softmax", "reverse", "expand", "pad", "unpad")),

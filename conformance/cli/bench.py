@@ -15,18 +15,17 @@ import click
 from click.core import ParameterSource
 
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.backends.tape.operators import OPERATORS
 from lodcheck.conformance.bench.lengths import log_normal_lengths, read_lengths
 from lodcheck.conformance.bench.process import Processes
 from lodcheck.conformance.bench.session import Contender, Settings, compare_on, meet
-from lodcheck.conformance.bench.workload import MODEL, WORKLOADS, Workload
+from lodcheck.conformance.bench.workload import DEFAULT_WORKLOADS, MODEL, WORKLOADS, Workload
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.errors import UsageError, chosen
-from lodcheck.conformance.tolerance.rounding import DTYPES
+from lodcheck.reference import SIGNATURES
 from lodcheck.reports.model.benchmark import Benchmark, Mode, write_benchmark
 from lodcheck.reports.model.files import check_writable
 from lodcheck.reports.render.benchmark import comparison_table
 
-DEFAULT_WORKLOADS = ("lstm", "gru", "gru_reset_after", "sequence_pool")
 MODEL_SIZES = ("vocabulary_size", "embedding_size", "hidden_size", "layers")
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -99,7 +98,7 @@ def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
 def bench(**options: Any) -> None:
     """Time BACKENDs on ragged workloads, in turns, each in a process of its own.
 
-    lstm and gru are timed as layers, with the input projection. Options that name one thing may be repeated.
+    Recurrent operators are timed as layers, with the input projection. Options that name one thing may be repeated.
     Exit status: 0 all is well; 1 a result is wrong, or a backend crashed or hung; 2 wrong usage;
     3 a backend had nothing timed.
     """
@@ -177,8 +176,8 @@ def _settings(options: dict[str, Any]) -> Settings:
     for item in options["borrow"]:
         op, _, lender = item.partition("=")
         if not lender:
-            raise UsageError(f"--borrow is {item!r}; expected OP=BACKEND, such as embedding=numpy")
-        borrow[chosen("operator", op, OPERATORS)[0]] = lender
+            raise UsageError(f"--borrow is {item!r}; expected OP=BACKEND")
+        borrow[chosen("operator", op, SIGNATURES)[0]] = lender
     if options["cprofile"]:
         check_writable(options["cprofile"] / "bench.prof")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,85 @@
+"""The activations inside a recurrent operator: noise on them, and what they receive."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from lodcheck.conformance.cases.features import range_features
+from lodcheck.conformance.operators.case import Case, widened
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.allowance import Perturbed
+from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.noise import Noise
+from lodcheck.conformance.tolerance.rounding import units_at
+from lodcheck.reference.activations import ACTIVATIONS, Activation
+from lodcheck.reference.lod_tensor import Array
+from lodcheck.reports.model.conditions import Value
+
+_MOST_ROWS_TO_TRACE = 500
+
+
+class Recurrent(Perturbed):
+    """Noise on the inputs alone would vanish in a saturated gate, so each activation gets its own."""
+
+    recurrent = leans = True
+
+    def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
+        kinds = _kinds(expectation.operator, expectation.case)
+        activations = {name: _NoisyActivation(kind, noise) for name, kind in kinds.items()}
+        return expectation.evaluate(noise.on_inputs(expectation.case).with_attributes(**activations))
+
+
+def traced_features(operator: Operator, case: Case) -> dict[str, Value]:
+    if sum(case.lengths) > _MOST_ROWS_TO_TRACE:
+        return {}
+    seen: dict[str, list[Array]] = {kind: [] for kind in _kinds(operator, case).values()}
+
+    def recording(kind: str) -> Activation:
+        def function(x: Array) -> Array:
+            seen[kind].append(x)
+            return ACTIVATIONS[kind].function(x)
+
+        return Activation(function, ACTIVATIONS[kind].derivative)
+
+    recorders = {name: recording(kind) for name, kind in _kinds(operator, case).items()}
+    with np.errstate(all="ignore"):
+        operator.run_forward(case.map_floats(widened).with_attributes(**recorders))
+    return _features(seen)
+
+
+def _features(seen: Mapping[str, list[Array]]) -> dict[str, Value]:
+    return {
+        **range_features("sigmoid_", seen.get("sigmoid", [])),
+        **range_features("tanh_", seen.get("tanh", [])),
+        **{f"uses_{kind}": kind in seen for kind in ACTIVATIONS},
+        "relu_gets_nan": any(np.isnan(x).any() for x in seen.get("relu", [])),
+    }
+
+
+TRACED_FEATURES = _features({})
+
+
+def _kinds(operator: Operator, case: Case) -> dict[str, str]:
+    return {name: case.attributes.get(name, operator.defaults[name]) for name in operator.activations}
+
+
+@dataclass(frozen=True)
+class _NoisyActivation:
+    kind: str
+    noise: Noise
+
+    def function(self, x: Array) -> Array:
+        exact, noise = ACTIVATIONS[self.kind].function, self.noise
+        if self.kind in ("sigmoid", "tanh"):
+            return exact(x + noise.draw(x)) + noise.error(x)
+        # An exact zero stays one in any kernel, and noise would push it across relu's kink.
+        return exact(x + noise.draw(x) * (x != 0)) * (1 + noise.error(x))
+
+    def derivative(self, x: Array) -> Array:
+        exact, noise = ACTIVATIONS[self.kind].derivative, self.noise
+        if self.kind in ("sigmoid", "tanh"):
+            return exact(x) + noise.error(x)
+        if noise.lean:  # every input within rounding of the kink is taken across it
+            x = x + noise.lean * units_at(noise.size) * noise.size * np.fmax(1.0, np.abs(x).max()) * (x != 0)
+        return exact(x) * (1 + noise.error(x))

@@ -1,0 +1,183 @@
+"""What an operator takes and returns. Backends, the tape and the suite know its arguments only through this."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from lodcheck.reference.arguments import Shape, check_ragged
+from lodcheck.reference.interception import interceptable
+from lodcheck.reference.lod_tensor import Level, LoDTensor, rows_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+EMPTY_SEQUENCES = "empty_sequences"
+
+
+class Scope(Enum):
+    """What a tensor's first axis runs over."""
+
+    ROWS = "rows"  # one row per step, divided by its LoD; without a LoD, each row stands alone
+    SEQUENCES = "sequences"  # one row per sequence
+    ELEMENTS = "elements"  # each element stands alone
+    SHARED = "shared"  # a parameter, common to all sequences
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or an output."""
+
+    scope: Scope
+    # After the axis of rows or sequences: numbers or sizes, behind None for any one axis or `...` for any axes.
+    dims: tuple[Any, ...]
+    within: tuple[Any, Any] | None = None  # the range that its values never leave
+    integer: bool = False
+    lod: str | None = ""  # whose lengths its rows have: "" for the batch's; None if it may have none
+    name: str = ""
+    optional: bool = False
+    given_with: str | None = None  # an input that is given exactly when that optional one is
+    derived: bool = False  # an output that is not in the returned tuple, but may be in a returned dict
+    lod_only: bool = False  # an input whose values are not used
+
+    @property
+    def axis(self) -> str | None:
+        """The choice of a case that says whether this input is given."""
+        return f"has_{self.given_with or self.name}" if self.optional else None
+
+    def but(self, **changes: Any) -> "Tensor":
+        return replace(self, **changes)
+
+
+def Rows(*dims: Any, lod: str | None = "", within: Any = None, integer: bool = False) -> Tensor:
+    """One row for each step: a LoDTensor of T x `dims`."""
+    return Tensor(Scope.ROWS, dims, within, integer, lod)
+
+
+def PerSequence(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:
+    """One entry for each sequence: an array of N x `dims`."""
+    return Tensor(Scope.SEQUENCES, dims, within, integer)
+
+
+def Shared(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:
+    """An array of shape `dims`, common to all sequences."""
+    return Tensor(Scope.SHARED, dims, within, integer)
+
+
+class Form(NamedTuple):
+    """An output's shape in one call, and its LoD if it has one."""
+
+    shape: Shape
+    lod: tuple[Level, ...] = ()
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attributes: tuple[str, ...] = ()
+    defaults: dict[str, Any] = field(default_factory=dict)
+    # Checks the arguments that it names. May return the forms of outputs that `dims` cannot describe.
+    shapes: Callable[..., Any] | None = None
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return {tensor.name: tensor for tensor in self.inputs + self.outputs}
+
+    @cached_property
+    def returned(self) -> list[str]:
+        """The outputs that the forward function returns, in order."""
+        return [tensor.name for tensor in self.outputs if not tensor.derived]
+
+    @cached_property
+    def optional_axes(self) -> list[str]:
+        return list(dict.fromkeys(tensor.axis for tensor in self.inputs if tensor.axis))
+
+    def axis_of(self, key: str) -> str:
+        """What a key of a limit is about. An optional input goes by its own name too."""
+        tensor = self.tensors.get(key)
+        return (tensor and tensor.axis) or {"has_empty": EMPTY_SEQUENCES}.get(key, key)
+
+    def sizes_in(self, arguments: Mapping[str, Any]) -> dict[str, int]:
+        """The sizes that a call's inputs show. One whose axis is left out, as `...` allows, is 1."""
+        sizes: dict[str, int] = {}
+        for tensor in self.inputs:
+            if (value := arguments.get(tensor.name)) is not None:
+                shape = rows_of(value).shape[(tensor.scope is not Scope.SHARED) + tensor.dims.count(None) :]
+                for dim, size in zip(
+                    tensor.dims[::-1], (*shape[::-1], *[1] * len(tensor.dims)), strict=False
+                ):
+                    if isinstance(dim, str) and dim.isidentifier():
+                        sizes.setdefault(dim, int(size))
+        return sizes
+
+    def facts(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """What a limit can be about, read from a call."""
+        first = arguments[self.inputs[0].name]
+        ragged = [value for value in arguments.values() if isinstance(value, LoDTensor)]
+        return {
+            **{name: arguments.get(name, self.defaults.get(name)) for name in self.attributes},
+            **{tensor.axis: arguments.get(tensor.name) is not None for tensor in self.inputs if tensor.axis},
+            **self.sizes_in(arguments),
+            "rank": len(rows_of(first).shape),
+            "lod_depth": len(first.lod) if isinstance(first, LoDTensor) else 0,
+            **({EMPTY_SEQUENCES: True} if any(0 in value.lengths for value in ragged) else {}),
+        }
+
+    def forms(self, arguments: Mapping[str, Any]) -> dict[str, Form]:
+        """Every output's form, without computing it. Raises where the shapes do not go together."""
+        given = {**self.defaults, **arguments}
+        for tensor in self.inputs:
+            if tensor.scope is Scope.ROWS and tensor.lod is not None and given.get(tensor.name) is not None:
+                check_ragged(tensor.name, given[tensor.name])
+        own = self.shapes and self.shapes(**{name: given[name] for name in self._shape_arguments})
+        if isinstance(own, dict):
+            return own
+        sizes = self.sizes_in(given)
+        return {tensor.name: self._form(tensor, given, sizes) for tensor in self.outputs}
+
+    @cached_property
+    def _shape_arguments(self) -> list[str]:
+        return list(inspect.signature(self.shapes).parameters) if self.shapes else []
+
+    def _form(self, output: Tensor, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Form:
+        leader = given[self.inputs[0].name]
+        if ... in output.dims:  # the axes of the first input
+            return Form(tuple(rows_of(leader).shape), getattr(leader, "lod", ()))
+        dims = tuple(sizes.get(dim, dim) for dim in output.dims)
+        if output.scope is Scope.ROWS:
+            return Form((len(rows_of(leader)), *dims), getattr(leader, "lod", ()))
+        return Form(dims if output.scope is Scope.SHARED else (len(leader.lengths), *dims))
+
+
+def read_signature(
+    function: Callable[..., Any],
+    inputs: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor],
+    shapes: Callable[..., Any] | None = None,
+) -> Signature:
+    """An input whose default is None is optional. Every other parameter is an attribute."""
+    parameters = inspect.signature(function).parameters
+    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    return Signature(
+        function.__name__,
+        tuple(tensor.but(name=name, optional=name in defaults) for name, tensor in inputs.items()),
+        tuple(tensor.but(name=name) for name, tensor in outputs.items()),
+        tuple(name for name in parameters if name not in inputs),
+        defaults,
+        shapes,
+    )
+
+
+def signed(
+    inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], shapes: Callable[..., Any] | None = None
+) -> Callable[[F], F]:
+    """Makes a function of the reference an operator: it gets a `signature`, and the tape can take it over."""
+
+    def decorate(function: F) -> F:
+        operator: Any = interceptable(function)
+        operator.signature = read_signature(function, inputs, outputs, shapes)
+        return operator  # type: ignore[no-any-return]
+
+    return decorate
