@@ -29,10 +29,10 @@ class Unsupported(NotImplementedError):
         return type(self), (self.op, self.what, str(self))
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
     """The end of a message about an unknown name: the nearest valid one, or else all of them."""
     names = {name.lower(): name for name in choices}
-    nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word.lower(), names, n=1, cutoff=cutoff)
     return (
         f"did you mean {names[nearest[0]]!r}?" if nearest else f"expected one of {', '.join(names.values())}"
     )

@@ -54,7 +54,7 @@ class Limit:
             words = [word(sample) for sample in samples]
             for value in (*given, *["a range"] * bounded):
                 if value not in spelt:
-                    raise ValueError(did_you_mean(str(value), words))
+                    raise ValueError(did_you_mean(str(value), words, cutoff=0.6))
             return replace(self, one_of=tuple(spelt[value] for value in given)) if given else self
         if isinstance(samples[0], bool):
             if bounded or any(value not in (False, True) for value in given):

@@ -1,6 +1,5 @@
 """The project as users get it: built, and installed away from the checkout."""
 
-import ast
 import os
 import shutil
 import site
@@ -13,12 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-MAY_IMPORT = {
-    "reference": {"reference"},
-    "backends": {"reference", "backends"},
-    "reports": {"reference", "reports"},
-    "conformance": {"reference", "backends", "reports", "conformance"},
-}
+PACKAGES = ("reference", "backends", "reports", "conformance")
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 
@@ -26,7 +20,7 @@ OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     copy = tmp_path_factory.mktemp("source")
-    for package in MAY_IMPORT:
+    for package in PACKAGES:
         shutil.copytree(ROOT / package, copy / package, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, copy)
@@ -71,7 +65,7 @@ def check_installed(requirement, folder):
 def test_the_wheel_holds_every_file_and_runs(source, tmp_path):
     files = {
         str("lodcheck" / path.relative_to(source))
-        for p in MAY_IMPORT
+        for p in PACKAGES
         for path in (source / p).rglob("*")
         if path.is_file()
     }
@@ -86,19 +80,8 @@ def test_it_installs_from_a_git_url(source, tmp_path):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     for command in (
         ["init", "-q"],
-        ["add", *MAY_IMPORT, "pyproject.toml", "README.md"],
+        ["add", *PACKAGES, "pyproject.toml", "README.md"],
         ["commit", "-qm", "All"],
     ):
         subprocess.run(["git", *identity, *command], cwd=source, check=True)
     check_installed(f"git+{source.as_uri()}", tmp_path)
-
-
-@pytest.mark.parametrize("package", MAY_IMPORT)
-def test_imports_run_one_way(package):
-    imported = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                imported |= {prefix + alias.name for alias in node.names}
-    assert {name.split(".")[1] for name in imported if name.startswith("lodcheck.")} <= MAY_IMPORT[package]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lodcheck.conformance.cases.dtypes import DTYPES
-from lodcheck.conformance.checks.agreement import check_both_passes, check_gradient, check_output
+from lodcheck.conformance.checks.gradient import check_both_passes, check_gradient
 from lodcheck.conformance.checks.layout import check_layout
 from lodcheck.conformance.checks.numeric_gradient import check_numeric_gradient
+from lodcheck.conformance.checks.output import check_output
 from lodcheck.conformance.checks.purity import check_purity
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Passed, Stop, Verdict

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lodcheck.conformance.checks.agreement import and_backward
+from lodcheck.conformance.checks.gradient import and_backward
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios

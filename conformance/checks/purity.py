@@ -7,8 +7,8 @@ import numpy as np
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.checks.agreement import and_backward, differs
-from lodcheck.conformance.checks.sameness import Sameness, because
+from lodcheck.conformance.checks.gradient import and_backward
+from lodcheck.conformance.checks.sameness import Sameness, because, differs
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from lodcheck.conformance.checks.agreement import identical
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Inconclusive, Stop
 from lodcheck.conformance.operators.case import Case, Tensors
@@ -10,6 +9,7 @@ from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.rounding import rounding_on
+from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reports.model.run import Phase
 
 
@@ -38,3 +38,12 @@ class Sameness:
 
 def because(failure: Failure, symptom: str, circumstance: str) -> Stop:
     return Stop(replace(failure, symptom=symptom, message=f"{circumstance}: {failure.message}", actual={}))
+
+
+def identical(first: Tensors, second: Tensors) -> bool:
+    return first.keys() == second.keys() and not any(differs(first[name], second[name]) for name in first)
+
+
+def differs(first: object, second: object) -> bool:
+    a, b = rows_of(first), rows_of(second)
+    return bool(a.shape != b.shape or a.dtype != b.dtype or a.tobytes() != b.tobytes())

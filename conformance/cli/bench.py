@@ -1,12 +1,8 @@
 """The `lodcheck bench` command."""
 
-import os
-import platform
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from datetime import UTC, datetime
-from importlib.metadata import PackageNotFoundError, version
+from dataclasses import fields, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args
@@ -21,6 +17,7 @@ from lodcheck.conformance.bench.session import Contender, Settings, compare_on, 
 from lodcheck.conformance.bench.workload import DEFAULT_WORKLOADS, MODEL, WORKLOADS, Workload
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.running import machine
 from lodcheck.reference import SIGNATURES
 from lodcheck.reports.model.benchmark import Benchmark, Mode, write_benchmark
 from lodcheck.reports.model.files import check_writable
@@ -120,11 +117,11 @@ def _run(options: dict[str, Any], settings: Settings, processes: Processes) -> B
         offered = [w for w in workloads if any(c.forms or w.name in c.workloads for c in contenders)]
         workloads = offered or workloads[:1]
     benchmark = Benchmark(
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=machine.now(),
         complete=False,
         seed=options["seed"],
         baseline=_baseline(options["baseline"] or specs[0], contenders),
-        machine=_machine(settings.threads),
+        machine=machine.versions("lodcheck") | machine.hardware() | {"threads": str(settings.threads)},
         backends={contender.spec: contender.info for contender in contenders},
         comparisons=[],
     )
@@ -180,18 +177,8 @@ def _settings(options: dict[str, Any]) -> Settings:
         borrow[chosen("operator", op, SIGNATURES)[0]] = lender
     if options["cprofile"]:
         check_writable(options["cprofile"] / "bench.prof")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    plain = (
-        "repeats",
-        "max_seconds",
-        "timeout",
-        "check",
-        "cprofile",
-        "cuda_profile",
-        "queue_calls",
-        "reuse_processes",
-    )
-    return Settings(options["threads"] or cores, borrow=borrow, **{name: options[name] for name in plain})
+    given = {each.name: options[each.name] for each in fields(Settings)}
+    return replace(Settings(**given), threads=options["threads"] or machine.cores(), borrow=borrow)
 
 
 def _keep_forms(contenders: list[Contender], wanted: Sequence[str]) -> None:
@@ -210,20 +197,3 @@ def _baseline(name: str, contenders: list[Contender]) -> str:
     if name not in labels:
         raise UsageError(f"the baseline {name!r} is not among those timed; {did_you_mean(name, labels)}")
     return name
-
-
-def _machine(threads: int) -> dict[str, str]:
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "", re.MULTILINE)
-    try:
-        release = version("lodcheck")
-    except PackageNotFoundError:
-        release = "not installed"
-    return {
-        "lodcheck": release,
-        "python": platform.python_version(),
-        "system": f"{platform.system()} {platform.machine()}",
-        "processor": model[1] if model else platform.processor(),
-        "cores": str(os.cpu_count()),
-        "threads": str(threads),
-    }

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cli import options
 from lodcheck.conformance.exchange import exporting
 from lodcheck.conformance.exchange.manifest import FILE_NAME, RECORDED_CHECKS
 from lodcheck.conformance.operators.registry import load_registry
@@ -15,17 +15,7 @@ from lodcheck.reports.render.terminal import printable
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--op", "ops", multiple=True, metavar="OP", help="Only this operator. Repeatable.")
-@click.option(
-    "--dtype",
-    "dtypes",
-    multiple=True,
-    metavar="DTYPE",
-    help=f"{', '.join(DTYPES)}. Repeatable. [default: float32]",
-)
-@click.option(
-    "--check", "checks", multiple=True, metavar="CHECK", help=f"{', '.join(RECORDED_CHECKS)}. Repeatable."
-)
+@options.selection(RECORDED_CHECKS, " [default: float32]")
 @click.option(
     "--limit",
     "limits",
@@ -40,10 +30,6 @@ from lodcheck.reports.render.terminal import printable
     "--gradient", "gradients", multiple=True, metavar="INPUT", help="Ask only for this gradient. Repeatable."
 )
 @click.option("--forward-only", is_flag=True, help="Ask for no gradients.")
-@click.option(
-    "--profile", default="standard", show_default=True, metavar="quick|standard|deep", help="How many cases."
-)
-@click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same cases.")
 def export(folder: Path, **settings: Any) -> None:
     """Write cases as files, for a kernel in any language.
 

@@ -1,14 +1,14 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import click
 
 from lodcheck.conformance.cases.dtypes import DTYPES
-from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
 
+DEFAULT_RESULT_FILE = "lodcheck-results/result.json"
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -21,18 +21,32 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
-selection = together(
-    click.option("--op", "ops", multiple=True, metavar="OP", help="Only this operator. Repeatable."),
-    click.option(
-        "--dtype", "dtypes", multiple=True, metavar="DTYPE", help=f"{', '.join(DTYPES)}. Repeatable."
-    ),
-    click.option(
-        "--check", "checks", multiple=True, metavar="CHECK", help=f"{', '.join(CHECKS)}. Repeatable."
-    ),
-    click.option(
-        "--seed", type=int, default=0, show_default=True, help="The same seed gives the same cases."
-    ),
-)
+def selection(checks: Iterable[str], default_dtypes: str = "") -> Callable[[F], F]:
+    return together(
+        click.option("--op", "ops", multiple=True, metavar="OP", help="Only this operator. Repeatable."),
+        click.option(
+            "--dtype",
+            "dtypes",
+            multiple=True,
+            metavar="DTYPE",
+            help=f"{', '.join(DTYPES)}. Repeatable.{default_dtypes}",
+        ),
+        click.option(
+            "--check", "checks", multiple=True, metavar="CHECK", help=f"{', '.join(checks)}. Repeatable."
+        ),
+        click.option(
+            "--profile",
+            default="standard",
+            show_default=True,
+            metavar="quick|standard|deep",
+            help="How many cases.",
+        ),
+        click.option(
+            "--seed", type=int, default=0, show_default=True, help="The same seed gives the same cases."
+        ),
+    )
+
+
 isolation = together(
     click.option(
         "--timeout",
@@ -48,5 +62,8 @@ judgement = together(
     click.option("--strict", is_flag=True, help="Exit 1 if anything selected was declined or never judged."),
     click.option(
         "--known-failures", metavar="FILE", help="Failures that match this TOML file count as known."
+    ),
+    click.option(
+        "--write-known-failures", metavar="FILE", help="Write a known-failures file from the findings."
     ),
 )

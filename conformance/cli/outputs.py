@@ -2,10 +2,11 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -13,7 +14,8 @@ from lodcheck.conformance.errors import UsageError
 from lodcheck.reports.compare.baseline import counterparts
 from lodcheck.reports.compare.columns import Column, Source
 from lodcheck.reports.compare.report import Report, read_report
-from lodcheck.reports.model.files import FileError, PathLike, check_writable, write_atomically
+from lodcheck.reports.model.files import FileError, check_writable, write_atomically
+from lodcheck.reports.model.result_file import save_run
 from lodcheck.reports.model.run import Result, Run
 from lodcheck.reports.render.benchmark import benchmark_table
 from lodcheck.reports.render.junit import render_junit
@@ -81,9 +83,21 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_outputs
 
 
-def publish(run: Run, outputs: Outputs, result_file: PathLike = "this run") -> int:
-    """Print a run, write the reports asked for, and return the exit status."""
-    return publish_report(Report([Source(Path(result_file).name, run)], baseline=outputs.baseline), outputs)
+def publish(
+    run: Run, outputs: Outputs, result_file: str, write_known: str | None, known: Sequence[Any]
+) -> NoReturn:
+    """Save a run, print it, write the files asked for, and exit with its status."""
+    save_run(run, result_file)
+    if write_known:
+        from lodcheck.conformance.known.file import known_failures_text  # it brings Hypothesis with it
+
+        write_atomically(write_known, known_failures_text(run, known))
+    status = publish_report(Report([Source(Path(result_file).name, run)], baseline=outputs.baseline), outputs)
+    settings = f"{run.profile} profile, seed {run.seed}, {run.seconds:.1f} s"
+    click.echo(printable(f"Result file: {result_file} ({settings})"))
+    if write_known:
+        click.echo(printable(f"Known failures: {write_known}"))
+    sys.exit(status)
 
 
 def publish_report(report: Report, outputs: Outputs) -> int:

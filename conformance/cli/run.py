@@ -8,17 +8,14 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.cli import options
 from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
-from lodcheck.conformance.known.file import known_failures_text, load_known_failures
+from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running import runner
-from lodcheck.reports.model.files import write_atomically
-from lodcheck.reports.model.result_file import save_run
 from lodcheck.reports.model.run import FAILING, Result
-from lodcheck.reports.render.terminal import printable
 
-DEFAULT_RESULT_FILE = "lodcheck-results/result.json"
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -53,19 +50,15 @@ class _Progress:
 
 @click.command()
 @click.argument("backends", nargs=-1, required=True, metavar="BACKEND...")
-@options.selection
-@click.option(
-    "--profile", default="standard", show_default=True, metavar="quick|standard|deep", help="How many cases."
-)
+@options.selection(CHECKS)
 @click.option(
     "--jobs", type=click.IntRange(1, 256), metavar="N", help="Searches at a time. [default: cores, up to 8]"
 )
 @click.option("--shard", metavar="I/N", help="Do only part I of N. `lodcheck report` merges the parts.")
 @options.isolation
 @options.judgement
-@click.option("--write-known-failures", metavar="FILE", help="Write a known-failures file from the findings.")
 @click.option(
-    "--json", "json_file", metavar="FILE", help=f"The result file. [default: {DEFAULT_RESULT_FILE}]"
+    "--json", "json_file", metavar="FILE", help=f"The result file. [default: {options.DEFAULT_RESULT_FILE}]"
 )
 @output_options
 def run(
@@ -82,24 +75,14 @@ def run(
     """
     cases_dir = Path(json_file).parent / "lodcheck-cases" if json_file else Path(runner.DEFAULT_CASES_DIR)
     shard = f"-{settings['shard'].replace('/', '-of-')}" if settings["shard"] else ""
-    json_file = json_file or DEFAULT_RESULT_FILE.replace(".json", f"{shard}.json")
+    json_file = json_file or options.DEFAULT_RESULT_FILE.replace(".json", f"{shard}.json")
     outputs.check(backends, writes=[json_file, write_known_failures])
     progress, earlier = _Progress(), [result for column in outputs.baseline for result in column.results]
     try:
         outcome = runner.run(backends, cases_dir=cases_dir, progress=progress, earlier=earlier, **settings)
     finally:
         progress.close()
-    save_run(outcome, json_file)
-    if write_known_failures:
-        kept = (
-            load_known_failures(settings["known_failures"], load_registry())
-            if settings["known_failures"]
-            else ()
-        )
-        write_atomically(write_known_failures, known_failures_text(outcome, kept))
-    status = publish(outcome, outputs, json_file)
-    settings_used = f"{outcome.profile} profile, seed {outcome.seed}, {outcome.seconds:.1f} s"
-    click.echo(printable(f"Result file: {json_file} ({settings_used})"))
-    if write_known_failures:
-        click.echo(printable(f"Known failures: {write_known_failures}"))
-    sys.exit(status)
+    known = (
+        load_known_failures(settings["known_failures"], load_registry()) if settings["known_failures"] else ()
+    )
+    publish(outcome, outputs, json_file, write_known_failures, known)

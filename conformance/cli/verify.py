@@ -1,6 +1,5 @@
 """`lodcheck verify`."""
 
-import sys
 from pathlib import Path
 
 import click
@@ -8,15 +7,11 @@ import click
 from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS
 from lodcheck.conformance.cli import options
 from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
-from lodcheck.conformance.cli.run import DEFAULT_RESULT_FILE
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.exchange import verifying
 from lodcheck.conformance.exchange.manifest import FILE_NAME
-from lodcheck.conformance.known.file import known_failures_text, load_known_failures
+from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import load_registry
-from lodcheck.reports.model.files import write_atomically
-from lodcheck.reports.model.result_file import save_run
-from lodcheck.reports.render.terminal import printable
 
 
 @click.command()
@@ -30,11 +25,10 @@ from lodcheck.reports.render.terminal import printable
     help="Declare a lower internal precision, such as float32=tf32. Repeatable.",
 )
 @options.judgement
-@click.option("--write-known-failures", metavar="FILE", help="Write a known-failures file from the findings.")
 @click.option(
     "--json",
     "json_file",
-    default=DEFAULT_RESULT_FILE,
+    default=options.DEFAULT_RESULT_FILE,
     show_default=True,
     metavar="FILE",
     help="The result file.",
@@ -59,14 +53,7 @@ def verify(
     operators = load_registry()
     known = load_known_failures(known_failures, operators) if known_failures else ()
     outcome = verifying.verify(folder, operators, name, known, strict, dict(map(_precision, precisions)))
-    save_run(outcome, json_file)
-    if write_known_failures:
-        write_atomically(write_known_failures, known_failures_text(outcome, known))
-    status = publish(outcome, outputs, json_file)
-    click.echo(printable(f"Result file: {json_file}"))
-    if write_known_failures:
-        click.echo(printable(f"Known failures: {write_known_failures}"))
-    sys.exit(status)
+    publish(outcome, outputs, json_file, write_known_failures, known)
 
 
 def _precision(given: str) -> tuple[str, str]:

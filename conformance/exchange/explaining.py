@@ -1,7 +1,7 @@
 """Findings from a fixed set of cases. None can be shrunk or varied, so an operator's other cases must do."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from lodcheck.conformance.explain.inference import Inference, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
 from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
+from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.run import Finding, Phase
 
@@ -34,15 +35,18 @@ def findings(session: Session, folder: Path, judged: Sequence[Judged]) -> list[t
     """For one operator: a finding for each way of failing in each dtype and check, the smallest case first."""
     failing = [each for each in judged if isinstance(each.trial.verdict, Failure)]
     found: list[tuple[Judged, Finding]] = []
-    for alike in _grouped(failing, lambda each: each.known or each.trial.failure.signature):
+    for alike in grouped(failing, lambda each: each.known or each.trial.failure.signature).values():
         if alike[0].trial.failure.symptom in WITHOUT_RESULT:
-            found += [(group[0], _without_result(session, group)) for group in _by_cell(alike)]
+            found += [
+                (group[0], _without_result(session, group))
+                for group in grouped(alike, lambda each: each.entry.cell).values()
+            ]
             continue
         alike.sort(key=lambda each: each.size)
         fault = (
             Fault(alike[0].trial, known=alike[0].known) if alike[0].known else _fault(session, alike, judged)
         )
-        for group in _by_cell(alike):
+        for group in grouped(alike, lambda each: each.entry.cell).values():
             finding = _finding(session, replace(fault, smallest=group[0].trial), group)
             entry = group[0].entry
             finding.case_file = str(folder / entry.case_file)
@@ -110,14 +114,3 @@ def _finding(session: Session, fault: Fault, group: list[Judged]) -> Finding:
     finding = fault.finding(session.name, group[0].entry.check, None)
     # Python cannot call the user's program.
     return replace(finding, reproducer="", occurrences=len(group))
-
-
-def _by_cell(judged: Sequence[Judged]) -> list[list[Judged]]:
-    return _grouped(judged, lambda each: (each.entry.dtype, each.entry.check))
-
-
-def _grouped(judged: Sequence[Judged], key: Callable[[Judged], object]) -> list[list[Judged]]:
-    groups: dict[object, list[Judged]] = {}
-    for each in judged:
-        groups.setdefault(key(each), []).append(each)
-    return list(groups.values())

@@ -25,11 +25,12 @@ from lodcheck.conformance.exchange.manifest import (
     read_member,
 )
 from lodcheck.conformance.execution.description import Support
-from lodcheck.conformance.operators.case import Case, float_arrays, is_float
+from lodcheck.conformance.operators.case import Case, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.runner import Names, selected_cells
-from lodcheck.conformance.search.planning import PROFILES, Cell, Profile, planned, search_space
+from lodcheck.conformance.search.planning import Cell, Profile, planned, profile_named, search_space
+from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reference.signature import Tensor
 from lodcheck.reports.model.files import FileError, write_atomically
@@ -60,7 +61,7 @@ def export(
     forward_only: bool = False,
 ) -> Manifest:
     """Fill a new folder, an empty one, or that of an earlier export. Raises `UsageError` or `FileError`."""
-    effort = PROFILES[chosen("profile", profile, PROFILES)[0]]
+    effort = profile_named(profile)
     if forward_only and gradients:
         raise UsageError("--forward-only and --gradient do not go together")
     cells = selected_cells(
@@ -163,7 +164,7 @@ def _result_lines(program: Program, case: Case, check: str, gradients: list[str]
         outputs = program.operator.blank_outputs(case)
         for name in program.outputs:
             rows = rows_of(outputs[name])
-            yield f"result output.{name} {code if is_float(rows) else 'I64'} {_shape(rows.shape)}"
+            yield f"result output.{name} {code if is_float(rows.dtype) else 'I64'} {_shape(rows.shape)}"
     for name in gradients:
         yield f"result gradient.{name} {code} {_shape(rows_of(case.inputs[name]).shape)}"
 

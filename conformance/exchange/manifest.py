@@ -9,6 +9,7 @@ from pathlib import Path
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
+from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.files import FileError, read_bytes
 
 FILE_NAME = "manifest.txt"
@@ -29,6 +30,10 @@ class Entry:
     check: str
     token: str  # the result must repeat it
     lines: list[str] = field(default_factory=list)  # its attributes, its tensors and the results it asks for
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.op, self.dtype, self.check)
 
     @property
     def case_file(self) -> str:

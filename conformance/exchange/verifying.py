@@ -7,23 +7,20 @@ from pathlib import Path
 
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.exchange.explaining import Judged, findings
 from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, load_manifest, read_member
 from lodcheck.conformance.exchange.recording import Recording
-from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.execution.verdict import Failure
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
-from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.runner import new_run
 from lodcheck.conformance.running.tally import Tally
-from lodcheck.reference.lod_tensor import rows_of
-from lodcheck.reports.model.conditions import all_hold
+from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import BackendInfo, KnownUse, Result, Run
+from lodcheck.reports.model.run import BackendInfo, Result, Run
 
 
 def verify(
@@ -55,52 +52,26 @@ def verify(
     return outcome
 
 
-class _Account:
-    """One dtype and check of an operator."""
-
-    def __init__(self, backend: str, operator: Operator, entry: Entry, known: Sequence[KnownFailure]) -> None:
-        cell = backend, entry.op, entry.dtype, entry.check
-        result = Result(*cell, "unsupported")
-        self.tally = Tally(result, CHECKS[entry.check].backward, operator)
-        self._uses = {each: KnownUse(each.number, each.reason) for each in known if each.applies_to(*cell)}
-
-    def add(self, trial: Trial) -> KnownFailure | None:
-        """Returns the entry that covers it, if it is a known failure."""
-        verdict = trial.verdict
-        if isinstance(verdict, Failure) and verdict.symptom in WITHOUT_RESULT:
-            return None  # nothing was judged, and no entry can excuse that
-        self.tally.add(verdict, trial.recipe)
-        for entry, use in self._uses.items():
-            if isinstance(verdict, Passed):
-                use.cases += entry.was_tried_by(verdict) and all_hold(entry.conditions, trial.features)
-            elif isinstance(verdict, Failure) and entry.covers(verdict, trial.features):
-                use.cases, use.failures = use.cases + 1, use.failures + 1
-                return entry
-        return None
-
-    def finish(self) -> Result:
-        self.tally.result.known_uses = [use for use in self._uses.values() if use.cases]
-        return self.tally.finish()
-
-
 def _operator_results(
     recording: Recording, folder: Path, cases: Iterable[tuple[Entry, Case]], known: Sequence[KnownFailure]
 ) -> list[Result]:
-    accounts: dict[tuple[str, str], _Account] = {}
+    tallies: dict[Cell, Tally] = {}
     judged = []
     for entry, case in cases:
         operator = recording.operators[entry.op]
-        if (cell := (entry.dtype, entry.check)) not in accounts:
-            accounts[cell] = _Account(recording.name, operator, entry, known)
+        tally = tallies.setdefault(entry.cell, Tally(recording.name, operator, entry.cell, known))
         recipe = Recipe(case.op, case.dtype, tuple(case.lengths), case.choices)
         trial = Trial(operator, recipe, case, recording.verdict(entry, case), rebuilds=False)
-        size = len(case.lengths) + sum(rows_of(value).size for value in case.inputs.values())
-        judged.append(Judged(entry, trial, size, accounts[cell].add(trial)))
+        judged.append(Judged(entry, trial, len(case.lengths) + elements_of(case)))
         if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
             trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
+        elif trial.verdict.symptom in WITHOUT_RESULT:
+            continue  # nothing was judged, and no entry can excuse that
+        tally.add(trial)
+        judged[-1].known = next(iter(tally.known_as(trial)), None)
     for entry, finding in findings(recording, folder, judged):
-        accounts[entry.dtype, entry.check].tally.result.findings.append(finding)
-    return [account.finish() for account in accounts.values()]
+        tallies[entry.cell].result.findings.append(finding)
+    return [tally.finish() for tally in tallies.values()]
 
 
 def _case(folder: Path, operators: Registry, manifest: Manifest, entry: Entry) -> Case:

@@ -14,9 +14,8 @@ from lodcheck.conformance.execution import scenarios, worker
 from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death, connected_pair
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Stop
-from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.registry import Registry
-from lodcheck.reference.lod_tensor import rows_of
 
 T = TypeVar("T")
 
@@ -42,7 +41,7 @@ class IsolatedSession(Session):
 
     def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         request, phase = (scenario, case, route, *arguments), scenarios.phase_of(route)
-        large = sum(rows_of(value).size for value in case.inputs.values()) > LARGE_CASE
+        large = elements_of(case) > LARGE_CASE
         limit = min(self._timeout, max(1.0, 5 * self._slowest)) if self.impatient else self._timeout
         limit *= LARGE_CASE_PATIENCE if large else 1
         child = self._child or self._import()

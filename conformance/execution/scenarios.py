@@ -12,7 +12,8 @@ import numpy as np
 
 from lodcheck.conformance.execution.adapter import Adapter
 from lodcheck.conformance.execution.verdict import Declined, Stop
-from lodcheck.conformance.operators.case import Case, Tensors, is_float
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reports.model.run import Phase
 
@@ -121,7 +122,7 @@ def _view(adapter: Adapter, array: Array, layout: str | None) -> Any:
         return _on_device(adapter, array.swapaxes(0, -1), lambda base: base.swapaxes(0, -1))
     size = array.shape[-1]
     columns = slice(0, 2 * size, 2) if layout == STRIDED else slice(1, size + 1)
-    base = np.full((*array.shape[:-1], 2 * size + 1), np.nan if is_float(array) else 0, array.dtype)
+    base = np.full((*array.shape[:-1], 2 * size + 1), np.nan if is_float(array.dtype) else 0, array.dtype)
     base[..., columns] = array
     return _on_device(adapter, base, lambda base: base[..., columns])
 

@@ -12,9 +12,8 @@ from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
-from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reports.model.conditions import Value
 
 # In units of one small call. It counts work and not time, so that a seed always gives the same findings.
@@ -54,6 +53,12 @@ class Trial:
         )
 
 
+def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = None) -> Trial:
+    operator = session.operators[recipe.op]
+    case = case or build(operator, recipe)
+    return Trial(operator, recipe, case, check.judge(session, case))
+
+
 class Trials:
     """`is_same_fault` says whether a failing trial belongs to the fault under study."""
 
@@ -85,11 +90,11 @@ class Trials:
             return self._done[recipe.key]
         if self.exhausted or not self.domain.contains(recipe):
             return None
-        case, expense = build(self.domain.operator, recipe), self.session.expense
+        expense = self.session.expense
         if self._afresh:
             self.session.restart()
-        trial = Trial(self.domain.operator, recipe, case, self.check.judge(self.session, case))
-        elements = sum(rows_of(value).size for value in case.inputs.values())
+        trial = judged(self.session, self.check, recipe)
+        elements = elements_of(trial.case)
         self._left -= 1 + recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT
         self._left -= self.session.expense - expense
         if elements < ELEMENTS_PER_UNIT:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reports.model.conditions import Value
 
@@ -64,18 +65,18 @@ class Case:
 
 def map_floats(tensors: Tensors, function: Callable[[Array], Array]) -> Tensors:
     return {
-        name: like(value, function(rows_of(value))) if is_float(rows_of(value)) else value
+        name: like(value, function(rows_of(value))) if is_float(rows_of(value).dtype) else value
         for name, value in tensors.items()
     }
 
 
 def float_arrays(tensors: Tensors) -> dict[str, Array]:
-    return {name: rows_of(value) for name, value in tensors.items() if is_float(rows_of(value))}
+    return {name: rows_of(value) for name, value in tensors.items() if is_float(rows_of(value).dtype)}
 
 
 def widened(array: Array) -> Array:
     return np.asarray(array, np.float64)
 
 
-def is_float(array: Any) -> bool:
-    return bool(array.dtype.kind == "f" or (array.dtype.kind == "V" and array.dtype.name == "bfloat16"))
+def elements_of(case: Case) -> int:
+    return sum(int(rows_of(value).size) for value in case.inputs.values())

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import pytest
 
 from lodcheck.backends import BackendError
-from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_session
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.known.file import load_known_failures
@@ -17,8 +17,7 @@ from lodcheck.conformance.operators.registry import Registry, load_registry
 from lodcheck.conformance.pytest.summary import FINDINGS
 from lodcheck.conformance.running.cells import Options, search
 from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, Names, selected_cells
-from lodcheck.conformance.search.planning import PROFILES, Cell, Profile
-from lodcheck.conformance.search.precedents import saved_in
+from lodcheck.conformance.search.planning import PROFILES, Cell, Profile, profile_named
 from lodcheck.reports.model.files import FileError, PathLike
 from lodcheck.reports.model.run import FAILING, Result, Run
 from lodcheck.reports.model.verdicts import label_of
@@ -56,7 +55,7 @@ def conformance_tests(
         raise UsageError(f"timeout must be positive; it is {timeout}")
     operators = load_registry()
     cells = selected_cells(operators, ops, dtypes, checks)
-    suite = _Suite(backend, operators, cells, _profile(profile), seed, known_failures, strict, timeout)
+    suite = _Suite(backend, operators, cells, profile_named(profile), seed, known_failures, strict, timeout)
     ids = [f"{cell.op}-{cell.dtype}-{cell.check}" for cell in cells]
 
     @pytest.mark.lodcheck
@@ -73,7 +72,7 @@ def conformance_tests(
 def check_command_line(config: pytest.Config) -> None:
     """One usage error at the start, in place of the same failure in every test."""
     try:
-        _profile(config.getoption("lodcheck_profile") or "standard")
+        profile_named(config.getoption("lodcheck_profile") or "standard")
         if path := _known_failures_option(config):
             load_known_failures(path, load_registry())
     except (UsageError, FileError) as error:
@@ -156,19 +155,12 @@ class _Suite:
             raise
 
     def _options(self, request: pytest.FixtureRequest) -> Options:
-        config, known = request.config, self._known_path(request)
+        config, seed = request.config, request.config.getoption("lodcheck_seed", None)
+        profile = config.getoption("lodcheck_profile", None) or self.profile.name
         folder = config.invocation_params.dir / DEFAULT_CASES_DIR
-        options = Options(
-            self.profile,
-            self.seed,
-            load_known_failures(known, self.operators) if known else (),
-            folder,
-            precedents=tuple(saved_in(folder)),
+        return Options.of(
+            self.operators, profile, self.seed if seed is None else seed, self._known_path(request), folder
         )
-        if profile := config.getoption("lodcheck_profile", None):
-            options = replace(options, profile=_profile(profile))
-        seed = config.getoption("lodcheck_seed", None)
-        return options if seed is None else replace(options, seed=seed)
 
     def _known_path(self, request: pytest.FixtureRequest) -> Path | None:
         own = request.path.parent / self.known_failures if self.known_failures else None
@@ -182,10 +174,6 @@ class _Suite:
             for use in result.known_uses
         ]
         request.node.stash[FINDINGS] = {"status": status, "cases": result.cases, "known": known}
-
-
-def _profile(name: str) -> Profile:
-    return PROFILES[chosen("profile", name, PROFILES)[0]]
 
 
 def _known_failures_option(config: pytest.Config) -> Path | None:

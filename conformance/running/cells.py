@@ -1,7 +1,7 @@
 """The search for one check, operator and dtype. It goes on past each fault, outside that fault's conditions."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -13,23 +13,25 @@ from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.strategies import recipes
 from lodcheck.conformance.checks import CHECKS
-from lodcheck.conformance.checks.agreement import identical
+from lodcheck.conformance.checks.sameness import identical
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.study import study
-from lodcheck.conformance.explain.trials import Trial, Trials
+from lodcheck.conformance.explain.trials import Trial, Trials, judged
 from lodcheck.conformance.known.entries import KnownFailure
+from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.drawing import climb
 from lodcheck.conformance.search.large import substitutes
-from lodcheck.conformance.search.planning import Cell, Profile, planned, search_space
-from lodcheck.conformance.search.precedents import Precedent, cases_of
-from lodcheck.reports.model.conditions import all_hold
-from lodcheck.reports.model.run import KnownUse, Result
+from lodcheck.conformance.search.planning import Cell, Profile, planned, profile_named, search_space
+from lodcheck.conformance.search.precedents import Precedent, cases_of, found_in, saved_in
+from lodcheck.reports.model.files import PathLike
+from lodcheck.reports.model.run import Result
 
 MOST_FAULTS = 6
 MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
@@ -47,6 +49,25 @@ class Options:
     explain: bool = True  # False: stop at the first failure, as it is
     precedents: tuple[Precedent, ...] = ()
 
+    @classmethod
+    def of(
+        cls,
+        operators: Registry,
+        profile: str,
+        seed: int,
+        known: PathLike | None,
+        cases_dir: PathLike | None,
+        earlier: Iterable[Result] = (),
+    ) -> "Options":
+        """As a user gives them. Raises `UsageError` or `FileError`."""
+        entries, folder = (
+            load_known_failures(known, operators) if known else (),
+            None if cases_dir is None else Path(cases_dir),
+        )
+        return cls(
+            profile_named(profile), seed, entries, folder, True, (*found_in(earlier), *saved_in(folder))
+        )
+
 
 def search(session: Session, cell: Cell, options: Options) -> Result:
     started = time.monotonic()
@@ -61,16 +82,10 @@ class _Search:
         self._operator, self._check = session.operators[cell.op], CHECKS[cell.check]
         self._support = session.support(cell.op)
         self._domain = search_space(self._operator, self._support, self._check)
-        result = Result(session.name, cell.op, cell.dtype, cell.check, "unsupported")
-        self._tally = Tally(result, self._check.backward, self._operator)
+        self._tally = Tally(session.name, self._operator, cell, options.known)
         self._faults: list[Fault] = []
         self._passed: list[Recipe] = []
         self._last_expense = session.expense + MOST_EXPENSE
-        self._known = {
-            entry: KnownUse(entry.number, entry.reason)
-            for entry in options.known
-            if entry.applies_to(session.name, cell.op, cell.dtype, cell.check)
-        }
 
     def run(self) -> Result:
         result, options, cell = self._tally.result, self._options, self._cell
@@ -86,12 +101,11 @@ class _Search:
         result.findings = [
             fault.finding(self._session.name, cell.check, options.cases_dir) for fault in self._faults
         ]
-        result.known_uses = [use for use in self._known.values() if use.cases]
         return self._tally.finish()
 
     def _search(self) -> None:
         result, options, cell = self._tally.result, self._options, self._cell
-        examples = [entry.example for entry in self._known if entry.example]
+        examples = [entry.example for entry in self._tally.known if entry.example]
         for recipe, case in cases_of(
             [*examples, *options.precedents], cell, self._domain, self._session.operators
         ):
@@ -137,26 +151,19 @@ class _Search:
         if self._faults and self._would_repeat_a_fault(case):
             self._tally.result.skipped += 1
             return None
-        trial = Trial(self._operator, recipe, case, self._check.judge(self._session, case))
+        trial = judged(self._session, self._check, recipe, case)
         trial.rebuilds = case is built or (
             identical(case.inputs, built.inputs) and identical(case.grads, built.grads)
         )
         if isinstance(trial.verdict, Inconclusive) and self._check is not checks.SCALE:
-            trial = self._redrawn(trial)
-        self._tally.add(trial.verdict, trial.recipe)
+            # Other values in the same structure: these came too near a kink, or into chaos.
+            trial = judged(self._session, self._check, replace(recipe, seed=recipe.seed + 1))
+        self._tally.add(trial)
         if isinstance(trial.verdict, Passed):
             self._passed.append(trial.recipe)
-            for entry, use in self._known.items():
-                use.cases += entry.was_tried_by(trial.verdict) and all_hold(entry.conditions, trial.features)
         elif isinstance(trial.verdict, Failure):
             self._record(trial)
         return trial.verdict
-
-    def _redrawn(self, trial: Trial) -> Trial:
-        """Other values in the same structure: these came too near a kink, or into chaos."""
-        recipe = replace(trial.recipe, seed=trial.recipe.seed + 1)
-        case = build(self._operator, recipe)
-        return Trial(self._operator, recipe, case, self._check.judge(self._session, case))
 
     def _would_repeat_a_fault(self, case: Case) -> bool:
         """If so, the case is still run as far as it can show something else: a crash, or a forward fault."""
@@ -182,10 +189,7 @@ class _Search:
         return Passed()
 
     def _record(self, trial: Trial) -> None:
-        if entries := self._known_as(trial):
-            for entry in entries:
-                self._known[entry].cases += 1
-                self._known[entry].failures += 1
+        if entries := self._tally.known_as(trial):
             if not any(fault.known in entries for fault in self._faults):
                 self._faults.append(Fault(trial, known=entries[0]))
         elif fault := next(
@@ -196,9 +200,6 @@ class _Search:
             self._faults.append(Fault(trial))
         else:
             self._investigate(trial)
-
-    def _known_as(self, trial: Trial) -> list[KnownFailure]:
-        return [entry for entry in self._known if entry.covers(trial.failure, trial.features)]
 
     def _investigate(self, trial: Trial) -> None:
         signature, hang = trial.failure.signature, trial.failure.kind == "timeout"
@@ -239,7 +240,7 @@ class _Search:
     def _is_new_fault(self, signature: tuple[str, str, str]) -> Callable[[Trial], bool]:
         return lambda trial: (
             trial.failure.signature == signature
-            and not self._known_as(trial)
+            and not self._tally.known_as(trial)
             and not any(fault.covers(trial) for fault in self._faults if not fault.known)
         )
 

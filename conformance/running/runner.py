@@ -1,15 +1,11 @@
 """A whole conformance run."""
 
 import os
-import platform
 import re
 import time
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from datetime import UTC, datetime
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from lodcheck.backends.interface import backend_name
@@ -18,12 +14,11 @@ from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
-from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import Registry, load_registry
+from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.cells import Options
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
-from lodcheck.conformance.search.planning import PROFILES, Cell
-from lodcheck.conformance.search.precedents import found_in, saved_in
+from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.files import PathLike
 from lodcheck.reports.model.run import BackendInfo, Result, Run
 
@@ -71,22 +66,13 @@ def run(
         raise UsageError("give at least one backend, and give each object a __name__ of its own")
     if not timeout > 0 or (jobs is not None and jobs < 1):
         raise UsageError(f"timeout and jobs must be positive; they are {timeout} and {jobs}")
-    operators, folder = load_registry(), None if cases_dir is None else Path(cases_dir)
+    operators = load_registry()
     cells, in_shard = selected_cells(operators, ops, dtypes, checks), _shard_filter(shard)
-    options = Options(
-        PROFILES[chosen("profile", profile, PROFILES)[0]],
-        seed,
-        load_known_failures(known_failures, operators) if known_failures else (),
-        folder,
-        precedents=(*found_in(earlier), *saved_in(folder)),
-    )
-    outcome = new_run(seed, options.profile.name, strict, shard)
-    searcher, started = (
-        Searcher(list(named.values()), operators, options, timeout, in_process),
-        time.monotonic(),
-    )
+    options = Options.of(operators, profile, seed, known_failures, cases_dir, earlier)
+    outcome, started = new_run(seed, options.profile.name, strict, shard), time.monotonic()
+    searcher = Searcher(list(named.values()), operators, options, timeout, in_process)
     local = in_process or not all(isinstance(each, str) for each in named.values())
-    size = 1 if local else min(jobs or min(_cores(), MOST_DEFAULT_JOBS), len(cells) * len(named))
+    size = 1 if local else min(jobs or min(machine.cores(), MOST_DEFAULT_JOBS), len(cells) * len(named))
 
     names, results = list(named), dict[Job, Result]()
     plan: list[Job] = []
@@ -133,10 +119,9 @@ def new_run(seed: int, profile: str, strict: bool = False, shard: str | None = N
         profile=profile,
         strict=strict,
         shard=shard,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions={"python": platform.python_version()}
-        | {n: version(n) for n in ("lodcheck", "numpy", "hypothesis")},
-        machine={"system": platform.platform(), "processor": platform.machine(), "cores": str(_cores())},
+        created=machine.now(),
+        versions=machine.versions("lodcheck", "numpy", "hypothesis"),
+        machine=machine.hardware(),
     )
 
 
@@ -177,7 +162,3 @@ def _backend_info(operators: Registry, name: str, description: Description) -> B
         if limits:
             supports[op] = limits
     return BackendInfo(name, description.info, list(description.dtypes), supports, description.precision)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,23 +1,37 @@
 """Counts a check's verdicts into its result."""
 
 import bisect
+from collections.abc import Iterable
 
 from lodcheck.conformance.cases.features import COUNTS, bucket, length_features
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Verdict
+from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed
+from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reports.model.run import SHARE_EDGES, Accuracy, Result, first_status
+from lodcheck.conformance.search.planning import Cell
+from lodcheck.reports.model.conditions import all_hold
+from lodcheck.reports.model.run import SHARE_EDGES, Accuracy, KnownUse, Result, first_status
 
 _MOST_REASONS = 20
 
 
 class Tally:
-    def __init__(self, result: Result, has_backward_part: bool, operator: Operator) -> None:
-        self.result, result.sizes = result, list(operator.sizes)
-        self._backward_pending, self._ragged = has_backward_part, operator.ragged
+    def __init__(self, backend: str, operator: Operator, cell: Cell, known: Iterable[KnownFailure]) -> None:
+        place = backend, cell.op, cell.dtype, cell.check
+        self.result = Result(*place, "unsupported", sizes=list(operator.sizes))
+        self.known = {
+            entry: KnownUse(entry.number, entry.reason) for entry in known if entry.applies_to(*place)
+        }
+        self._backward_pending, self._ragged = CHECKS[cell.check].backward, operator.ragged
 
-    def add(self, verdict: Verdict, recipe: Recipe) -> None:
-        result = self.result
+    def known_as(self, trial: Trial) -> list[KnownFailure]:
+        failed = isinstance(trial.verdict, Failure)
+        return [entry for entry in self.known if failed and entry.covers(trial.failure, trial.features)]
+
+    def add(self, trial: Trial) -> None:
+        result, verdict, recipe = self.result, trial.verdict, trial.recipe
         if isinstance(verdict, Declined | Inconclusive):
             result.declined += isinstance(verdict, Declined)
             result.inconclusive += isinstance(verdict, Inconclusive)
@@ -30,11 +44,17 @@ class Tally:
             self._backward_pending &= verdict.phase != "backward"
             if verdict.mismatch:
                 self._accuracy().histogram[-1] += 1
+            for entry in self.known_as(trial):
+                self.known[entry].cases += 1
+                self.known[entry].failures += 1
         else:
+            for entry, use in self.known.items():
+                use.cases += entry.was_tried_by(verdict) and all_hold(entry.conditions, trial.features)
             self._add_pass(verdict, recipe)
 
     def finish(self) -> Result:
         result = self.result
+        result.known_uses = [use for use in self.known.values() if use.cases]
         result.forward_only = self._backward_pending and result.cases > 0
         result.status = first_status(
             [

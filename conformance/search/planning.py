@@ -16,6 +16,7 @@ from lodcheck.conformance.cases.features import length_traits
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.cases.strategies import lengths_for, recipes
 from lodcheck.conformance.checks import Check
+from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.covering import Covering
@@ -61,6 +62,10 @@ PROFILES = {
 }
 # Finite differences need a smooth function, and values of about the size of a step's unit.
 _SMOOTH_REGIMES = ("normal", "memory", "negative", "sweep")
+
+
+def profile_named(name: str) -> Profile:
+    return PROFILES[chosen("profile", name, PROFILES)[0]]
 
 
 def search_space(operator: Operator, support: Support, check: Check) -> Domain:

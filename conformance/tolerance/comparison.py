@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Inconclusive, Passed, Stop
-from lodcheck.conformance.operators.case import Tensors, is_float, widened
+from lodcheck.conformance.operators.case import Tensors, widened
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
 from lodcheck.conformance.tolerance.mismatch import describe_mismatch, input_there, label
 from lodcheck.conformance.tolerance.rounding import Rounding
+from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reports.model.run import Phase
 
@@ -67,9 +68,9 @@ def check_structure(name: str, expected: Any, actual: Any, rounding: Rounding, p
     symptom = message = ""
     if rows.shape != expected_rows.shape:
         symptom, message = "wrong shape", f"{title} has shape {rows.shape}; expected {expected_rows.shape}"
-    elif is_float(expected_rows) and rows.dtype != rounding.dtype:
+    elif is_float(expected_rows.dtype) and rows.dtype != rounding.dtype:
         symptom, message = "wrong dtype", f"{title} has dtype {rows.dtype}; expected {rounding.dtype}"
-    elif not is_float(expected_rows) and rows.dtype.kind not in "iu":
+    elif not is_float(expected_rows.dtype) and rows.dtype.kind not in "iu":
         symptom, message = "wrong dtype", f"{title} has dtype {rows.dtype}; expected integers"
     elif isinstance(actual, LoDTensor) and _lod(actual) != _lod(expected):
         wanted = f"{_lod(expected)!s:.200}" if _lod(expected) else "a plain array"
@@ -84,7 +85,7 @@ def _lod(value: Any) -> list[list[int]]:
 
 def _errors(expectation: Expectation, name: str, expected: Array, actual: Array) -> Array:
     errors: Array = np.abs(actual - expected)
-    if is_float(rows_of(expectation.tensors[name])):
+    if is_float(rows_of(expectation.tensors[name]).dtype):
         # The nearest number of the dtype is right under any rule, even if that is an infinity.
         same = actual == widened(expected.astype(expectation.rounding.dtype))
         nearest = same & (~np.isfinite(errors) | expectation.allowance.rounds_to_nearest)

@@ -11,6 +11,7 @@ from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.files import encode_case
 from lodcheck.conformance.cases.strategies import recipes
 from lodcheck.conformance.explain.reproducer import reproducer
+from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.search.drawing import examples
 from lodcheck.reference import LoDTensor
 from tests.conformance.builtin import OPERATORS
@@ -29,7 +30,9 @@ def test_a_printed_reproducer_runs_for_every_operator(op):
     domain = Domain.of(OPERATORS[op], {"width": (1, 2, 3, 4)}).with_axes(upstream=("all",))
     for recipe in examples(recipes(domain, "float64"), 3, 0):
         exec(
-            reproducer("BACKEND", "gradient", recipe, None).replace("'BACKEND'", "backend"),
+            reproducer("BACKEND", "gradient", Trial(OPERATORS[op], recipe, None, None), None).replace(
+                "'BACKEND'", "backend"
+            ),
             {"backend": reference},
         )
 

@@ -1,8 +1,9 @@
+from random import Random
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import find, given, settings
 
 from lodcheck import reference
 from lodcheck.conformance import UsageError, assert_conforms, strategies
@@ -12,12 +13,24 @@ from tests.conformance.builtin import OPERATORS
 
 
 def test_lengths_put_empty_sequences_in_every_position_unless_told_not_to():
-    batches = examples(strategies.lengths(), 100, 0)
+    batches = examples(strategies.lengths(), 1000, 0)
     assert any(each[0] == 0 < each[-1] for each in batches) and any(
         each[0] > 0 == each[-1] for each in batches
     )
     assert any(not any(each) for each in batches) and any(max(each) > 15 for each in batches)
+    assert any(0 in each and max(each) > 64 for each in batches)
+    assert any(len(each) > 32 and max(each) > 32 for each in batches)
     assert all(map(all, examples(strategies.lengths(allow_empty=False), 100, 0)))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_lod_tensors_shrink_to_the_smallest(seed):
+    def wanted(x):
+        return 0 in x.lengths and x.lengths.max() >= 3 and x.data.shape[1] > 4
+
+    own = settings(max_examples=1000, derandomize=False)
+    x = find(strategies.lod_tensors(), wanted, random=Random(seed), settings=own)
+    assert (sorted(x.lengths), x.data.shape[1]) == ([0, 3], 5)
 
 
 def test_lod_tensors_have_the_width_and_dtype_asked_for():

@@ -9,13 +9,10 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin import recurrent
-from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
+from lodcheck.conformance.operators.declaration import Mistake, Requirement
 from lodcheck.reference.gru_op import GruLayer
 from lodcheck.reference.lod_tensor import Array
-
-_ACTIVATIONS = ("gate_activation", "activation")
 
 
 def _fill(values: Values) -> dict[str, Any]:
@@ -23,18 +20,9 @@ def _fill(values: Values) -> dict[str, Any]:
     return recurrent.fill(values, blocks=3, memory_block=0, memory_sign=memory_sign, bias_blocks=3)
 
 
-def _single_steps(h_before: Array, **arguments: Any) -> Any:
-    arguments = GRU.defaults | arguments
-    del arguments["is_reverse"]
+def _step(before: list[Array], **arguments: Any) -> tuple[Array]:
     layer = GruLayer.read(**arguments)
-    return arguments["x"].with_data(layer.step(layer.x, h_before).h)
-
-
-def _as_single_steps(case: Case, outputs: Tensors) -> tuple[Operator, Case] | None:
-    if "hidden" not in outputs:
-        return None
-    before = recurrent.states_before(case, "hidden", outputs["hidden"])
-    return replace(GRU, forward=_single_steps), case.with_inputs(h_before=before)
+    return (layer.step(layer.x, *before).h,)
 
 
 def _with_weight(tensors: Tensors, split_by_columns: bool, swap_gates: bool) -> Tensors:
@@ -71,30 +59,13 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
     )
 
 
-GRU: Operator = declare(
+GRU = recurrent.declared(
     reference.gru,
-    recurrent.skipping_silent_sequences(reference.gru_grad),
+    reference.gru_grad,
+    _step,
+    flags=("is_reverse", "origin_mode", "reset_after"),
+    activations=("activation",),
+    requirement=Requirement("has_recurrent_bias", (True,), "reset_after", (True,)),
     fill=_fill,
-    allowance=lambda case: Recurrent(),
-    attribute_values={
-        "is_reverse": (False, True),
-        "origin_mode": (False, True),
-        "reset_after": (False, True),
-        "gate_activation": recurrent.GATE_ACTIVATIONS,
-        "activation": recurrent.STATE_ACTIVATIONS,
-    },
-    variants={"lod_depth": (1, 2)},
-    regimes=recurrent.REGIMES,
-    requirements=(
-        Requirement("has_recurrent_bias", (True,), "reset_after", (True,)),
-        *recurrent.requirements(_ACTIVATIONS),
-    ),
-    activations=_ACTIVATIONS,
-    derive=recurrent.last_states,
-    as_single_steps=_as_single_steps,
-    value_features=TRACED_FEATURES,
-    measure=lambda case: traced_features(GRU, case),
     mistakes=_mistakes,
-    effort=1.0,
-    scale_rounds=2,
 )

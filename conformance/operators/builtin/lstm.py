@@ -1,21 +1,18 @@
 """lstm."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
 from lodcheck import reference
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin import recurrent
-from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
-from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.lstm_op import LstmLayer
 
 _BLOCKS = ("candidate", "input", "forget", "output")
-_ACTIVATIONS = ("gate_activation", "cell_activation", "candidate_activation")
 _KNOWN_ORDERS: dict[tuple[str, ...], str] = {
     ("input", "forget", "candidate", "output"): " (PyTorch's and cuDNN's)",
     ("input", "output", "forget", "candidate"): " (ONNX's)",
@@ -27,21 +24,10 @@ def _fill(values: Values) -> dict[str, Any]:
     return recurrent.fill(values, blocks=4, memory_block=2, memory_sign=1, bias_blocks=bias_blocks)
 
 
-def _single_steps(h_before: Array, c_before: Array, **arguments: Any) -> tuple[Any, Any]:
-    arguments = LSTM.defaults | arguments
-    del arguments["is_reverse"]
+def _step(before: list[Array], **arguments: Any) -> tuple[Array, Array]:
     layer = LstmLayer.read(**arguments)
-    step = layer.step(layer.x, h_before, c_before)
-    return arguments["x"].with_data(step.h), arguments["x"].with_data(step.c)
-
-
-def _as_single_steps(case: Case, outputs: Tensors) -> tuple[Operator, Case] | None:
-    if not {"hidden", "cell"} <= outputs.keys():
-        return None
-    return replace(LSTM, forward=_single_steps), case.with_inputs(
-        h_before=recurrent.states_before(case, "hidden", outputs["hidden"]),
-        c_before=recurrent.states_before(case, "cell", outputs["cell"]),
-    )
+    step = layer.step(layer.x, *before)
+    return step.h, step.c
 
 
 def _mistakes(case: Case) -> Iterator[Mistake]:
@@ -73,30 +59,13 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
     )
 
 
-LSTM: Operator = declare(
+LSTM: Operator = recurrent.declared(
     reference.lstm,
-    recurrent.skipping_silent_sequences(reference.lstm_grad),
+    reference.lstm_grad,
+    _step,
+    flags=("use_peepholes", "is_reverse"),
+    activations=("cell_activation", "candidate_activation"),
+    requirement=Requirement("use_peepholes", (True,), "has_bias", (True,)),
     fill=_fill,
-    allowance=lambda case: Recurrent(),
-    attribute_values={
-        "use_peepholes": (False, True),
-        "is_reverse": (False, True),
-        "gate_activation": recurrent.GATE_ACTIVATIONS,
-        "cell_activation": recurrent.STATE_ACTIVATIONS,
-        "candidate_activation": recurrent.STATE_ACTIVATIONS,
-    },
-    variants={"lod_depth": (1, 2)},
-    regimes=recurrent.REGIMES,
-    requirements=(
-        Requirement("use_peepholes", (True,), "has_bias", (True,)),
-        *recurrent.requirements(_ACTIVATIONS),
-    ),
-    activations=_ACTIVATIONS,
-    derive=recurrent.last_states,
-    as_single_steps=_as_single_steps,
-    value_features=TRACED_FEATURES,
-    measure=lambda case: traced_features(LSTM, case),
     mistakes=_mistakes,
-    effort=1.0,
-    scale_rounds=2,
 )

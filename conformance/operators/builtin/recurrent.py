@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.case import Case, Tensors, widened
-from lodcheck.conformance.operators.declaration import Mistake, Requirement
+from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
 from lodcheck.reference import LoDTensor, last_state
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
@@ -21,7 +22,7 @@ INITIAL_STATES = {"hidden": "h0", "cell": "c0"}
 FEW_ROWS = 500
 
 
-def requirements(activations: Sequence[str]) -> tuple[Requirement, ...]:
+def _requirements(activations: Sequence[str]) -> tuple[Requirement, ...]:
     """Large values need bounded activations. With others the states overflow, and any result is right."""
     unbounded_values = ("huge", "limit", "inf", "minus_inf")
     return (
@@ -29,6 +30,57 @@ def requirements(activations: Sequence[str]) -> tuple[Requirement, ...]:
         Requirement("values", ("large_state",), "has_h0", (True,)),
         *(Requirement("values", unbounded_values, name, ("sigmoid", "tanh")) for name in activations),
     )
+
+
+def declared(
+    function: Any,
+    gradient: Callable[..., dict[str, Array]],
+    step: Callable[..., Any],
+    flags: Sequence[str],
+    activations: Sequence[str],
+    requirement: Requirement,
+    **more: Any,
+) -> Operator:
+    """`step(before, **arguments)` is one step on all rows at once, from the states `before` each of them."""
+
+    def as_single_steps(case: Case, outputs: Tensors) -> tuple[Operator, Case] | None:
+        if not outputs.keys() >= set(operator.returned):
+            return None
+        before = {f"{name}_before": _states_before(case, name, outputs[name]) for name in operator.returned}
+
+        def forward(**given: Any) -> Any:
+            arguments = {
+                name: value for name, value in (operator.defaults | given).items() if name != "is_reverse"
+            }
+            return tuple(
+                map(given["x"].with_data, step([arguments.pop(name) for name in before], **arguments))
+            )
+
+        return replace(operator, forward=forward), case.with_inputs(**before)
+
+    names = ("gate_activation", *activations)
+    operator: Operator = declare(
+        function,
+        _skipping_silent_sequences(gradient),
+        allowance=lambda case: Recurrent(),
+        attribute_values={
+            **dict.fromkeys(flags, (False, True)),
+            "gate_activation": GATE_ACTIVATIONS,
+            **dict.fromkeys(activations, STATE_ACTIVATIONS),
+        },
+        variants={"lod_depth": (1, 2)},
+        regimes=REGIMES,
+        requirements=(requirement, *_requirements(names)),
+        activations=names,
+        derive=_last_states,
+        as_single_steps=as_single_steps,
+        value_features=TRACED_FEATURES,
+        measure=lambda case: traced_features(operator, case),
+        effort=1.0,
+        scale_rounds=2,
+        **more,
+    )
+    return operator
 
 
 def fill(
@@ -63,7 +115,7 @@ def width(inputs: Tensors) -> int:
     return len(inputs["weight"])
 
 
-def last_states(case: Case, outputs: Tensors) -> Tensors:
+def _last_states(case: Case, outputs: Tensors) -> Tensors:
     is_reverse = case.attributes.get("is_reverse", False)
     return {
         f"last_{name}": last_state(rows, case.inputs.get(INITIAL_STATES[name]), is_reverse=is_reverse)
@@ -71,7 +123,7 @@ def last_states(case: Case, outputs: Tensors) -> Tensors:
     }
 
 
-def states_before(case: Case, name: str, states: Any) -> Array:
+def _states_before(case: Case, name: str, states: Any) -> Array:
     """For each row, the backend's own state before that step."""
     x, is_reverse = case.first, case.attributes.get("is_reverse", False)
     before = np.roll(widened(rows_of(states)), -1 if is_reverse else 1, axis=0)
@@ -81,7 +133,7 @@ def states_before(case: Case, name: str, states: Any) -> Array:
     return before
 
 
-def skipping_silent_sequences(backward: Callable[..., dict[str, Array]]) -> Callable[..., dict[str, Array]]:
+def _skipping_silent_sequences(backward: Callable[..., dict[str, Array]]) -> Callable[..., dict[str, Array]]:
     """`backward`, run on a large batch's sequences that have an upstream gradient. The others' is zero."""
 
     def on_active_sequences(grads: Mapping[str, Array], x: LoDTensor, **arguments: Any) -> dict[str, Array]:

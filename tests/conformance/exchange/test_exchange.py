@@ -119,7 +119,14 @@ def test_sixteen_bit_types_go_through_every_recorded_check():
 
 
 def test_cases_stay_within_the_limits():
-    limits = ["Width=8..64:8", "is_reverse=false", "h0=true", "empty_sequences=false", "activation=tanh,relu"]
+    limits = [
+        "Width=8..64",
+        "width.multiple_of=8",
+        "is_reverse=false",
+        "h0=true",
+        "empty_sequences=false",
+        "activation=tanh,relu",
+    ]
     options = [word for limit in limits for word in ("--limit", limit)]
     for entry in export("--op", "gru", "--forward-only", "--output", "last_hidden", *options):
         case = case_of(entry)
@@ -142,7 +149,7 @@ def test_a_kernel_with_some_outputs_and_gradients_passes_only_in_part():
     ("options", "message"),
     [
         ("--limit pooltype=sum", "did you mean 'pool_type'"),
-        ("--limit pool_type=median2x", "expected one of sum, average"),
+        ("--limit pool_type=mean", "expected one of sum, average"),
         ("--limit pool_type", "expected KEY=VALUE"),
         ("--limit width=5000..6000", "from 1 to 4096"),
         ("--limit width=9..8", "FIRST..LAST"),

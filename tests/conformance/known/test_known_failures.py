@@ -14,6 +14,7 @@ from lodcheck.conformance.cases.features import feature_samples
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.known.file import known_failures_text
+from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports import FileError, Finding, Result, Run
 from lodcheck.reports.model.conditions import Condition
 from tests.conformance.builtin import OPERATORS, load_known_failures
@@ -92,6 +93,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, resave):
     assert load_known_failures(saved(resave(SAMPLE.read_text()))) == load_known_failures(SAMPLE)
 
 
+def test_a_file_of_version_2_reads():
+    (entry,) = load_known_failures(SAMPLE.with_name("known-failures-v2.toml"))
+    assert entry.when == (Condition("has_h0", (True,)), Condition("width", min=8, max=64, multiple_of=8))
+    assert entry.example.cell == Cell("gru", "float32", "gradient")
+    assert entry.example.source.items() >= {"lengths": [2, 0], "seed": 7, "width": 8, "has_h0": True}.items()
+
+
 def test_a_file_in_capitals_means_the_same(saved):
     for loud, clean in zip(
         load_known_failures(saved(SAMPLE.read_text().upper())), load_known_failures(SAMPLE), strict=True
@@ -125,6 +133,8 @@ def test_a_reason_keeps_its_letters(saved, quoted):
         ("when.width = {}", "expected a number"),
         ("when.width = { min = 9, max = 8 }", "its min is above its max"),
         ("when.width = { multiple_of = 0 }", "a positive integer"),
+        ("example = { lengths = [1], widht = 2 }", "did you mean 'width'"),
+        ("example.width = 2", "lengths is None"),
         ("when = 3", "where a table"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 from lodcheck import reference
 from lodcheck.conformance import Case, make_case
-from lodcheck.conformance.checks.agreement import compare_outputs
+from lodcheck.conformance.checks.output import compare_outputs
 from lodcheck.conformance.execution.verdict import Stop
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation

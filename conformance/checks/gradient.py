@@ -1,24 +1,18 @@
-"""`output` and `gradient`: the backend agrees with the reference."""
+"""`gradient`: the backend's gradients agree with the reference's. `extremes` and `scale` judge both passes."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
+from lodcheck.conformance.checks.output import compare_outputs
+from lodcheck.conformance.checks.sameness import identical
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.comparison import ALL_FREE, check_structure, compare
+from lodcheck.conformance.tolerance.comparison import ALL_FREE, compare
 from lodcheck.conformance.tolerance.expectation import Expectation
-from lodcheck.conformance.tolerance.rounding import Rounding, rounding_on
-from lodcheck.reference.lod_tensor import rows_of
-
-# Beyond this many rows, a recurrence's reference is slow and its rounding errors pile up.
-MANY_ROWS = 500
-
-
-def check_output(session: Session, operator: Operator, case: Case) -> Passed:
-    return compare_outputs(operator, case, rounding_on(session, case.dtype), session.forward(case))
+from lodcheck.conformance.tolerance.rounding import rounding_on
 
 
 def check_gradient(session: Session, operator: Operator, case: Case) -> Passed:
@@ -41,26 +35,6 @@ def and_backward(forward: Passed, judge_backward: Callable[[], Passed]) -> Passe
         raise
 
 
-def compare_outputs(operator: Operator, case: Case, rounding: Rounding, outputs: Tensors) -> Passed:
-    undecided = None
-    if operator.as_single_steps is None or sum(case.lengths) <= MANY_ROWS:
-        try:
-            return compare(Expectation(operator, case, rounding, "forward"), outputs)
-        except Stop as stop:
-            if operator.as_single_steps is None or not isinstance(stop.verdict, Inconclusive):
-                raise
-            undecided = stop
-
-    for name, blank in operator.blank_outputs(case).items():
-        if name in outputs:
-            check_structure(name, blank, outputs[name], rounding, "forward")
-    if single_steps := operator.as_single_steps(case, outputs):
-        return compare(Expectation(*single_steps, rounding, "forward"), outputs)
-    if undecided:
-        raise undecided
-    return compare(Expectation(operator, case, rounding, "forward"), outputs)
-
-
 def _compare_gradients(
     session: Session, operator: Operator, case: Case, outputs: Tensors, routes: tuple[str, ...]
 ) -> Passed:
@@ -80,12 +54,3 @@ def _compare_gradients(
             raise
         judged.append(gradients)
     return passed
-
-
-def identical(first: Tensors, second: Tensors) -> bool:
-    return first.keys() == second.keys() and not any(differs(first[name], second[name]) for name in first)
-
-
-def differs(first: object, second: object) -> bool:
-    a, b = rows_of(first), rows_of(second)
-    return bool(a.shape != b.shape or a.dtype != b.dtype or a.tobytes() != b.tobytes())
