@@ -71,7 +71,7 @@ def _forward(activation: str, x: Any) -> Any:
 def _backward(activation: str, grads: Mapping[str, Any], x: Any) -> dict[str, Array]:
     precision = Precision("x", x)
     values = precision.read("x", x)
-    d_out = precision.read_grads(grads, {"out": values.shape})["out"]
+    d_out = precision.read_grad(grads, values.shape)
     return {"x": precision.round(d_out * ACTIVATIONS[activation].derivative(values))}
 
 

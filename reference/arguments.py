@@ -1,7 +1,7 @@
 """Argument checks common to all operators. Each error names the argument and what was expected."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -36,19 +36,44 @@ class Precision:
     def read_optional(self, name: str, value: Any) -> Array | None:
         return None if value is None else self.read(name, value)
 
+    def read_integers(self, name: str, value: Any) -> Array:
+        return read_integers(name, value)
+
+    def given_grads(self, grads: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+        """The upstream gradients that were given."""
+        check_grad_names(grads, shapes)
+        return {
+            name: self._upstream(name, grad, shapes[name]) for name, grad in grads.items() if grad is not None
+        }
+
     def read_grads(self, grads: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         """The upstream gradient of every output in `shapes`; zeros for those that `grads` leaves out."""
-        check_grad_names(grads, shapes)
-        arrays = {}
-        for output, shape in shapes.items():
-            name, given = f"grads[{output!r}]", grads.get(output)
-            arrays[output] = np.zeros(shape, self.working) if given is None else self.read(name, given)
-            check_shape(name, arrays[output], shape, f"the shape of {output}")
-        return arrays
+        given = self.given_grads(grads, shapes)
+        return {name: given[name] if name in given else self.zeros(shape) for name, shape in shapes.items()}
+
+    def read_grad(self, grads: Any, shape: Shape, outputs: Sequence[str] = ("out",)) -> Array:
+        """The upstream gradient of the first of `outputs`; zeros if it was left out."""
+        check_grad_names(grads, outputs)
+        given = grads.get(outputs[0])
+        return self.zeros(shape) if given is None else self._upstream(outputs[0], given, shape)
+
+    def _upstream(self, output: str, given: Any, shape: Shape) -> Array:
+        array = self.read(name := f"grads[{output!r}]", given)
+        check_shape(name, array, shape, f"the shape of {output}")
+        return array
+
+    def zeros(self, shape: Shape) -> Array:
+        """In the dtype that `read` gives."""
+        return np.zeros(shape, self.working)
 
     def round(self, result: Array) -> Array:
         """A result in the caller's dtype."""
         return np.asarray(result).astype(self.dtype, copy=False)
+
+
+Reader = TypeVar("Reader", bound=Precision)
+# Begins a call from its first float input: `Precision`, or a backend's own kind, which reads onto a device.
+Begin = Callable[[str, Any], Reader]
 
 
 def is_float(dtype: Any) -> bool:

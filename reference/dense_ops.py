@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.reference.arguments import Precision, read_integers
+from lodcheck.reference.arguments import Precision
 from lodcheck.reference.dense_shapes import (
     check_cross_entropy_shapes,
     check_elementwise_shapes,
     check_embedding_shapes,
     check_fc_shapes,
-    check_indices,
     check_softmax_shapes,
+    read_cross_entropy,
+    read_embedding,
+    read_fc,
+    read_pair,
+    read_softmax,
 )
 from lodcheck.reference.lod_tensor import Array, like
 from lodcheck.reference.signature import Rows, Shared, signed
@@ -33,14 +37,14 @@ def embedding(ids: Any, table: Any) -> Any:
            [1. , 1.5],
            [0. , 0.5]])
     """
-    precision, indices, table = _read_embedding(ids, table)
+    precision, indices, table = read_embedding(Precision, ids, table)
     return like(ids, precision.round(table[indices]))
 
 
 def embedding_grad(grads: Mapping[str, Any], ids: Any, table: Any) -> dict[str, Array]:
     """The gradient of `embedding` for `table`, dense. The gradients of a repeated id add up."""
-    precision, indices, table = _read_embedding(ids, table)
-    d_out = precision.read_grads(grads, {"out": (len(indices), table.shape[1])})["out"]
+    precision, indices, table = read_embedding(Precision, ids, table)
+    d_out = precision.read_grad(grads, (len(indices), table.shape[1]))
     d_table = np.zeros(table.shape, precision.working)
     np.add.at(d_table, indices, d_out)
     return {"table": precision.round(d_table)}
@@ -57,14 +61,14 @@ def fc(x: Any, weight: Any, bias: Any = None) -> Any:
     >>> fc([[1.0, 2.0]], [[1.0], [10.0]], [0.5])
     array([[21.5]])
     """
-    precision, rows, weight, bias = _read_fc(x, weight, bias)
+    precision, rows, weight, bias = read_fc(Precision, x, weight, bias)
     return like(x, precision.round(rows @ weight if bias is None else rows @ weight + bias))
 
 
 def fc_grad(grads: Mapping[str, Any], x: Any, weight: Any, bias: Any = None) -> dict[str, Array]:
     """The gradients of `fc` for `x`, `weight`, and `bias` if it was given."""
-    precision, rows, weight, bias = _read_fc(x, weight, bias)
-    d_out = precision.read_grads(grads, {"out": (len(rows), weight.shape[1])})["out"]
+    precision, rows, weight, bias = read_fc(Precision, x, weight, bias)
+    d_out = precision.read_grad(grads, (len(rows), weight.shape[1]))
     gradients = {"x": precision.round(d_out @ weight.T), "weight": precision.round(rows.T @ d_out)}
     if bias is not None:
         gradients["bias"] = precision.round(d_out.sum(axis=0).reshape(bias.shape))
@@ -78,14 +82,14 @@ def softmax(x: Any) -> Any:
     >>> softmax([[0.0, 900.0, 900.0]])
     array([[0. , 0.5, 0.5]])
     """
-    precision, scores = _read_softmax(x)
+    precision, scores = read_softmax(Precision, x)
     return like(x, precision.round(normalize(scores)))
 
 
 def softmax_grad(grads: Mapping[str, Any], x: Any) -> dict[str, Array]:
     """The gradient of `softmax`: `{"out": upstream}` to `{"x": gradient}`."""
-    precision, scores = _read_softmax(x)
-    d_out = precision.read_grads(grads, {"out": scores.shape})["out"]
+    precision, scores = read_softmax(Precision, x)
+    d_out = precision.read_grad(grads, scores.shape)
     return {"x": precision.round(normalize_back(scores, d_out))}
 
 
@@ -115,15 +119,15 @@ def cross_entropy(x: Any, label: Any) -> Any:
     array([[0.693],
            [  inf]])
     """
-    precision, rows, classes = _read_cross_entropy(x, label)
+    precision, rows, classes = read_cross_entropy(Precision, x, label)
     with np.errstate(divide="ignore"):
         return like(x, precision.round(-np.log(np.take_along_axis(rows, classes, axis=1))))
 
 
 def cross_entropy_grad(grads: Mapping[str, Any], x: Any, label: Any) -> dict[str, Array]:
     """The gradient of `cross_entropy` for `x`: zero except at each row's label."""
-    precision, rows, classes = _read_cross_entropy(x, label)
-    d_out = precision.read_grads(grads, {"out": classes.shape})["out"]
+    precision, rows, classes = read_cross_entropy(Precision, x, label)
+    d_out = precision.read_grad(grads, classes.shape)
     d_x = np.zeros(rows.shape, precision.working)
     np.put_along_axis(d_x, classes, -d_out / np.take_along_axis(rows, classes, axis=1), axis=1)
     return {"x": precision.round(d_x)}
@@ -132,69 +136,31 @@ def cross_entropy_grad(grads: Mapping[str, Any], x: Any, label: Any) -> dict[str
 @signed({"x": _ROWS, "y": _ROWS}, {"out": _ROWS}, check_elementwise_shapes)
 def add(x: Any, y: Any) -> Any:
     """`x + y`, where `y` has the shape of `x` or is one row (1, ...) for all rows."""
-    precision, left, right = _read_pair(x, y)
+    precision, left, right = read_pair(Precision, x, y)
     return like(x, precision.round(left + right))
 
 
 def add_grad(grads: Mapping[str, Any], x: Any, y: Any) -> dict[str, Array]:
     """The gradients of `add` for `x` and `y`."""
-    precision, left, right = _read_pair(x, y)
-    d_out = precision.read_grads(grads, {"out": left.shape})["out"]
+    precision, left, right = read_pair(Precision, x, y)
+    d_out = precision.read_grad(grads, left.shape)
     return {"x": precision.round(d_out.copy()), "y": precision.round(_gathered(d_out.copy(), right))}
 
 
 @signed({"x": _ROWS, "y": _ROWS}, {"out": _ROWS}, check_elementwise_shapes)
 def multiply(x: Any, y: Any) -> Any:
     """`x * y`, where `y` has the shape of `x` or is one row (1, ...) for all rows."""
-    precision, left, right = _read_pair(x, y)
+    precision, left, right = read_pair(Precision, x, y)
     return like(x, precision.round(left * right))
 
 
 def multiply_grad(grads: Mapping[str, Any], x: Any, y: Any) -> dict[str, Array]:
     """The gradients of `multiply` for `x` and `y`."""
-    precision, left, right = _read_pair(x, y)
-    d_out = precision.read_grads(grads, {"out": left.shape})["out"]
+    precision, left, right = read_pair(Precision, x, y)
+    d_out = precision.read_grad(grads, left.shape)
     return {"x": precision.round(d_out * right), "y": precision.round(_gathered(d_out * left, right))}
 
 
 def _gathered(d_rows: Array, y: Array) -> Array:
     """A `y` of one row was used by all rows, and collects the gradients of all."""
     return d_rows if d_rows.shape == y.shape else d_rows.sum(axis=0, keepdims=True)
-
-
-def _read_embedding(ids: Any, table: Any) -> tuple[Precision, Array, Array]:
-    precision = Precision("table", table)
-    ids, table = read_integers("ids", ids), precision.read("table", table)
-    check_embedding_shapes(ids, table)
-    check_indices("ids", ids, len(table), "a row of table")
-    return precision, ids.reshape(-1), table
-
-
-def _read_fc(x: Any, weight: Any, bias: Any) -> tuple[Precision, Array, Array, Array | None]:
-    precision = Precision("x", x)
-    x, weight = precision.read("x", x), precision.read("weight", weight)
-    bias = precision.read_optional("bias", bias)
-    check_fc_shapes(x, weight, bias)
-    return precision, x, weight, bias
-
-
-def _read_softmax(x: Any) -> tuple[Precision, Array]:
-    precision = Precision("x", x)
-    scores = precision.read("x", x)
-    check_softmax_shapes(like(x, scores))
-    return precision, scores
-
-
-def _read_cross_entropy(x: Any, label: Any) -> tuple[Precision, Array, Array]:
-    precision = Precision("x", x)
-    x, label = precision.read("x", x), read_integers("label", label)
-    check_cross_entropy_shapes(x, label)
-    check_indices("label", label, x.shape[1], "a column of x")
-    return precision, x, label.reshape(-1, 1).astype(np.intp)
-
-
-def _read_pair(x: Any, y: Any) -> tuple[Precision, Array, Array]:
-    precision = Precision("x", x)
-    x, y = precision.read("x", x), precision.read("y", y)
-    check_elementwise_shapes(x, y)
-    return precision, x, y

@@ -50,7 +50,7 @@ def sequence_pool_grad(
     On a tie, "max" sends the gradient to the first maximum.
     """
     precision, x, pool_type, _ = _read(x, pool_type, pad_value)
-    d_out = precision.read_grads(grads, {"out": (len(x.lengths), *x.data.shape[1:])})["out"]
+    d_out = precision.read_grad(grads, (len(x.lengths), *x.data.shape[1:]))
     d_x = x.with_data(np.zeros(x.data.shape, precision.working))
     for n, (rows, d_rows) in enumerate(zip(x.sequences(), d_x.sequences(), strict=True)):
         if len(rows) == 0:

@@ -28,16 +28,20 @@ def check_gru_shapes(
     x: LoDTensor, weight: Any, bias: Any, h0: Any, recurrent_bias: Any, reset_after: bool
 ) -> int:
     """Returns the hidden size."""
-    check_flag("reset_after", reset_after)
     width = _hidden_size(x, weight, blocks=3)
+    check_gru_biases(bias, recurrent_bias, reset_after, width)
+    _check_state("h0", h0, x, width)
+    return width
+
+
+def check_gru_biases(bias: Any, recurrent_bias: Any, reset_after: bool, width: int) -> None:
+    check_flag("reset_after", reset_after)
     if bias is not None:
         check_bias("bias", bias, 3 * width, "3D values")
     if recurrent_bias is not None:
         if not reset_after:
             raise ValueError("recurrent_bias was given with reset_after=False; expected reset_after=True")
         check_bias("recurrent_bias", recurrent_bias, width, "D values")
-    _check_state("h0", h0, x, width)
-    return width
 
 
 def output_shapes(x: LoDTensor, width: int, *states: str) -> dict[str, Shape]:

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.reference.arguments import Precision, check_grad_names, is_float, read_number, read_ragged
+from lodcheck.reference.arguments import Precision, is_float, read_number, read_ragged
 from lodcheck.reference.dense_ops import normalize, normalize_back
-from lodcheck.reference.lod_tensor import Array, LoDTensor, like
+from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.sequence_shapes import (
     Expansion,
-    check_expand_shapes,
     check_pad_shapes,
     check_sequence_softmax_shapes,
-    check_unpad_shapes,
     expanded_form,
     padded_forms,
+    read_expand,
+    read_unpad,
     unpadded_form,
 )
 from lodcheck.reference.signature import PerSequence, Rows, signed
@@ -41,7 +41,7 @@ def sequence_softmax_grad(grads: Mapping[str, Any], x: LoDTensor) -> dict[str, A
     """The gradient of `sequence_softmax`: `{"out": upstream}` to `{"x": gradient}`."""
     precision, x = read_ragged("x", x)
     check_sequence_softmax_shapes(x)
-    d_out = precision.read_grads(grads, {"out": x.data.shape})["out"]
+    d_out = precision.read_grad(grads, x.data.shape)
     d_x = np.empty(x.data.shape, precision.working)
     for rows in _spans(x):
         d_x[rows] = normalize_back(x.data[rows].T, d_out[rows].T).T
@@ -65,7 +65,7 @@ def sequence_reverse(x: LoDTensor) -> LoDTensor:
 def sequence_reverse_grad(grads: Mapping[str, Any], x: LoDTensor) -> dict[str, Array]:
     """The gradient of `sequence_reverse`: the upstream gradient, reversed in the same way."""
     precision, x = read_ragged("x", x)
-    d_out = precision.read_grads(grads, {"out": x.data.shape})["out"]
+    d_out = precision.read_grad(grads, x.data.shape)
     return {"x": precision.round(sequence_reverse(x.with_data(d_out)).data)}
 
 
@@ -84,7 +84,7 @@ def sequence_expand(x: Any, y: LoDTensor, *, ref_level: int = -1) -> Any:
     >>> sequence_expand(LoDTensor.from_sequences([[1.0, 2.0], [3.0], [4.0]]), y).sequences()
     [array([1., 2.]), array([1., 2.]), array([4.])]
     """
-    precision, rows, expansion = _read_expand(x, y, ref_level)
+    precision, rows, expansion = read_expand(Precision, x, y, ref_level)
     out = np.empty(expansion.shape, precision.working)
     for source, copy in _copies(expansion):
         out[copy] = rows[source]
@@ -95,8 +95,8 @@ def sequence_expand_grad(
     grads: Mapping[str, Any], x: Any, y: LoDTensor, *, ref_level: int = -1
 ) -> dict[str, Array]:
     """The gradients of `sequence_expand`: for `x` the sum over its copies, and zeros for a float `y`."""
-    precision, rows, expansion = _read_expand(x, y, ref_level)
-    d_out = precision.read_grads(grads, {"out": expansion.shape})["out"]
+    precision, rows, expansion = read_expand(Precision, x, y, ref_level)
+    d_out = precision.read_grad(grads, expansion.shape)
     d_x = np.zeros(rows.shape, precision.working)
     for source, copy in _copies(expansion):
         d_x[source] += d_out[copy]
@@ -138,8 +138,7 @@ def sequence_pad_grad(
     precision, x = read_ragged("x", x)
     shape = check_pad_shapes(x, padded_length)
     read_number("pad_value", pad_value)
-    check_grad_names(grads, ("padded", "lengths"))
-    d_padded = precision.read_grads({"padded": grads.get("padded")}, {"padded": shape})["padded"]
+    d_padded = precision.read_grad(grads, shape, ("padded", "lengths"))
     return {"x": precision.round(sequence_unpad(d_padded, x.lengths).data)}
 
 
@@ -154,9 +153,7 @@ def sequence_unpad(padded: Any, lengths: Any) -> LoDTensor:
     >>> sequence_unpad([[1.0, -1.0], [2.0, 3.0]], [1, 2]).sequences()
     [array([1.]), array([2., 3.])]
     """
-    precision = Precision("padded", padded)
-    padded = precision.read("padded", padded)
-    offsets = check_unpad_shapes(padded, lengths)
+    precision, padded, offsets = read_unpad(Precision, padded, lengths)
     out = LoDTensor(np.empty((offsets[-1], *padded.shape[2:]), precision.working), [offsets])
     for n, rows in enumerate(out.sequences()):
         rows[...] = padded[n, : len(rows)]
@@ -165,22 +162,14 @@ def sequence_unpad(padded: Any, lengths: Any) -> LoDTensor:
 
 def sequence_unpad_grad(grads: Mapping[str, Any], padded: Any, lengths: Any) -> dict[str, Array]:
     """The gradient of `sequence_unpad` for `padded`: zero in the padding."""
-    precision = Precision("padded", padded)
-    padded = precision.read("padded", padded)
-    offsets = check_unpad_shapes(padded, lengths)
-    d_out = precision.read_grads(grads, {"out": (int(offsets[-1]), *padded.shape[2:])})["out"]
+    precision, padded, offsets = read_unpad(Precision, padded, lengths)
+    d_out = precision.read_grad(grads, (int(offsets[-1]), *padded.shape[2:]))
     d_padded, _ = sequence_pad(LoDTensor(d_out, [offsets]), padded_length=padded.shape[1])
     return {"padded": precision.round(d_padded)}
 
 
 def _spans(x: LoDTensor) -> Iterator[slice]:
     return (slice(start, end) for start, end in pairwise(x.offsets.tolist()))
-
-
-def _read_expand(x: Any, y: LoDTensor, ref_level: int) -> tuple[Precision, Array, Expansion]:
-    precision = Precision("x", x)
-    rows = precision.read("x", x)
-    return precision, rows, check_expand_shapes(like(x, rows), y, ref_level)
 
 
 def _copies(expansion: Expansion) -> Iterator[tuple[slice, slice]]:

@@ -4,8 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodcheck.reference.arguments import Shape, check_column, check_ragged, read_integer, read_integers
-from lodcheck.reference.lod_tensor import Level, LoDTensor, offsets_of, rows_of
+from lodcheck.reference.arguments import (
+    Begin,
+    Reader,
+    Shape,
+    check_column,
+    check_ragged,
+    read_integer,
+    read_integers,
+)
+from lodcheck.reference.lod_tensor import Array, Level, LoDTensor, like, offsets_of, rows_of
 from lodcheck.reference.signature import Form
 
 
@@ -71,6 +79,20 @@ def check_unpad_shapes(padded: Any, lengths: Any) -> Level:
             f"lengths[{wrong[0]}] is {lengths[wrong[0]]}; expected 0 to {shape[1]}, the padded length"
         )
     return offsets_of(lengths)
+
+
+def read_expand(
+    begin: Begin[Reader], x: Any, y: LoDTensor, ref_level: int
+) -> tuple[Reader, Array, Expansion]:
+    precision = begin("x", x)
+    rows = precision.read("x", x)
+    return precision, rows, check_expand_shapes(like(x, rows), y, ref_level)
+
+
+def read_unpad(begin: Begin[Reader], padded: Any, lengths: Any) -> tuple[Reader, Array, Level]:
+    precision = begin("padded", padded)
+    padded = precision.read("padded", padded)
+    return precision, padded, check_unpad_shapes(padded, precision.read_integers("lengths", lengths))
 
 
 def pooled_form(x: LoDTensor) -> dict[str, Form]:

@@ -11,6 +11,7 @@ from lodcheck.backends.convert.tensors import as_array, as_tensor
 from lodcheck.reference.arguments import check_bias, check_flag, check_shape
 from lodcheck.reference.gru_op import pack_gru_weight, unpack_gru_weight
 from lodcheck.reference.lod_tensor import Array, like, rows_of
+from lodcheck.reference.recurrent_shapes import check_gru_biases
 
 
 class _Foreign(NamedTuple):
@@ -176,13 +177,7 @@ class GruWeights(_Weights):
     def __post_init__(self) -> None:
         width = self._read(3, "recurrent_bias")
         check_flag("origin_mode", self.origin_mode)
-        check_flag("reset_after", self.reset_after)
-        if self.bias is not None:
-            check_bias("bias", self.bias, 3 * width, "3D values")
-        if self.recurrent_bias is not None:
-            if not self.reset_after:
-                raise ValueError("recurrent_bias was given with reset_after=False; expected reset_after=True")
-            check_bias("recurrent_bias", self.recurrent_bias, width, "D values")
+        check_gru_biases(self.bias, self.recurrent_bias, self.reset_after, width)
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -8,15 +8,7 @@ import numpy as np
 from lodcheck.backends.cupy_backend.device import Device, DeviceArray
 from lodcheck.backends.cupy_backend.launch import Launch, kernel_name, lanes_for
 from lodcheck.backends.cupy_backend.sources import C_NAMES, C_TYPES, WORKING
-from lodcheck.reference.arguments import (
-    FLOAT_DTYPES,
-    Shape,
-    check_grad_names,
-    check_shape,
-    numbers,
-    read_choice,
-    read_integers,
-)
+from lodcheck.reference.arguments import FLOAT_DTYPES, Precision, Shape, numbers, read_choice, read_integers
 from lodcheck.reference.lod_tensor import Array, has_own_dtype, like, rows_of
 
 PATHS = ("auto", "stepwise", "persistent")
@@ -33,19 +25,24 @@ class Engine:
         self.device = device
         self.path = read_choice("path", path, PATHS)
 
+    def call(self, name: str, first_input: Any) -> "Call":
+        return Call(self, name, first_input)
 
-class Call:
+    def working_call(self, name: str, first_input: Any) -> "Call":
+        """For kernels that take every input in the working dtype."""
+        return Call(self, name, first_input, widens=True)
+
+
+class Call(Precision):
     """The first float input sets the dtype of a call, and whether its results go back to the host."""
 
-    def __init__(self, engine: Engine, name: str, first_input: Any) -> None:
-        self.device, self.path, self._source = engine.device, engine.path, name
-        self._on_host = not self.device.owns(rows_of(first_input))
-        self.dtype: np.dtype[Any] = np.dtype(np.float64)
-        if has_own_dtype(first_input):
-            self.dtype = rows_of(first_input).dtype
+    def __init__(self, engine: Engine, name: str, first_input: Any, *, widens: bool = False) -> None:
+        self.device, self.path, rows = engine.device, engine.path, rows_of(first_input)
+        self._on_host = not self.device.owns(rows)
+        super().__init__(name, first_input if self._on_host else np.empty(0, rows.dtype))
         if C_NAMES.get(self.dtype) not in WORKING:
             raise TypeError(f"{name} has dtype {self.dtype}; expected one of {', '.join(FLOAT_DTYPES)}")
-        self.working = working_dtype(self.dtype)
+        self._read_as = self.working if widens else self.dtype
 
     def read(self, name: str, value: Any) -> DeviceArray:
         """An input, C-contiguous on the device. May be the caller's own array: never write to it."""
@@ -55,35 +52,19 @@ class Call:
             array = self.device.upload(array if has_own_dtype(value) else array.astype(self.dtype))
         if array.dtype != self.dtype:
             raise TypeError(f"{name} has dtype {array.dtype}; expected {self.dtype}, as {self._source} has")
-        return array if array.flags.c_contiguous else array.copy()
+        return convert(self.device, array if array.flags.c_contiguous else array.copy(), self._read_as)
 
-    def read_working(self, name: str, value: Any, *, copy: bool = False) -> DeviceArray:
-        """An input in the working dtype. With `copy`, the caller's later changes do not reach it."""
-        return convert(self.device, self.read(name, value), self.working, copy=copy)
-
-    def read_optional(self, name: str, value: Any, *, copy: bool = False) -> DeviceArray:
-        """Like `read_working`, but None stays None."""
-        return None if value is None else self.read_working(name, value, copy=copy)
+    def kept(self, array: DeviceArray, needed: bool) -> DeviceArray:
+        """What was read, out of reach of the caller's later changes if that is needed. None stays None."""
+        return array.copy() if needed and array is not None and array.dtype == self.dtype else array
 
     def read_integers(self, name: str, value: Any) -> Array:
         """Indices, on the host, where they can be checked before a kernel trusts them."""
         array = rows_of(value)
         return read_integers(name, self.device.download(array) if self.device.owns(array) else value)
 
-    def read_grads(self, grads: Any, shapes: Mapping[str, Shape]) -> dict[str, DeviceArray]:
-        """The upstream gradients that were given."""
-        check_grad_names(grads, shapes)
-        arrays = {}
-        for output, given in grads.items():
-            if given is not None:
-                arrays[output] = self.read(name := f"grads[{output!r}]", given)
-                check_shape(name, arrays[output], shapes[output], f"the shape of {output}")
-        return arrays
-
-    def read_grad(self, grads: Any, shape: Shape, output: str = "out") -> DeviceArray:
-        """The upstream gradient of an operator's only output; zeros if it was left out."""
-        given = self.read_grads(grads, {output: shape})
-        return given[output] if given else self.device.zeros(shape, self.dtype)
+    def zeros(self, shape: Shape) -> DeviceArray:
+        return self.device.zeros(shape, self._read_as)
 
     def result(self, array: DeviceArray, template: Any = None) -> Any:
         """A result in the caller's dtype and place, under the LoD of `template` if that has one."""
@@ -101,9 +82,9 @@ def activation_number(name: str, value: Any) -> int:
     return ACTIVATIONS.index(read_choice(name, value, ACTIVATIONS))
 
 
-def convert(device: Device, array: DeviceArray, dtype: np.dtype[Any], *, copy: bool = False) -> DeviceArray:
+def convert(device: Device, array: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
     if array.dtype == dtype:
-        return array.copy() if copy else array
+        return array
     out = device.empty(array.shape, dtype)
     lanes = lanes_for(device, min(array.dtype, dtype, key=lambda kind: kind.itemsize), array.size, array)
     kernel = kernel_name("convert", array.dtype, dtype, lanes)

@@ -7,7 +7,7 @@ from lodcheck.backends.cupy_backend.call import ACTIVATIONS, Call, Engine, Gradi
 from lodcheck.backends.cupy_backend.device import Device, DeviceArray
 from lodcheck.backends.cupy_backend.launch import Launch, kernel_name, lanes_for
 from lodcheck.backends.cupy_backend.segments import sum_rows
-from lodcheck.reference.dense_shapes import check_elementwise_shapes
+from lodcheck.reference.dense_shapes import read_pair
 
 
 def activation_operators(
@@ -44,24 +44,24 @@ def combine(device: Device, x: DeviceArray, y: DeviceArray, *, multiply: bool = 
 
 
 def add(engine: Engine, x: Any, y: Any) -> Any:
-    call, left, right = _read_pair(engine, x, y)
+    call, left, right = read_pair(engine.call, x, y)
     return call.result(combine(call.device, left, right), x)
 
 
 def add_grad(engine: Engine, grads: Mapping[str, Any], x: Any, y: Any) -> Gradients:
-    call, left, right = _read_pair(engine, x, y)
+    call, left, right = read_pair(engine.call, x, y)
     d_out = call.read_grad(grads, left.shape)
     d_y = d_out.copy() if right.shape == left.shape else sum_rows(call.device, d_out)
     return {"x": call.result(d_out.copy()), "y": call.result(d_y)}
 
 
 def multiply(engine: Engine, x: Any, y: Any) -> Any:
-    call, left, right = _read_pair(engine, x, y)
+    call, left, right = read_pair(engine.call, x, y)
     return call.result(combine(call.device, left, right, multiply=True), x)
 
 
 def multiply_grad(engine: Engine, grads: Mapping[str, Any], x: Any, y: Any) -> Gradients:
-    call, left, right = _read_pair(engine, x, y)
+    call, left, right = read_pair(engine.call, x, y)
     device, d_out = call.device, call.read_grad(grads, left.shape)
     if right.shape == left.shape:
         d_y = combine(device, d_out, left, multiply=True)
@@ -69,10 +69,3 @@ def multiply_grad(engine: Engine, grads: Mapping[str, Any], x: Any, y: Any) -> G
         factors = (convert(device, factor, call.working) for factor in (d_out, left))
         d_y = sum_rows(device, combine(device, *factors, multiply=True))
     return {"x": call.result(combine(device, d_out, right, multiply=True)), "y": call.result(d_y)}
-
-
-def _read_pair(engine: Engine, x: Any, y: Any) -> tuple[Call, DeviceArray, DeviceArray]:
-    call = Call(engine, "x", x)
-    left, right = call.read("x", x), call.read("y", y)
-    check_elementwise_shapes(left, right)
-    return call, left, right

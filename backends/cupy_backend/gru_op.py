@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback, activation_number
+from lodcheck.backends.cupy_backend.call import Engine, Gradients, Pullback, activation_number
 from lodcheck.backends.cupy_backend.device import DeviceArray
 from lodcheck.backends.cupy_backend.products import Product
 from lodcheck.backends.cupy_backend.recurrence import Recurrence, recurrent_operators
@@ -30,8 +30,8 @@ def _gru(
 ) -> tuple[LoDTensor, Pullback]:
     check_ragged("x", x)
     check_flag("origin_mode", origin_mode)
-    call, device = Call(engine, "x", x), engine.device
-    weight, bias = call.read_working("weight", weight, copy=save), call.read_optional("bias", bias)
+    call, device = engine.working_call("x", x), engine.device
+    weight, bias = call.kept(call.read("weight", weight), save), call.read_optional("bias", bias)
     h0, recurrent_bias = call.read_optional("h0", h0), call.read_optional("recurrent_bias", recurrent_bias)
     width = check_gru_shapes(x, weight, bias, h0, recurrent_bias, reset_after)
     run = Recurrence(call, x, width, is_reverse, ("hidden",))
@@ -50,7 +50,7 @@ def _gru(
         "origin_mode": int(origin_mode),
         "reset_after": int(reset_after),
     }
-    inputs = {"x": call.read_working("x", x), "bias": bias, "recurrent_bias": recurrent_bias, "h0": h0}
+    inputs = {"x": call.read("x", x), "bias": bias, "recurrent_bias": recurrent_bias, "h0": h0}
     written = {"h_state": run.per_sequence(), "u_state": run.per_sequence(), "hidden": hidden}
     run.forward("Gru", matrices, both_ways | inputs | written)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback, activation_number
+from lodcheck.backends.cupy_backend.call import Engine, Gradients, Pullback, activation_number
 from lodcheck.backends.cupy_backend.products import product
 from lodcheck.backends.cupy_backend.recurrence import Recurrence, recurrent_operators
 from lodcheck.backends.cupy_backend.segments import sum_rows
@@ -28,8 +28,11 @@ def _lstm(
     candidate_activation: str = "tanh",
 ) -> tuple[tuple[LoDTensor, LoDTensor], Pullback]:
     check_ragged("x", x)
-    call, device = Call(engine, "x", x), engine.device
-    weight, bias = call.read_working("weight", weight, copy=save), call.read_optional("bias", bias, copy=save)
+    call, device = engine.working_call("x", x), engine.device
+    weight, bias = (
+        call.kept(call.read("weight", weight), save),
+        call.kept(call.read_optional("bias", bias), save),
+    )
     h0, c0 = call.read_optional("h0", h0), call.read_optional("c0", c0)
     width = check_lstm_shapes(x, weight, bias, h0, c0, use_peepholes)
     run = Recurrence(call, x, width, is_reverse, ("hidden", "cell"))
@@ -42,7 +45,7 @@ def _lstm(
         "cell_activation": activation_number("cell_activation", cell_activation),
         "candidate_activation": activation_number("candidate_activation", candidate_activation),
     }
-    inputs = {"x": call.read_working("x", x), "bias": bias, "h0": h0, "c0": c0}
+    inputs = {"x": call.read("x", x), "bias": bias, "h0": h0, "c0": c0}
     written = {"c_state": run.per_sequence(), "hidden": hidden, "cell": cell, "h_before": h_before}
     run.forward("Lstm", [weight], both_ways | inputs | written)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback, convert, upload_indices
+from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback, upload_indices
 from lodcheck.backends.cupy_backend.device import Configuration, DeviceArray
 from lodcheck.backends.cupy_backend.launch import Launch, kernel_name
 from lodcheck.backends.cupy_backend.plan import Plan, plan_pass
@@ -72,12 +72,8 @@ class Recurrence:
 
     def read_grads(self, grads: Mapping[str, Any]) -> dict[str, DeviceArray]:
         """The upstream gradients as a backward cell's fields: `d_hidden` and so on, None where left out."""
-        call = self._call
-        given = call.read_grads(grads, self._output_shapes)
-        return {
-            f"d_{name}": convert(call.device, given[name], call.working) if name in given else None
-            for name in self._output_shapes
-        }
+        given = self._call.given_grads(grads, self._output_shapes)
+        return {f"d_{name}": given.get(name) for name in self._output_shapes}
 
     def forward(self, kind: str, matrices: Sequence[DeviceArray], cell: Mapping[str, Any]) -> None:
         """Run the cell `kind`Forward, whose phases multiply by `matrices`."""

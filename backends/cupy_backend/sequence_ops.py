@@ -8,14 +8,14 @@ import numpy as np
 from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients
 from lodcheck.backends.cupy_backend.device import DeviceArray
 from lodcheck.backends.cupy_backend.segments import copy_rows, normalize, sum_by_index
-from lodcheck.reference.arguments import Shape, check_grad_names, check_ragged, is_float, read_number
-from lodcheck.reference.lod_tensor import Array, LoDTensor, like, offsets_of
+from lodcheck.reference.arguments import Shape, check_ragged, is_float, read_number
+from lodcheck.reference.lod_tensor import Array, LoDTensor, offsets_of
 from lodcheck.reference.sequence_shapes import (
     Expansion,
-    check_expand_shapes,
     check_pad_shapes,
     check_sequence_softmax_shapes,
-    check_unpad_shapes,
+    read_expand,
+    read_unpad,
 )
 
 
@@ -45,9 +45,7 @@ def sequence_reverse_grad(engine: Engine, grads: Mapping[str, Any], x: LoDTensor
 
 
 def sequence_expand(engine: Engine, x: Any, y: LoDTensor, *, ref_level: int = -1) -> Any:
-    call = Call(engine, "x", x)
-    rows = call.read("x", x)
-    expansion = check_expand_shapes(like(x, rows), y, ref_level)
+    call, rows, expansion = read_expand(engine.call, x, y, ref_level)
     out = call.result(copy_rows(call.device, rows, *_copies(expansion)))
     return out if expansion.lod is None else LoDTensor(out, expansion.lod)
 
@@ -55,9 +53,7 @@ def sequence_expand(engine: Engine, x: Any, y: LoDTensor, *, ref_level: int = -1
 def sequence_expand_grad(
     engine: Engine, grads: Mapping[str, Any], x: Any, y: LoDTensor, *, ref_level: int = -1
 ) -> Gradients:
-    call = Call(engine, "x", x)
-    rows = call.read("x", x)
-    expansion = check_expand_shapes(like(x, rows), y, ref_level)
+    call, rows, expansion = read_expand(engine.call, x, y, ref_level)
     starts, offsets = _copies(expansion)
     sources = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], np.diff(offsets))
     d_x = sum_by_index(call.device, call.read_grad(grads, expansion.shape), sources, len(rows))
@@ -87,18 +83,17 @@ def sequence_pad_grad(
     shape = check_pad_shapes(x, padded_length)
     call = Call(engine, "x", x)
     read_number("pad_value", pad_value)
-    check_grad_names(grads, ("padded", "lengths"))
-    d_padded = call.read_grad({"padded": grads.get("padded")}, shape, "padded")
+    d_padded = call.read_grad(grads, shape, ("padded", "lengths"))
     return {"x": call.result(_unpad(call, d_padded, x.offsets))}
 
 
 def sequence_unpad(engine: Engine, padded: Any, lengths: Any) -> LoDTensor:
-    call, padded, offsets = _read_unpad(engine, padded, lengths)
+    call, padded, offsets = read_unpad(engine.call, padded, lengths)
     return LoDTensor(call.result(_unpad(call, padded, offsets)), [offsets])
 
 
 def sequence_unpad_grad(engine: Engine, grads: Mapping[str, Any], padded: Any, lengths: Any) -> Gradients:
-    call, padded, offsets = _read_unpad(engine, padded, lengths)
+    call, padded, offsets = read_unpad(engine.call, padded, lengths)
     d_out = call.read_grad(grads, (int(offsets[-1]), *padded.shape[2:]))
     return {"padded": call.result(_pad(call, d_out, offsets, padded.shape, 0.0))}
 
@@ -122,9 +117,3 @@ def _unpad(call: Call, padded: DeviceArray, offsets: Array) -> DeviceArray:
     sequences, length, *row_shape = padded.shape
     rows = padded.reshape(sequences * length, *row_shape)
     return copy_rows(call.device, rows, np.arange(sequences) * length, offsets)
-
-
-def _read_unpad(engine: Engine, padded: Any, lengths: Any) -> tuple[Call, DeviceArray, Array]:
-    call = Call(engine, "padded", padded)
-    padded = call.read("padded", padded)
-    return call, padded, check_unpad_shapes(padded, call.read_integers("lengths", lengths))

@@ -49,27 +49,18 @@ def read_activation(name: str, value: Any) -> Activation:
     return ACTIVATIONS[read_choice(name, value, ACTIVATIONS)]
 
 
-@quiet
-def _vjp(name: str, x: Any) -> tuple[Any, Pullback]:
-    activation, precision = ACTIVATIONS[name], Precision("x", x)
-    values = precision.read("x", x)
-    out = np.empty(values.shape, values.dtype)
-    activation.apply(np.atleast_1d(values), np.atleast_1d(out))
-    pullback = pullback_of(precision, out.shape, lambda d_out: {"x": d_out * activation.slope(out)})
-    return like(x, out.astype(precision.dtype)), pullback
+def _vjp_of(name: str) -> Callable[[Any], tuple[Any, Pullback]]:
+    @quiet
+    def vjp(x: Any) -> tuple[Any, Pullback]:
+        activation, precision = ACTIVATIONS[name], Precision("x", x)
+        values = precision.read("x", x)
+        out = np.empty(values.shape, values.dtype)
+        activation.apply(np.atleast_1d(values), np.atleast_1d(out))
+        pullback = pullback_of(precision, out.shape, lambda d_out: {"x": d_out * activation.slope(out)})
+        return like(x, out.astype(precision.dtype)), pullback
+
+    vjp.__name__ = vjp.__qualname__ = f"{name}_vjp"
+    return vjp
 
 
-def identity_vjp(x: Any) -> tuple[Any, Pullback]:
-    return _vjp("identity", x)
-
-
-def sigmoid_vjp(x: Any) -> tuple[Any, Pullback]:
-    return _vjp("sigmoid", x)
-
-
-def tanh_vjp(x: Any) -> tuple[Any, Pullback]:
-    return _vjp("tanh", x)
-
-
-def relu_vjp(x: Any) -> tuple[Any, Pullback]:
-    return _vjp("relu", x)
+identity_vjp, sigmoid_vjp, tanh_vjp, relu_vjp = map(_vjp_of, ("identity", "sigmoid", "tanh", "relu"))

@@ -1,13 +1,13 @@
 """An operator is written once, as its `_vjp`. Its forward and `_grad` functions follow from that."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from lodcheck.reference.arguments import Precision, Shape, check_grad_names, check_shape
+from lodcheck.reference.arguments import Precision, Shape
 from lodcheck.reference.lod_tensor import Array
 
 Arguments = ParamSpec("Arguments")
@@ -51,25 +51,17 @@ def _rename(function: Any, vjp: Any, suffix: str, *leading: inspect.Parameter) -
     function.__signature__ = inspect.Signature(parameters)
 
 
-def given_grads(precision: Precision, grads: Grads, shapes: Mapping[str, Shape]) -> Gradients:
-    """The upstream gradients that were given. Unlike `Precision.read_grads`, it makes no arrays of zeros."""
-    check_grad_names(grads, shapes)
-    arrays = {}
-    for output, given in grads.items():
-        if given is not None:
-            arrays[output] = precision.read(f"grads[{output!r}]", given)
-            check_shape(f"grads[{output!r}]", arrays[output], shapes[output], f"the shape of {output}")
-    return arrays
-
-
 def pullback_of(
-    precision: Precision, shape: Shape, backward: Callable[[Array], Gradients], output: str = "out"
+    precision: Precision,
+    shape: Shape,
+    backward: Callable[[Array], Gradients],
+    outputs: Sequence[str] = ("out",),
 ) -> Pullback:
-    """The pullback of an operator with one output. `backward` takes and gives the working dtype."""
+    """The pullback of an operator whose first output alone has a gradient. `backward` is in the working dtype."""
 
     @quiet
     def pullback(grads: Grads) -> Gradients:
-        gradients = backward(precision.read_grads(grads, {output: shape})[output])
+        gradients = backward(precision.read_grad(grads, shape, outputs))
         return {name: precision.round(gradient) for name, gradient in gradients.items()}
 
     return pullback

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.reference.arguments import Precision, Shape, read_integers
+from lodcheck.reference.arguments import Precision, Shape
 from lodcheck.reference.dense_shapes import (
-    check_cross_entropy_shapes,
-    check_elementwise_shapes,
-    check_embedding_shapes,
-    check_fc_shapes,
-    check_indices,
-    check_softmax_shapes,
+    read_cross_entropy,
+    read_embedding,
+    read_fc,
+    read_pair,
+    read_softmax,
 )
 from lodcheck.reference.lod_tensor import Array, like
 
@@ -20,21 +19,16 @@ from .sums import column_sums, sums_by_target
 
 
 def embedding_vjp(ids: Any, table: Any) -> tuple[Any, Pullback]:
-    precision = Precision("table", table)
-    indices, table = read_integers("ids", ids), precision.read("table", table)
-    shape = check_embedding_shapes(indices, table)
-    check_indices("ids", indices, len(table), "a row of table")
-    indices = indices.astype(np.intp).reshape(-1)
+    precision, indices, table = read_embedding(Precision, ids, table)
+    shape = (len(indices), table.shape[1])
     pullback = pullback_of(precision, shape, lambda d: {"table": sums_by_target(d, indices, len(table))})
     return like(ids, precision.round(table.take(indices, axis=0))), pullback
 
 
 @quiet
 def fc_vjp(x: Any, weight: Any, bias: Any = None) -> tuple[Any, Pullback]:
-    precision = Precision("x", x)
-    rows, weight = precision.read("x", x).copy(), precision.read("weight", weight).copy()
-    bias = precision.read_optional("bias", bias)
-    shape = check_fc_shapes(rows, weight, bias)
+    precision, rows, weight, bias = read_fc(Precision, x, weight, bias)
+    rows, weight = rows.copy(), weight.copy()
     out = rows @ weight
     if bias is not None:
         out += bias
@@ -45,14 +39,12 @@ def fc_vjp(x: Any, weight: Any, bias: Any = None) -> tuple[Any, Pullback]:
             gradients["bias"] = column_sums(d_out).reshape(bias.shape)
         return gradients
 
-    return like(x, precision.round(out)), pullback_of(precision, shape, backward)
+    return like(x, precision.round(out)), pullback_of(precision, out.shape, backward)
 
 
 @quiet
 def softmax_vjp(x: Any) -> tuple[Any, Pullback]:
-    precision = Precision("x", x)
-    scores = precision.read("x", x)
-    shape = check_softmax_shapes(like(x, scores))
+    precision, scores = read_softmax(Precision, x)
     shares = np.subtract(scores, scores.max(axis=-1, keepdims=True, initial=-np.inf), order="C")
     np.exp(shares, shares)
     shares /= shares.sum(axis=-1, keepdims=True)
@@ -60,16 +52,13 @@ def softmax_vjp(x: Any) -> tuple[Any, Pullback]:
     def backward(d_out: Array) -> Gradients:
         return {"x": shares * (d_out - np.vecdot(shares, d_out)[..., None])}
 
-    return like(x, shares.astype(precision.dtype)), pullback_of(precision, shape, backward)
+    return like(x, shares.astype(precision.dtype)), pullback_of(precision, scores.shape, backward)
 
 
 @quiet
 def cross_entropy_vjp(x: Any, label: Any) -> tuple[Any, Pullback]:
-    precision = Precision("x", x)
-    rows, classes = precision.read("x", x), read_integers("label", label)
-    shape = check_cross_entropy_shapes(rows, classes)
-    check_indices("label", classes, rows.shape[1], "a column of x")
-    places = np.arange(len(rows))[:, None], classes.astype(np.intp).reshape(shape)
+    precision, rows, classes = read_cross_entropy(Precision, x, label)
+    places = np.arange(len(rows))[:, None], classes
     chosen = rows[places]
 
     def backward(d_out: Array) -> Gradients:
@@ -77,23 +66,21 @@ def cross_entropy_vjp(x: Any, label: Any) -> tuple[Any, Pullback]:
         d_x[places] = -d_out / chosen
         return {"x": d_x}
 
-    return like(x, precision.round(-np.log(chosen))), pullback_of(precision, shape, backward)
+    return like(x, precision.round(-np.log(chosen))), pullback_of(precision, classes.shape, backward)
 
 
 @quiet
 def add_vjp(x: Any, y: Any) -> tuple[Any, Pullback]:
-    precision = Precision("x", x)
-    left, right = precision.read("x", x), precision.read("y", y)
-    shape = check_elementwise_shapes(left, right)
+    precision, left, right = read_pair(Precision, x, y)
+    shape = left.shape
     pullback = pullback_of(precision, shape, lambda d: {"x": d.copy(), "y": _fold(d.copy(), right.shape)})
     return like(x, precision.round(left + right)), pullback
 
 
 @quiet
 def multiply_vjp(x: Any, y: Any) -> tuple[Any, Pullback]:
-    precision = Precision("x", x)
-    left, right = precision.read("x", x).copy(), precision.read("y", y).copy()
-    shape = check_elementwise_shapes(left, right)
+    precision, left, right = read_pair(Precision, x, y)
+    left, right, shape = left.copy(), right.copy(), left.shape
     pullback = pullback_of(precision, shape, lambda d: {"x": d * right, "y": _fold(d * left, right.shape)})
     return like(x, precision.round(left * right)), pullback
 

@@ -11,7 +11,7 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
 
 from .activations import ONE, Activation, read_activation
-from .calling import Gradients, Grads, Pullback, given_grads, quiet
+from .calling import Gradients, Grads, Pullback, quiet
 from .packing import Packing, Span, blocks
 from .products import product_with
 from .sums import column_sums
@@ -64,7 +64,7 @@ def gru_vjp(
 
     @quiet
     def pullback(grads: Grads) -> Gradients:
-        upstream = given_grads(precision, grads, shapes)
+        upstream = precision.given_grads(grads, shapes)
         d_hidden = packing.upstream(upstream.get("hidden"), upstream.get("last_hidden"))
         d_x, d_weight = (
             np.empty(x.data.shape, precision.working),

@@ -10,7 +10,7 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_lstm_shapes, output_shapes
 
 from .activations import Activation, read_activation
-from .calling import Gradients, Grads, Pullback, given_grads, quiet
+from .calling import Gradients, Grads, Pullback, quiet
 from .packing import Packing, Span, blocks
 from .products import Product, product_with
 from .sums import column_sums
@@ -55,7 +55,7 @@ def lstm_vjp(
 
     @quiet
     def pullback(grads: Grads) -> Gradients:
-        upstream = given_grads(precision, grads, shapes)
+        upstream = precision.given_grads(grads, shapes)
         d_hidden = packing.upstream(upstream.get("hidden"), upstream.get("last_hidden"))
         d_cell = packing.upstream(upstream.get("cell"), upstream.get("last_cell"))
         d_x, d_weight, d_bias = run.backward(d_hidden, d_cell)

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.schedule import Indices
-from lodcheck.reference.arguments import Precision, check_grad_names, is_float, read_number, read_ragged
-from lodcheck.reference.lod_tensor import Array, LoDTensor, like
+from lodcheck.reference.arguments import Precision, is_float, read_number, read_ragged
+from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.sequence_shapes import (
-    check_expand_shapes,
     check_pad_shapes,
     check_sequence_softmax_shapes,
-    check_unpad_shapes,
+    read_expand,
+    read_unpad,
 )
 
 from .calling import Gradients, Grads, Pullback, pullback_of, quiet
@@ -41,9 +41,7 @@ def sequence_reverse_vjp(x: LoDTensor) -> tuple[LoDTensor, Pullback]:
 
 
 def sequence_expand_vjp(x: Any, y: LoDTensor, *, ref_level: int = -1) -> tuple[Any, Pullback]:
-    precision = Precision("x", x)
-    rows = precision.read("x", x)
-    offsets, repeats, shape, lod = check_expand_shapes(like(x, rows), y, ref_level)
+    precision, rows, (offsets, repeats, shape, lod) = read_expand(Precision, x, y, ref_level)
     lengths = np.diff(offsets).repeat(repeats)
     sources = offsets[:-1].repeat(repeats).repeat(lengths) + _steps(lengths)
     to_x = pullback_of(precision, shape, lambda d_out: {"x": sums_by_target(d_out, sources, len(rows))})
@@ -63,19 +61,12 @@ def sequence_pad_vjp(
     shape, places = check_pad_shapes(x, padded_length), _places(x.lengths)
     padded = np.full(shape, read_number("pad_value", pad_value), precision.working)
     padded[places] = x.data
-    to_x = pullback_of(precision, shape, lambda d_padded: {"x": d_padded[places]}, output="padded")
-
-    def pullback(grads: Grads) -> Gradients:
-        check_grad_names(grads, ("padded", "lengths"))
-        return to_x({"padded": grads.get("padded")})
-
+    pullback = pullback_of(precision, shape, lambda d_padded: {"x": d_padded[places]}, ("padded", "lengths"))
     return (precision.round(padded), x.lengths.copy()), pullback
 
 
 def sequence_unpad_vjp(padded: Any, lengths: Any) -> tuple[LoDTensor, Pullback]:
-    precision = Precision("padded", padded)
-    padded = precision.read("padded", padded)
-    offsets = check_unpad_shapes(padded, lengths)
+    precision, padded, offsets = read_unpad(Precision, padded, lengths)
     places = _places(np.diff(offsets))
     out = precision.round(padded[places])
 

@@ -38,7 +38,8 @@ class Connection:
             name: origin for name in _floats(signature) if (origin := origin_of(rows_of(arguments[name])))
         }
         with self._calling():
-            kernel.require_support(arguments, dtype.name)
+            folded = {name: v.lower() if isinstance(v, str) else v for name, v in arguments.items()}
+            kernel.require_support(folded, dtype.name)
             placed = {name: self._place(value) for name, value in arguments.items()}
             returned, backward = kernel.with_pullback(placed) if tracked else (kernel.forward(placed), dict)
 
