@@ -68,7 +68,7 @@ class Tape:
 
         def call(op: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if op == "last_state":
-                return _last_state(*args, **kwargs)
+                return record_last_state(*args, **kwargs)
             connection = self._borrowed.get(op, self._main)
             backends[op] = connection.name
             return connection.call(SIGNATURES[op], args, kwargs)
@@ -163,7 +163,7 @@ class TapeRun:
         return f"Run({'; '.join(parts) or 'no operators'})"
 
 
-def _last_state(states: LoDTensor, initial: Any = None, *, is_reverse: bool = False) -> Any:
+def record_last_state(states: LoDTensor, initial: Any = None, *, is_reverse: bool = False) -> Any:
     """The reference's helper as an indexing of rows, which the tape can differentiate."""
     check_ragged("states", states)
     shape = (len(states.lengths), *states.data.shape[1:])

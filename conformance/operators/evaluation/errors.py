@@ -1,0 +1,71 @@
+"""What goes wrong in a definition, placed at its author's own line."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from lodcheck.backends.tape.errors import TapeError
+
+_LIBRARIES = frozenset(("lodcheck", "numpy", "scipy", "torch", "einops", *sys.stdlib_module_names))
+# By a part of another library's message.
+_REMEDIES = {
+    "modified by an inplace operation": "Write a = a + b instead of a += b, or collect rows in a list and stack them.",
+    "derivative for": "Write it with other functions, or as a torch.autograd.Function.",
+    "Can't call numpy() on Tensor": "Use PyTorch's functions throughout, so that the gradient is kept.",
+}
+
+
+class DefinitionError(Exception):
+    """The definition is at fault, not the kernel. `problem` is one sentence; `remedy` is one, or empty."""
+
+    def __init__(self, problem: str, remedy: str, file: str, line: int) -> None:
+        super().__init__(problem, remedy, file, line)
+        self.problem, self.remedy, self.file, self.line = problem, remedy, file, line
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.problem} {self.remedy}".rstrip()
+
+
+def is_users(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a module other than the libraries that a definition is written with."""
+    return str(namespace.get("__name__")).partition(".")[0] not in _LIBRARIES
+
+
+def at_definition(function: Any, problem: str, remedy: str) -> DefinitionError:
+    while isinstance(function, partial):
+        function = function.func
+    function = inspect.unwrap(function)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    if code is None:
+        return DefinitionError(problem, remedy, repr(function), 0)
+    try:  # the code's own first line is that of its first decorator
+        lines, first = inspect.getsourcelines(code)
+        line = first + next(k for k, text in enumerate(lines) if text.lstrip().startswith("def "))
+    except (OSError, StopIteration):
+        line = code.co_firstlineno
+    return DefinitionError(problem, remedy, code.co_filename, line)
+
+
+def blame(function: Any, error: BaseException, has_empty_input: bool) -> DefinitionError:
+    # numpy puts a ValueError in front of the refusal to become an element of an array.
+    cause = error.__cause__ if isinstance(error.__cause__, TapeError) else error
+    if isinstance(cause, TapeError):
+        problem, remedy = _sentence(cause.problem), _sentence(cause.remedy)
+    else:
+        text = next(iter(str(error).strip().splitlines()), "")
+        problem = _sentence(f"the definition raised {type(error).__name__}{': ' if text else ''}{text}")
+        remedy = next((remedy for part, remedy in _REMEDIES.items() if part in text), "")
+        if has_empty_input and not remedy:
+            remedy = "An input has no rows here: if that is the cause, handle the empty sequence first."
+    found = at_definition(function, problem, remedy)
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_code.co_filename == found.file or is_users(frame.f_globals):
+            return DefinitionError(problem, remedy, frame.f_code.co_filename, line)
+    return found
+
+
+def _sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:].rstrip('.')}."
