@@ -64,6 +64,19 @@ class Backend:
 
 
 @dataclass(frozen=True)
+class Unbound:
+    """Stands for a backend's function until its operator's signature is known."""
+
+    name: str
+    bind: Callable[[Signature], Callable[..., Any]]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise BackendError(
+            f"{self.name} is no built-in operator, so only the suite can call it, given its definition"
+        )
+
+
+@dataclass(frozen=True)
 class _Function:
     call: Callable[..., Any]
     taken: list[str]  # the operator's keyword arguments that it takes
@@ -76,7 +89,7 @@ class Kernel:
     def __init__(self, backend: Backend, signature: Signature) -> None:
         self.backend, self.signature = backend, signature
         self.functions = {
-            route: _read_function(function, signature, route)
+            route: _read_function(_bound(function, signature), signature, route)
             for route in ROUTES
             if (function := backend.function(self.title(route))) is not None
         }
@@ -164,6 +177,11 @@ def type_of(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     return "None" if value is None else f"of type {type(value).__name__}"
+
+
+def _bound(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
+    """A framework's wrapper learns only here what an operator that is not built in takes and returns."""
+    return function.bind(signature) if isinstance(function, Unbound) else function
 
 
 def _read_function(function: Callable[..., Any], signature: Signature, route: str) -> _Function:

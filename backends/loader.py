@@ -38,7 +38,7 @@ def load(spec: str) -> Any:
     except BackendError:
         raise
     except (Exception, SystemExit) as error:
-        raise BackendError(f"backend {spec!r} does not import: {_describe(error)}") from error
+        raise BackendError(f"backend {spec!r} does not import: {describe_import_error(error)}") from error
 
 
 def _resolve(spec: str) -> Any:
@@ -54,14 +54,24 @@ def _resolve(spec: str) -> Any:
     location, colon, member = target.rpartition(":")
     if not colon or target.endswith(".py"):  # the colon of C:\kernels.py names no object
         location, member = target, ""
-    source = _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
+    if (source := import_source(location)) is None:
+        raise BackendError(
+            f"backend file {location} does not exist"
+            if location.endswith(".py")
+            else f"unknown backend {location!r}: no such name, module or .py file; {did_you_mean(location, names())}"
+        )
     if member and not hasattr(source, member.partition(".")[0]):
         public = [name for name in vars(source) if not name.startswith("_")]
         raise BackendError(f"{location} has no object {member!r}; {did_you_mean(member, public)}")
     return attrgetter(member)(source) if member else source
 
 
-def _import_module(name: str) -> ModuleType:
+def import_source(location: str) -> ModuleType | None:
+    """A .py file, or a module by its name. None if there is no such thing."""
+    return _import_file(Path(location)) if location.endswith(".py") else _import_module(location)
+
+
+def _import_module(name: str) -> ModuleType | None:
     if all(part.isidentifier() for part in name.split(".")):
         # Last, so that a folder in the working directory cannot shadow an installed package.
         _add_to_path(Path.cwd())
@@ -70,14 +80,12 @@ def _import_module(name: str) -> ModuleType:
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
-    raise BackendError(
-        f"unknown backend {name!r}: no such name, module or .py file; {did_you_mean(name, names())}"
-    )
+    return None
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path) -> ModuleType | None:
     if not path.is_file():
-        raise BackendError(f"backend file {path} does not exist")
+        return None
     path = path.resolve()
     # Named after its whole path, so that a user's numpy.py or two kernels.py do not collide.
     name = f"lodcheck_backend_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
@@ -95,7 +103,7 @@ def _add_to_path(folder: Path) -> None:
         importlib.invalidate_caches()
 
 
-def _describe(error: BaseException) -> str:
+def describe_import_error(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError):
         return text

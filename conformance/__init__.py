@@ -7,16 +7,22 @@ if TYPE_CHECKING:
     from lodcheck.conformance.assertions import NotJudged, assert_conforms, make_case, replay
     from lodcheck.conformance.errors import UsageError
     from lodcheck.conformance.operators.case import Case
+    from lodcheck.conformance.operators.defining.definition import operator
     from lodcheck.conformance.pytest.suite import conformance_tests
     from lodcheck.conformance.running.runner import run
+    from lodcheck.reference.signature import PerSequence, Rows, Shared
 
 __all__ = [
     "Case",
     "NotJudged",
+    "PerSequence",
+    "Rows",
+    "Shared",
     "UsageError",
     "assert_conforms",
     "conformance_tests",
     "make_case",
+    "operator",
     "replay",
     "run",
 ]
@@ -26,6 +32,7 @@ _MODULES = {
     "Case": "operators.case",
     "UsageError": "errors",
     "conformance_tests": "pytest.suite",
+    "operator": "operators.defining.definition",
     "run": "running.runner",
 }
 
@@ -33,4 +40,6 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in ("PerSequence", "Rows", "Shared"):
+        return getattr(import_module("lodcheck.reference.signature"), name)
     return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'assertions')}"), name)

@@ -22,6 +22,7 @@ from lodcheck.conformance.explain.reproducer import case_in_words
 from lodcheck.conformance.operators.case import Case, float_arrays, map_floats
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import load_registry
+from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import has_own_dtype, like, rows_of
 from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.files import FileError, PathLike
@@ -32,40 +33,45 @@ class NotJudged(AssertionError):
     """The backend declined the case, or rounding alone could explain any result. That is not a pass."""
 
 
-def make_case(op: str, dtype: DTypeLike, lengths: Iterable[int], *, seed: int = 0, **choices: Any) -> Case:
+def make_case(
+    op: Any, dtype: DTypeLike, lengths: Iterable[int], *, seed: int = 0, define: Any = None, **choices: Any
+) -> Case:
     """A case with random values, as the search makes them.
 
     `choices` are the operator's attributes and sizes, `has_<optional input>`, `lod_depth`, `rank`, `values`,
     `upstream` (an output's name, or "all") and `upstream_values`. Each defaults to its simplest.
+    `op` is a name or a definition, and `define` is as for `run`.
     """
-    operator = load_registry().named(op)
-    return build(operator, recipe_of(operator, dtype, lengths, seed, **choices))
+    operator = load_registry(define, [op]).named(op)
+    return operator.for_user(build(operator, recipe_of(operator, dtype, lengths, seed, **choices)))
 
 
 def assert_conforms(
     backend: Any,
-    op: str | Case,
+    op: Any,
     /,
     *inputs: Any,
     grads: Mapping[str, Any] | None = None,
     checks: str | Iterable[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    define: Any = None,
     **arguments: Any,
 ) -> None:
     """Assert that a backend gets one call right, within that call's own allowance.
 
     Args:
         backend: A name or path, which is run in a worker process, or a module or object, which is run here.
-        op: An operator's name; or a whole `Case`, with no further arguments.
+        op: An operator's name or definition; or a whole `Case`, with no further arguments.
         inputs, arguments: As for the reference's function.
         grads: Upstream gradients by output name; by default random ones on every output.
         checks: By default "output", and "gradient" if the backend has a backward pass.
         timeout: Seconds that one call of the backend may take, in a worker process.
+        define: As for `run`.
 
     Raises `AssertionError` on a failure, and its subclass `NotJudged` if the case was declined or inconclusive.
     """
     __tracebackhide__ = True
-    operators = load_registry()
+    operators = load_registry(define, [op.definition if isinstance(op, Case) else op])
     if isinstance(op, Case):
         if inputs or arguments:
             raise UsageError(
@@ -84,11 +90,19 @@ def assert_conforms(
 
 
 def replay(
-    case_file: PathLike, backend: Any, *, timeout: float = DEFAULT_TIMEOUT, in_process: bool = False
+    case_file: PathLike,
+    backend: Any,
+    *,
+    timeout: float = DEFAULT_TIMEOUT,
+    in_process: bool = False,
+    define: Any = None,
 ) -> None:
-    """Run a saved case's check again, on any backend. Raises as `assert_conforms` does."""
+    """Run a saved case's check again, on any backend. Raises as `assert_conforms` does.
+
+    A case file holds no code, so a case of your own operator needs `define`, as for `run`.
+    """
     __tracebackhide__ = True
-    operators = load_registry()
+    operators = load_registry(define)
     case, check, _ = load_case(case_file, operators)
     if check not in CHECKS:
         raise FileError(
@@ -101,6 +115,8 @@ def replay(
 def judge_case(session: Session, case: Case, check: str) -> Verdict:
     if case.dtype not in session.support(case.op).dtypes:
         return Declined(f"it does not have {case.op} in {case.dtype}")
+    if not CHECKS[check].forward and not session.operators[case.op].differentiable:
+        return Declined(f"{case.op} has no gradient")
     if case.dtype not in CHECKS[check].dtypes:
         return Declined(f"{check} does not apply to {case.dtype}")
     operator, limits = session.operators[case.op], session.support(case.op).limits
@@ -140,6 +156,10 @@ def _bound(operator: Operator, inputs: Any, arguments: dict[str, Any]) -> dict[s
     return given | arguments
 
 
+def _is_lower_case(operator: Operator, attribute: str) -> bool:
+    return all(str(value).islower() for value in operator.axes[attribute] if isinstance(value, str))
+
+
 def _own_case(
     operator: Operator, inputs: Any, arguments: dict[str, Any], grads: Mapping[str, Any] | None
 ) -> Case:
@@ -151,7 +171,7 @@ def _own_case(
         tensor.name: given[tensor.name] for tensor in operator.inputs if given.get(tensor.name) is not None
     }
     attributes = {
-        name: value.lower() if isinstance(value, str) else value
+        name: value.lower() if isinstance(value, str) and _is_lower_case(operator, name) else value
         for name, value in given.items()
         if name not in operator.tensors
     }
@@ -160,7 +180,9 @@ def _own_case(
             raise TypeError(f"{name} is {attributes[name]!r}; backends take only the name of an activation")
     with np.errstate(all="ignore"):
         result = operator.forward(**given)  # names any wrong argument, and settles the dtype
-    dtype = rows_of(result[0] if isinstance(result, tuple) else result).dtype
+    results = result if isinstance(result, tuple) else (result,)
+    typed = [*results, *(value for value in tensors.values() if has_own_dtype(value))]
+    dtype = next((own for each in typed if is_float(own := rows_of(each).dtype)), np.dtype(np.float32))
 
     def as_array(name: str, value: Any) -> Any:
         rows, listed = (

@@ -12,7 +12,13 @@ class UsageError(ValueError):
 def chosen(what: str, given: str | Iterable[str] | None, known: Collection[str]) -> list[str]:
     """The names in `given`, in the order of `known`; all of those if none was given."""
     names = [given] if isinstance(given, str) else list(given or known)
-    for name in names:
-        if name.lower() not in known:
-            raise UsageError(f"unknown {what} {name!r}; {did_you_mean(name, known)}")
-    return [name for name in known if name in map(str.lower, names)]
+    found = {spelt(what, name, known) for name in names}
+    return [name for name in known if name in found]
+
+
+def spelt(what: str, name: str, known: Collection[str]) -> str:
+    """As `known` has it, from any letter case."""
+    matches = [name] if name in known else [each for each in known if each.lower() == name.lower()]
+    if not matches:
+        raise UsageError(f"unknown {what} {name!r}; {did_you_mean(name, known)}")
+    return matches[0]

@@ -34,13 +34,14 @@ def lod_tensors(
 
 
 def cases(
-    op: str, dtype: DTypeLike = "float32", *, allow_empty: bool = True, **choices: Any
+    op: Any, dtype: DTypeLike = "float32", *, allow_empty: bool = True, define: Any = None, **choices: Any
 ) -> st.SearchStrategy[Case]:
     """Calls of an operator, by default with upstream gradients on the outputs that it returns.
 
     Each of `choices`, named as for `make_case`, is a value, or a list or range of values to draw from.
+    `op` is a name or a definition, and `define` is as for `run`.
     """
-    operator, axes = load_registry().named(op), {}
+    operator, axes = load_registry(define, [op]).named(op), {}
     for axis, given in ({"upstream": "returned"} | choices).items():
         values = given if isinstance(given, list | tuple | range) else [given]
         if not values:
@@ -53,7 +54,7 @@ def cases(
 
     @st.composite  # under this name: Hypothesis would otherwise print the operator's whole declaration
     def case(draw: st.DrawFn) -> Case:
-        return build(operator, draw(drawn))
+        return operator.for_user(build(operator, draw(drawn)))
 
     return case()
 

@@ -1,7 +1,7 @@
 """What an operator takes and returns. Backends, the tape and the suite know its arguments only through this."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from lodcheck.reference.arguments import Shape, check_ragged
 from lodcheck.reference.interception import interceptable
 from lodcheck.reference.lod_tensor import Level, LoDTensor, rows_of
+from lodcheck.reference.sizes import names_in, solved, value_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 EMPTY_SEQUENCES = "empty_sequences"
@@ -50,17 +51,24 @@ class Tensor:
 
 
 def Rows(*dims: Any, lod: str | None = "", within: Any = None, integer: bool = False) -> Tensor:
-    """One row for each step: a LoDTensor of T x `dims`."""
+    """One row for each step. A definition gets length x `dims`, and a kernel a LoDTensor of T x `dims`.
+
+    Args:
+        dims: Numbers, names of sizes, or arithmetic on them: `Rows("H", "2*D")`.
+        lod: A name for lengths of its own. All tensors with that name have the same lengths.
+        within: The lowest and the highest value; None leaves that side open. Integers may name sizes.
+        integer: Whether it holds ids or labels, as int64. It then has no gradient.
+    """
     return Tensor(Scope.ROWS, dims, within, integer, lod)
 
 
 def PerSequence(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:
-    """One entry for each sequence: an array of N x `dims`."""
+    """One entry for each sequence. A definition gets `dims`, and a kernel N x `dims`. See `Rows`."""
     return Tensor(Scope.SEQUENCES, dims, within, integer)
 
 
 def Shared(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:
-    """An array of shape `dims`, common to all sequences."""
+    """An array of shape `dims`, common to all sequences. See `Rows`."""
     return Tensor(Scope.SHARED, dims, within, integer)
 
 
@@ -94,6 +102,22 @@ class Signature:
     def optional_axes(self) -> list[str]:
         return list(dict.fromkeys(tensor.axis for tensor in self.inputs if tensor.axis))
 
+    @cached_property
+    def size_names(self) -> list[str]:
+        """The names in its inputs' dimensions. An attribute may stand there too, and is no size."""
+        names = (name for tensor in self.inputs for dim in tensor.dims for name in names_in(dim))
+        return [name for name in dict.fromkeys(names) if name not in self.attributes]
+
+    def leader(self, lod: str | None) -> Tensor:
+        """The input whose rows a tensor under that LoD has."""
+        rows = [tensor for tensor in self.inputs if tensor.scope is Scope.ROWS]
+        return next((tensor for tensor in rows if lod and tensor.lod == lod), (rows or self.inputs)[0])
+
+    @cached_property
+    def other_lods(self) -> list[str]:
+        """The names of the LoDs beside the batch's own."""
+        return list(dict.fromkeys(tensor.lod for tensor in self.inputs if tensor.lod))
+
     def axis_of(self, key: str) -> str:
         """What a key of a limit is about. An optional input goes by its own name too."""
         tensor = self.tensors.get(key)
@@ -101,27 +125,28 @@ class Signature:
 
     def sizes_in(self, arguments: Mapping[str, Any]) -> dict[str, int]:
         """The sizes that a call's inputs show. One whose axis is left out, as `...` allows, is 1."""
-        sizes: dict[str, int] = {}
+        seen: list[tuple[str, int]] = []
         for tensor in self.inputs:
             if (value := arguments.get(tensor.name)) is not None:
                 shape = rows_of(value).shape[(tensor.scope is not Scope.SHARED) + tensor.dims.count(None) :]
-                for dim, size in zip(
-                    tensor.dims[::-1], (*shape[::-1], *[1] * len(tensor.dims)), strict=False
-                ):
-                    if isinstance(dim, str) and dim.isidentifier():
-                        sizes.setdefault(dim, int(size))
-        return sizes
+                pairs = zip(tensor.dims[::-1], (*shape[::-1], *[1] * len(tensor.dims)), strict=False)
+                seen += [(dim, int(size)) for dim, size in pairs if isinstance(dim, str)][::-1]
+        sizes = solved(seen, self._attributes_in(arguments))
+        return {name: sizes[name] for name in self.size_names if name in sizes}
+
+    def _attributes_in(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: arguments.get(name, self.defaults.get(name)) for name in self.attributes}
 
     def facts(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """What a limit can be about, read from a call."""
         first = arguments[self.inputs[0].name]
         ragged = [value for value in arguments.values() if isinstance(value, LoDTensor)]
         return {
-            **{name: arguments.get(name, self.defaults.get(name)) for name in self.attributes},
             **{tensor.axis: arguments.get(tensor.name) is not None for tensor in self.inputs if tensor.axis},
-            **self.sizes_in(arguments),
             "rank": len(rows_of(first).shape),
             "lod_depth": len(first.lod) if isinstance(first, LoDTensor) else 0,
+            **self._attributes_in(arguments),
+            **self.sizes_in(arguments),
             **({EMPTY_SEQUENCES: True} if any(0 in value.lengths for value in ragged) else {}),
         }
 
@@ -134,21 +159,25 @@ class Signature:
         own = self.shapes and self.shapes(**{name: given[name] for name in self._shape_arguments})
         if isinstance(own, dict):
             return own
-        sizes = self.sizes_in(given)
-        return {tensor.name: self._form(tensor, given, sizes) for tensor in self.outputs}
+        return self.declared_forms(self.outputs, given)
+
+    def declared_forms(self, tensors: Iterable[Tensor], arguments: Mapping[str, Any]) -> dict[str, Form]:
+        """What their dimensions come to in this call."""
+        sizes = self._attributes_in(arguments) | self.sizes_in(arguments)
+        return {tensor.name: self._form(tensor, arguments, sizes) for tensor in tensors}
 
     @cached_property
     def _shape_arguments(self) -> list[str]:
         return list(inspect.signature(self.shapes).parameters) if self.shapes else []
 
-    def _form(self, output: Tensor, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Form:
-        leader = given[self.inputs[0].name]
-        if ... in output.dims:  # the axes of the first input
+    def _form(self, tensor: Tensor, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Form:
+        leader = given[self.leader(tensor.lod).name]
+        if ... in tensor.dims:  # the axes of the first input
             return Form(tuple(rows_of(leader).shape), getattr(leader, "lod", ()))
-        dims = tuple(sizes.get(dim, dim) for dim in output.dims)
-        if output.scope is Scope.ROWS:
+        dims = tuple(value_of(dim, sizes) for dim in tensor.dims)
+        if tensor.scope is Scope.ROWS:
             return Form((len(rows_of(leader)), *dims), getattr(leader, "lod", ()))
-        return Form(dims if output.scope is Scope.SHARED else (len(leader.lengths), *dims))
+        return Form(dims if tensor.scope is Scope.SHARED else (len(leader.lengths), *dims))
 
 
 def read_signature(

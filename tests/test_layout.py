@@ -24,8 +24,9 @@ STAGES = [
             *("explain", "running", "exchange", "bench", "pytest", "assertions", "cli"),
         )
     ),
+    "conformance.operators.defining",  # this and the built-in operators use the engine
     "conformance",
-    "conformance.operators.builtin",  # it uses the engine, as a user's operators do
+    "conformance.operators.builtin",
 ]
 APART = ("backends", "reports")  # neither imports the other
 WORKLOADS = ("bench/workload.py", "bench/ordinary.py", "bench/checking.py", "cli/bench.py")

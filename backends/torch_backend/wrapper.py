@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 
 from lodcheck import reference
 from lodcheck.backends.convert.tensors import as_array, as_tensor, is_tensor
-from lodcheck.backends.errors import BackendError, BackendUnavailable, did_you_mean
+from lodcheck.backends.errors import BackendError, BackendUnavailable
+from lodcheck.backends.interface import Unbound
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.reference.signature import Signature
 
 _LOD_PARTS = ("offsets", "lengths", "lod")
 
@@ -19,19 +22,22 @@ _LOD_PARTS = ("offsets", "lengths", "lod")
 class _Kernel:
     """A function of tensors behind the signature of an operator."""
 
-    def __init__(self, op: str, function: Any) -> None:
-        if op not in reference.SIGNATURES:
-            raise BackendError(f"there is no operator {op!r}; {did_you_mean(op, reference.SIGNATURES)}")
-        expected = inspect.signature(getattr(reference, op)).parameters
+    def __init__(self, operator: Signature, function: Any) -> None:
+        op, expected = operator.name, _parameters_of(operator)
         self.inputs = [name for name, p in expected.items() if p.kind != p.KEYWORD_ONLY]
-        self.op, self.first = op, self.inputs[0]
+        self.op, self.first, self._returned = op, self.inputs[0], operator.returned
         self._function, self._own = _callable_and_signature(op, function, list(expected.values()))
         if not self._own.parameters:
             raise BackendError(f"the function for {op} has no parameter; expected {self.first} first")
         _, *rest = self._own.parameters.values()
 
-        parts = {part: (self.first, part) for part in _LOD_PARTS}
+        parts = {part: (operator.leader("").name, part) for part in _LOD_PARTS}
         parts |= {f"{name}_{part}": (name, part) for name in expected for part in _LOD_PARTS}
+        parts |= {
+            f"{lod}_{part}": (operator.leader(lod).name, part)
+            for lod in operator.other_lods
+            for part in _LOD_PARTS
+        }
         self._lod_requests = {p.name: parts[p.name] for p in rest if p.name in parts.keys() - expected.keys()}
         passed = [p for p in rest if p.name not in self._lod_requests and p.kind != p.VAR_POSITIONAL]
         self._defaults = {
@@ -60,7 +66,20 @@ class _Kernel:
         if isinstance(result, Mapping):
             return result
         values = result if isinstance(result, tuple | list) else [result]
-        return dict(zip(reference.SIGNATURES[self.op].returned, values, strict=False))
+        return dict(zip(self._returned, values, strict=False))
+
+
+def _parameters_of(operator: Signature) -> Mapping[str, inspect.Parameter]:
+    if operator.name in reference.SIGNATURES:
+        return inspect.signature(getattr(reference, operator.name)).parameters
+    kinds: dict[str, Any] = {
+        tensor.name: inspect.Parameter.POSITIONAL_OR_KEYWORD for tensor in operator.inputs
+    }
+    kinds |= dict.fromkeys(operator.attributes, inspect.Parameter.KEYWORD_ONLY)
+    return {
+        name: inspect.Parameter(name, kind, default=operator.defaults.get(name, inspect.Parameter.empty))
+        for name, kind in kinds.items()
+    }
 
 
 def _callable_and_signature(
@@ -92,9 +111,13 @@ class Wrapped:
                 + ("" if torch.backends.cuda.is_built() else ": it was built without CUDA")
             )
         for op, function in functions.items():
-            kernel = _Kernel(op, function)
-            setattr(self, op, self._entry(self._forward, kernel, op))
-            setattr(self, f"{op}_vjp", self._entry(self._vjp, kernel, f"{op}_vjp"))
+            for name, method in ((op, self._forward), (f"{op}_vjp", self._vjp)):
+                bind = partial(self._entry, method, function, name)
+                setattr(
+                    self,
+                    name,
+                    bind(reference.SIGNATURES[op]) if op in reference.SIGNATURES else Unbound(op, bind),
+                )
 
     def to_device(self, array: Array) -> Any:
         return as_tensor(array, self._device)
@@ -115,7 +138,11 @@ class Wrapped:
         """In force during the forward and the backward pass."""
         return nullcontext()
 
-    def _entry(self, method: Callable[..., Any], kernel: _Kernel, name: str) -> Callable[..., Any]:
+    def _entry(
+        self, method: Callable[..., Any], function: Any, name: str, operator: Signature
+    ) -> Callable[..., Any]:
+        kernel = _Kernel(operator, function)
+
         def entry(*inputs: Any, **keywords: Any) -> Any:
             arguments = dict(zip(kernel.inputs[: len(inputs)], inputs, strict=True)) | keywords
             return method(kernel, {name: _map_rows(self._placed, value) for name, value in arguments.items()})
@@ -201,6 +228,7 @@ def wrap(
     A function names its parameters as the reference does, and gets every array as a plain tensor on `device`.
     It asks for the LoD of its first input with a parameter `offsets` or `lengths` (int64 tensors on the
     device) or `lod` (all levels, in numpy), and for that of another input with `y_offsets` and so on.
+    An operator of your own goes by its definition's name, and `keys_offsets` gives its LoD "keys".
     It returns tensors in the reference's order, or a dict of the outputs that it has.
     """
     if not operators:

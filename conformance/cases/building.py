@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reference.lod_tensor import Array, like, rows_of
+from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Scope
 
 UPSTREAM_VALUES = ("normal", "large", "small", "zeros")
@@ -21,7 +23,7 @@ FEW_SEQUENCES = "few_sequences"
 
 def build(operator: Operator, recipe: Recipe) -> Case:
     values = Values(recipe)
-    filled = operator.fill(values)
+    filled = operator.fill(values) if operator.fill else fill_declared(operator, values)
     inputs = {
         tensor.name: filled[tensor.name]
         for tensor in operator.inputs
@@ -37,7 +39,8 @@ def build(operator: Operator, recipe: Recipe) -> Case:
     with np.errstate(all="ignore"):
         if recipe.choices.get("upstream"):
             case = replace(case, grads=upstream_gradients(operator, case, values))
-        return case.map_floats(lambda array: np.ascontiguousarray(array, DTYPES[recipe.dtype]))
+        rounded = case.map_floats(lambda array: np.asarray(array, DTYPES[recipe.dtype], order="C"))
+        return within_bounds(operator, rounded)
 
 
 def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[str, Array]:
@@ -66,7 +69,24 @@ def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[
     names = [name for name in float_arrays(inputs) if operator.tensors[name].scope is not Scope.SHARED]
     names = names or list(float_arrays(inputs))
     random = values.stream("target")
+    if operator.confines_extremes:
+        return _in_one_sequence(operator, {name: inputs[name] for name in names}, values)
     anywhere = values.recipe["values"] == "nan" and random.random() < 0.5
     name = names[random.integers(len(names))] if anywhere else names[0]
     stands_alone = operator.tensors[name].scope is Scope.ELEMENTS
     return {name: like(inputs[name], values.extreme(rows_of(inputs[name]), stands_alone))}
+
+
+def _in_one_sequence(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
+    """Of any input. A bounded one ends up on its bounds, and never holds a NaN."""
+    random, is_nan = values.stream("target"), "nan" in values.recipe["values"]
+    names = [name for name in inputs if not (is_nan and operator.tensors[name].within)]
+    name = names[random.integers(len(names))]
+    value, rows = inputs[name], np.array(rows_of(inputs[name]))
+    offsets = value.offsets if isinstance(value, LoDTensor) else np.arange(len(rows) + 1)
+    if len(filled := np.flatnonzero(np.diff(offsets))):
+        sequence = filled[int(random.random() * len(filled))]
+        own = slice(offsets[sequence], offsets[sequence + 1])
+        # The float64 reference has to stay in range itself, whatever it multiplies.
+        rows[own] = values.extreme(rows[own], stands_alone=False, ceiling=float(np.finfo(np.float32).max))
+    return {name: like(value, rows)}

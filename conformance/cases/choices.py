@@ -35,6 +35,8 @@ def checked_choice(operator: Operator, axis: str, value: Any) -> Value:
     drawn = axes[axis]
     if type(drawn[0]) is float and isinstance(value, Real) and all(type(each) is float for each in drawn):
         return float(value)
+    if axis in operator.size_limits and value not in (allowed := operator.size_limits[axis]):
+        raise UsageError(f"{axis} is {value!r:.60}; {operator.name} declares only {list(allowed)!s:.100}")
     if axis in operator.sizes:
         return whole_number(axis, value, least=min(drawn))
     for found in drawn if not np.ndim(value) else ():

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import Limit
+from lodcheck.conformance.cases.lods import RELATIONS, WITH_EMPTIES, relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.operators.declaration import Operator, Outline
+from lodcheck.conformance.operators.declaration import EDGES, Operator, Outline
 from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.conditions import Value
 
@@ -46,9 +47,18 @@ class Domain:
 
     @classmethod
     def of(cls, operator: Operator, limits: Limits) -> "Domain":
+        limits = dict(limits)
+        for size, own in operator.size_limits.items():
+            supported = set(limits.get(size, own))
+            limits[size] = tuple(value for value in own if value in supported)
+        if True not in limits.get(EMPTY_SEQUENCES, (True,)):
+            for axis in map(relation_axis, operator.other_lods):
+                limits[axis] = tuple(each for each in limits.get(axis, RELATIONS) if each not in WITH_EMPTIES)
         domain = cls(operator, {}, limits).with_axes(**operator.axes)
         for size in operator.free_sizes:
-            if len(domain.axes[size]) < FEWEST_SIZES:
+            if size in operator.size_limits and len(limits[size]) <= len(EDGES):
+                domain = domain.with_axes(**{size: limits[size]})
+            elif len(domain.axes[size]) < FEWEST_SIZES:
                 # A kernel for multiples of 256, say, has its own smallest sizes tried.
                 own = limits[size][:FEWEST_SIZES] + domain.axes[size]
                 domain = domain.with_axes(**{size: tuple(dict.fromkeys(own))})

@@ -8,6 +8,7 @@ import numpy as np
 
 from lodcheck.conformance.cases.choices import every_axis
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.operators.case import Case, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array
@@ -16,6 +17,12 @@ from lodcheck.reports.model.conditions import Value
 NON_FINITE = ("has_nan", "has_inf")
 COUNTS = ("sequences", "max_length", "rows")
 _ENDS = ("input_max", "input_min", "input_abs_max")
+
+
+def is_count(operator: Operator, feature: str) -> bool:
+    return feature in COUNTS or any(
+        feature == f"{lod}_{count}" for lod in operator.other_lods for count in COUNTS
+    )
 
 
 def is_magnitude(feature: str) -> bool:
@@ -42,6 +49,16 @@ def length_features(lengths: Sequence[int]) -> dict[str, Value]:
     }
 
 
+def other_lod_features(lod: str, lengths: Sequence[int], first: Sequence[int]) -> dict[str, Value]:
+    own = length_features(lengths)
+    features: dict[str, Value] = {
+        "longer": any(a > b for a, b in zip(lengths, first, strict=True)),
+        "shorter": any(a < b for a, b in zip(lengths, first, strict=True)),
+        **{name: own[name] for name in ("max_length", "has_empty", "all_empty", "rows")},
+    }
+    return {f"{lod}_{name}": value for name, value in features.items()}
+
+
 def length_traits(lengths: Sequence[int]) -> dict[str, Value]:
     """`length_features`, with each count rounded up to a power of two."""
     return {
@@ -56,6 +73,8 @@ def bucket(size: Any) -> int:
 def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
     """Every feature of its cases. Of a word, all values; of any other, enough to show its type."""
     shape = length_features([]) if operator.ragged else {"rows": 0}
+    for lod in operator.other_lods:
+        shape |= other_lod_features(lod, [], [])
     values = {**dict.fromkeys(NON_FINITE, False), **range_features("", []), **operator.value_features}
     return {
         "dtype": tuple(DTYPES),
@@ -71,6 +90,10 @@ def features_of(operator: Operator, case: Case) -> dict[str, Value]:
     if case.grads:
         features |= {f"upstream_{tensor.name}": tensor.name in case.grads for tensor in operator.outputs}
     features |= length_features(case.lengths) if operator.ragged else {"rows": sum(case.lengths)}
+    for lod in operator.other_lods:
+        features.pop(relation_axis(lod), None)  # how they were made says less than what they are
+        if (leader := case.inputs.get(operator.leader(lod).name)) is not None:
+            features |= other_lod_features(lod, leader.lengths.tolist(), case.lengths)
     inputs = [widened(rows) for rows in float_arrays(case.inputs).values()]
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)

@@ -17,7 +17,7 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.recipe import Record
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.operators.registry import NotDefined, Registry
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reports.model.conditions import Value
 from lodcheck.reports.model.encoding import from_json, to_json
@@ -84,6 +84,8 @@ def decode_case(content: bytes, path: PathLike, operators: Registry) -> SavedCas
         case = _checked_case(operators, header, gathered("input", tensors), gathered("grad", tensors))
         if strays := tensors.keys() - _tensors_of(case).keys():
             raise ValueError(f"the tensor {min(strays)!r} is no input, LoD level or upstream gradient")
+    except NotDefined as error:
+        raise FileError(f"{path}: {error}") from None
     except (ValueError, TypeError, RecursionError) as error:
         raise FileError(f"{path} is not a valid case: {error}") from None
     return SavedCase(case, header.check, header.recipe)
@@ -139,10 +141,9 @@ def gathered(prefix: str, flat: dict[str, Array]) -> Tensors:
 
 
 def _checked_case(operators: Registry, header: _Header, inputs: Tensors, grads: Tensors) -> Case:
-    for what, name, known in (("operator", header.op, operators), ("dtype", header.dtype, DTYPES)):
-        if name not in known:
-            raise ValueError(f"it names the unknown {what} {name!r}; {did_you_mean(name, known)}")
-    operator = operators[header.op]
+    if header.dtype not in DTYPES:
+        raise ValueError(f"it names the unknown dtype {header.dtype!r}; {did_you_mean(header.dtype, DTYPES)}")
+    operator = operators.named(header.op)
     for what, given, names in (
         ("input", inputs, [tensor.name for tensor in operator.inputs]),
         ("output", grads, [tensor.name for tensor in operator.outputs]),
@@ -159,7 +160,7 @@ def _checked_case(operators: Registry, header: _Header, inputs: Tensors, grads: 
     for name, rows in (*float_arrays(inputs).items(), *grads.items()):
         if rows.dtype != DTYPES[header.dtype]:
             raise ValueError(f"{name} has dtype {rows.dtype}; expected {header.dtype}")
-    return Case(header.op, header.dtype, ordered, header.attributes, grads, header.choices)
+    return Case(operator.name, header.dtype, ordered, header.attributes, grads, header.choices)
 
 
 def check_arguments(operator: Operator, case: Case) -> None:

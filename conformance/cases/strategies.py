@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from hypothesis import strategies as st
 
+from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.reports.model.conditions import Value
@@ -70,4 +71,4 @@ def recipes(draw: st.DrawFn, domain: Domain, dtype: str) -> Recipe:
     choices = domain.simplest(**wishes) or domain.simplest()
     assert choices is not None
     lengths = draw(lengths_for(domain.operator.ragged, domain.allows_empty))
-    return Recipe(domain.operator.name, dtype, lengths, choices, draw(SEEDS))
+    return affordable(domain, Recipe(domain.operator.name, dtype, lengths, choices, draw(SEEDS)))

@@ -64,7 +64,7 @@ class Values:
             levels.insert(0, np.concatenate([[0], cuts, [items]]))
         return LoDTensor(rows, levels) if depth else rows
 
-    def extreme(self, array: Array, stands_alone: bool) -> Array:
+    def extreme(self, array: Array, stands_alone: bool, ceiling: float = np.inf) -> Array:
         """`array` with the recipe's extreme values put in. `stands_alone`: no two elements are ever added."""
         random, regime = self.stream("extremes"), self.recipe["values"]
         array = array.copy()
@@ -79,7 +79,7 @@ class Values:
         if regime == "limit":
             room = 1 if stands_alone else 16 * array.size
             dtype = self.recipe.dtype
-            top = min(float(finfo(dtype).max), float(finfo(accumulator_of(dtype)).max) / room)
+            top = min(float(finfo(dtype).max), min(float(finfo(accumulator_of(dtype)).max), ceiling) / room)
             return signs * top * np.minimum(1, 10 ** random.uniform(-3, 0.5, array.shape))
         if regime == "tiny":  # on both sides of the smallest normal number
             return signs * self.smallest * 10 ** random.uniform(-2, 3, array.shape)

@@ -27,6 +27,8 @@ class Check:
     dtypes: tuple[str, ...] = tuple(DTYPES)
 
     def applies_to(self, operator: Operator) -> bool:
+        if not (self.forward or operator.differentiable):
+            return False
         return {"scale": operator.scale_rounds > 0, "extremes": bool(operator.extremes)}.get(self.name, True)
 
     def judge(self, session: Session, case: Case) -> Verdict:

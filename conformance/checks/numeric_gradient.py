@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 
+from lodcheck.conformance.cases.bounds import clipped_to
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop
@@ -70,6 +71,7 @@ class _Differences:
         size = self.rounding.epsilon ** (1 / 3) * min(1.0, _norm(rows) / math.sqrt(rows.size) or 1.0)
         for factor in STEP_FACTORS:
             ends = [(rows + sign * factor * size * direction).astype(self.rounding.dtype) for sign in (1, -1)]
+            ends = [clipped_to(self._operator.tensors[name], np.asarray(end)) for end in ends]
             cases = [self._case.with_inputs(**{name: like(self._case.inputs[name], end)}) for end in ends]
             step = widened(ends[0]) - widened(ends[1])
             measured, stored = self._change(*map(self._backend_outputs, cases))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Recipe
@@ -34,7 +35,7 @@ def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
 
 
 def _check_pass(session: Session, operator: Operator, case: Case, route: str | None) -> Tensors:
-    phase, changed = scenarios.phase_of(route), case.map_floats(_other_values)
+    phase, changed = scenarios.phase_of(route), within_bounds(operator, case.map_floats(_other_values))
     history = session.call(
         scenarios.among_other_calls, case, route, changed, _other_sizes(session, operator, case)
     )
@@ -84,7 +85,7 @@ def _require_unchanged(phase: Phase, before: Tensors, after: Tensors, symptom: s
 
 def _other_values(array: Array) -> Array:
     """Different everywhere, and still valid wherever the old values were (positive, say)."""
-    return (np.roll(array, 1).astype(np.float64) * 0.75).astype(array.dtype)
+    return np.asarray(np.roll(array, 1).astype(np.float64) * 0.75, array.dtype)
 
 
 def _other_sizes(session: Session, operator: Operator, case: Case) -> list[Case]:

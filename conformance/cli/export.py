@@ -30,17 +30,18 @@ from lodcheck.reports.render.terminal import printable
     "--gradient", "gradients", multiple=True, metavar="INPUT", help="Ask only for this gradient. Repeatable."
 )
 @click.option("--forward-only", is_flag=True, help="Ask for no gradients.")
-def export(folder: Path, **settings: Any) -> None:
+def export(folder: Path, define: tuple[str, ...], **settings: Any) -> None:
     """Write cases as files, for a kernel in any language.
 
     DIR is new, empty, or holds an earlier export. Your program reads DIR/manifest.txt and writes a result
     beside each case; `lodcheck verify DIR` then judges them.
     """
-    entries = exporting.export(folder, load_registry(), **settings).entries
+    entries = exporting.export(folder, load_registry(define), **settings).entries
     size = sum((folder / entry.case_file).stat().st_size for entry in entries)
+    verify = ["lodcheck", "verify", str(folder), *(word for each in define for word in ("--define", each))]
     click.echo(
         printable(
             f"Exported {len(entries):,} cases ({size / 2**20:,.1f} MiB), listed in {folder / FILE_NAME}.\n"
-            f"Write a result beside each, then run: {shlex.join(['lodcheck', 'verify', str(folder)])}"
+            f"Write a result beside each, then run: {shlex.join(verify)}"
         )
     )

@@ -21,8 +21,14 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return decorate
 
 
+define = click.option(
+    "--define", multiple=True, metavar="FILE|MODULE", help="Add the operators that it defines. Repeatable."
+)
+
+
 def selection(checks: Iterable[str], default_dtypes: str = "") -> Callable[[F], F]:
     return together(
+        define,
         click.option("--op", "ops", multiple=True, metavar="OP", help="Only this operator. Repeatable."),
         click.option(
             "--dtype",

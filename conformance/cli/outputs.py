@@ -117,9 +117,9 @@ def run_order(result: Result) -> list[tuple[int, str]]:
     # Only a merge needs these, and they bring Hypothesis with them.
     from lodcheck.conformance.cases.dtypes import DTYPES
     from lodcheck.conformance.checks import CHECKS
-    from lodcheck.conformance.operators.registry import load_registry
+    from lodcheck.conformance.operators.registry import built_in
 
-    axes = ((load_registry(), result.op), (DTYPES, result.dtype), (CHECKS, result.check))
+    axes = ((built_in(), result.op), (DTYPES, result.dtype), (CHECKS, result.check))
     return [([*known, name].index(name), name) for known, name in axes]
 
 

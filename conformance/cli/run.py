@@ -83,6 +83,8 @@ def run(
     finally:
         progress.close()
     known = (
-        load_known_failures(settings["known_failures"], load_registry()) if settings["known_failures"] else ()
+        load_known_failures(settings["known_failures"], load_registry(settings["define"]))
+        if settings["known_failures"]
+        else ()
     )
     publish(outcome, outputs, json_file, write_known_failures, known)

@@ -16,6 +16,7 @@ from lodcheck.conformance.operators.registry import load_registry
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@options.define
 @click.option("--name", metavar="NAME", help="The kernel's name in reports. [default: the folder's]")
 @click.option(
     "--precision",
@@ -36,6 +37,7 @@ from lodcheck.conformance.operators.registry import load_registry
 @output_options
 def verify(
     folder: Path,
+    define: tuple[str, ...],
     name: str | None,
     precisions: tuple[str, ...],
     strict: bool,
@@ -50,7 +52,7 @@ def verify(
     """
     name = name or folder.resolve().name
     outputs.check([name], writes=[json_file, write_known_failures], reads=[str(folder / FILE_NAME)])
-    operators = load_registry()
+    operators = load_registry(define)
     known = load_known_failures(known_failures, operators) if known_failures else ()
     outcome = verifying.verify(folder, operators, name, known, strict, dict(map(_precision, precisions)))
     publish(outcome, outputs, json_file, write_known_failures, known)

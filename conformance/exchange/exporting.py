@@ -66,7 +66,7 @@ def export(
         raise UsageError("--forward-only and --gradient do not go together")
     cells = selected_cells(
         registry,
-        ops or [name for name, operator in registry.items() if not operator.compose],
+        ops or registry.defined or [name for name, operator in registry.items() if not operator.compose],
         dtypes or "float32",
         _recorded_checks(checks, forward_only),
     )

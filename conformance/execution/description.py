@@ -7,7 +7,7 @@ from lodcheck.backends.errors import BackendError, did_you_mean
 from lodcheck.backends.interface import Backend, Kernel
 from lodcheck.conformance.cases.domain import Limits, allowed_values
 from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS
-from lodcheck.conformance.operators.declaration import Outline
+from lodcheck.conformance.operators.declaration import Declared, Outline
 from lodcheck.reports.model.conditions import Value
 
 # Any operator's `supports` may have these keys, though they do not apply to every one.
@@ -60,6 +60,11 @@ def describe(backend: Backend, operators: Collection[Outline]) -> Description:
 
 def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[str, ...]) -> Support:
     for function in kernel.functions.values():
+        if isinstance(function.call, Declared):
+            raise BackendError(
+                f"its {operator.name} is the definition itself, which would pass whatever it did; "
+                "keep the kernel in a file of its own, and import the definition there under another name if at all"
+            )
         if function.fault:
             raise BackendError(function.fault)
     limits: Limits = {}

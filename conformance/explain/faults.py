@@ -86,7 +86,7 @@ class Fault:
             error_map=failure.error_map,
             log=failure.log,
             case_file=None if path is None else str(path),
-            replay=None if path is None else replay_command(path, backend),
+            replay=None if path is None else replay_command(trial.operator, path, backend),
             reproducer=reproducer(backend, check, trial, path),
             occurrences=self.occurrences,
             known=self.known.reason if self.known else None,

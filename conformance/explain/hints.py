@@ -15,7 +15,8 @@ from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.mismatch import label
 from lodcheck.conformance.tolerance.rounding import rounding_on
-from lodcheck.reference.lod_tensor import like, rows_of
+from lodcheck.reference.lod_tensor import LoDTensor, like, rows_of
+from lodcheck.reference.signature import Scope
 
 _MOST_ROWS, _WIDEST = 40, 65
 
@@ -68,6 +69,7 @@ def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
         if len(operator.outputs) > 1:
             yield Mistake(f"the upstream gradient of {name} ignored", ignored)
     yield from operator.mistakes(case)
+    yield from _as_one_sequence(operator, case)
     for tensor in operator.inputs:
         if tensor.axis and tensor.name in float_arrays(case.inputs):
             zeros = {tensor.name: like(given := case.inputs[tensor.name], np.zeros_like(rows_of(given)))}
@@ -85,6 +87,21 @@ def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
                     "ignored" if value == operator.defaults.get(name) else f"taken as {value!r}"
                 )
                 yield Mistake(f"{name} {ignored_or_taken}", case.with_attributes(**{name: value}))
+
+
+def _as_one_sequence(operator: Operator, case: Case) -> Iterator[Mistake]:
+    """A kernel that never resets its state. Only the rows that it returns can be compared."""
+    ragged = {name: value for name, value in case.inputs.items() if isinstance(value, LoDTensor)}
+    by_sequence = {name for name, tensor in operator.tensors.items() if tensor.scope is Scope.SEQUENCES}
+    if ragged and len(case.lengths) > 1 and by_sequence.isdisjoint([*case.inputs, *case.grads]):
+        joined = {name: LoDTensor(value.data, [[0, len(value.data)]]) for name, value in ragged.items()}
+        yield Mistake(
+            "the LoD ignored: the whole batch taken for one sequence",
+            case.with_inputs(**joined),
+            lambda tensors: {
+                name: rows_of(value) for name, value in tensors.items() if name not in by_sequence
+            },
+        )
 
 
 def _fits(session: Session, operator: Operator, mistake: Mistake, trial: Trial) -> bool:

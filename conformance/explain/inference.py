@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodcheck.conformance.cases.features import COUNTS, NON_FINITE, is_magnitude, length_features
+from lodcheck.conformance.cases.features import NON_FINITE, is_count, is_magnitude, length_features
 from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import Condition, all_hold, statement, subject
 
 # Ordinary values stay below this, so a smaller threshold would be an accident of the values drawn.
@@ -33,9 +34,7 @@ def infer(failing: Sequence[Trial], passing: Sequence[Trial], necessary_only: bo
     flags = (*(name for name in own if own[name] is False and not name.startswith("uses_")), *NON_FINITE)
     measured = sorted((name for name in names if name not in (*_REGIMES, *flags)), key=is_magnitude)
     candidates = [Condition(name, (True,)) for name in flags if all(values.get(name, [False]))]
-    candidates += [
-        condition for name in measured for condition in _necessary(name, values[name], name in operator.sizes)
-    ]
+    candidates += [condition for name in measured for condition in _necessary(operator, name, values[name])]
     chosen, left = _greedily(candidates, left)
     if any(condition.feature in flags or is_magnitude(condition.feature) for condition in chosen):
         # It depends on particular values, so what else passes may do so by luck, or by masking them.
@@ -92,8 +91,9 @@ def passes_in_words(conditions: Sequence[Condition], smallest: Trial, passing: S
     return list(dict.fromkeys(phrases))
 
 
-def _necessary(name: str, values: list[Any], is_size: bool) -> Iterator[Condition]:
+def _necessary(operator: Operator, name: str, values: list[Any]) -> Iterator[Condition]:
     """Conditions on one feature that all of `values` meet, the plainest first."""
+    is_size = name in operator.sizes
     if is_magnitude(name):
         if name.endswith("max") and min(values) >= NOTABLE_MAGNITUDE:
             yield Condition(name, min=_toward_zero(min(values)))
@@ -101,7 +101,7 @@ def _necessary(name: str, values: list[Any], is_size: bool) -> Iterator[Conditio
             yield Condition(name, max=_toward_zero(max(values)))
     elif name.startswith("uses_"):
         yield from [Condition(name, (True,))] if all(values) else []
-    elif is_size or name in COUNTS:
+    elif is_size or is_count(operator, name):
         if len(set(values)) == 1 and is_size:
             yield Condition(name, (values[0],))
         yield Condition(name, min=min(values))
@@ -157,7 +157,7 @@ def _phrase(feature: str, smallest: Trial, trials: list[Trial]) -> str:
         return f"with lengths {', '.join(str(list(lengths)) for lengths in batches[:2])}"
     if isinstance(own, bool):
         return f"when {statement(feature, not own)}"
-    if feature in (*smallest.operator.sizes, *COUNTS) or is_magnitude(feature):
+    if feature in smallest.operator.sizes or is_count(smallest.operator, feature) or is_magnitude(feature):
         nearest = sorted(
             sorted(seen, key=lambda value: abs(value - own))[: 1 if is_magnitude(feature) else 2]
         )

@@ -18,13 +18,15 @@ _MOST_LENGTHS, _MOST_VALUES = 40, 8
 
 def case_in_words(operator: Operator, case: Case) -> str:
     lengths, parts = case.lengths, [case.dtype]
-    sizes = [f"{subject(size)} = {value}" for size, value in operator.sizes_in(case.inputs).items()]
+    sizes = [f"{subject(size)} = {value}" for size, value in operator.sizes_in(case.arguments).items()]
     if not operator.ragged:
         parts.append(f"shape {rows_of(case.first).shape}")
     elif len(lengths) <= _MOST_LENGTHS:
         parts += [f"lengths {lengths}", *sizes]
     else:
         parts += [f"{len(lengths):,} sequences, {sum(lengths):,} rows", *sizes]
+    for lod in operator.other_lods if len(lengths) <= _MOST_LENGTHS else ():
+        parts.insert(2, f"lengths of {lod} {case.inputs[operator.leader(lod).name].lengths.tolist()}")
     if isinstance(case.first, LoDTensor) and len(case.first.lod) > 1:
         parts.append(f"{len(case.first.lod)} LoD levels")
     parts += [
@@ -53,15 +55,17 @@ def saved_case_path(case: Case, check: str, recipe: Record | None, folder: Path)
     return path
 
 
-def replay_command(path: Path, backend: str) -> str:
-    return shlex.join(["lodcheck", "replay", str(path), backend])
+def replay_command(operator: Operator, path: Path, backend: str) -> str:
+    define = ["--define", operator.source] if operator.source else []
+    return shlex.join(["lodcheck", "replay", str(path), backend, *define])
 
 
 def reproducer(backend: str, check: str, trial: Trial, path: Path | None) -> str:
     operator, recipe = trial.operator, trial.recipe
+    define = f", define={operator.source!r}" if operator.source else ""
     unwieldy = len(recipe.lengths) > _MOST_LENGTHS and len(set(recipe.lengths)) > 1
     if (unwieldy or not trial.rebuilds) and path is not None:
-        return f"from lodcheck.conformance import replay\nreplay({str(path)!r}, {backend!r})"
+        return f"from lodcheck.conformance import replay\nreplay({str(path)!r}, {backend!r}{define})"
     simplest = {axis: values[0] for axis, values in operator.axes.items()} | {"upstream_values": "normal"}
     choices = "".join(
         f", {axis}={value!r}" for axis, value in sorted(recipe.choices.items()) if value != simplest.get(axis)
@@ -71,6 +75,6 @@ def reproducer(backend: str, check: str, trial: Trial, path: Path | None) -> str
     grads = ", grads=case.grads" if recipe.choices.get("upstream") else ""
     return (
         "from lodcheck.conformance import assert_conforms, make_case\n"
-        f"case = make_case({recipe.op!r}, {recipe.dtype!r}, {lengths}{choices}, seed={recipe.seed})\n"
-        f"assert_conforms({backend!r}, {recipe.op!r}, **case.arguments{grads}, checks={check!r})"
+        f"case = make_case({recipe.op!r}, {recipe.dtype!r}, {lengths}{choices}, seed={recipe.seed}{define})\n"
+        f"assert_conforms({backend!r}, {recipe.op!r}, **case.arguments{grads}, checks={check!r}{define})"
     )

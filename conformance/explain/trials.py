@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from lodcheck.conformance.cases.affording import ORDINARY_WORK, work_of
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import features_of
@@ -18,7 +19,7 @@ from lodcheck.reports.model.conditions import Value
 
 # In units of one small call. It counts work and not time, so that a seed always gives the same findings.
 BUDGET = 900
-ROWS_PER_UNIT, ELEMENTS_PER_UNIT = 150, 50_000
+ROWS_PER_UNIT, ELEMENTS_PER_UNIT, WORK_PER_UNIT = 150, 50_000, 500_000
 # Below this share a failure is marginal: changing anything at all may tip it back under the allowance.
 CLEAR_SHARE = 16.0
 
@@ -70,11 +71,12 @@ class Trials:
         self._done: dict[object, Trial] = {}
         self._left: float = BUDGET
         self._afresh = False
+        self.most_work = 4 * ORDINARY_WORK  # of the reference, on one trial
 
     def in_new_processes(self) -> "Trials":
         """The same, with nothing done yet, and each trial as the first call of a new process."""
         trials = Trials(self.session, self.check, self.domain, self._is_same_fault)
-        trials._afresh = True
+        trials._afresh, trials.most_work = True, self.most_work
         return trials
 
     @property
@@ -85,17 +87,21 @@ class Trials:
         self._left = BUDGET
 
     def run(self, recipe: Recipe) -> Trial | None:
-        """None if the recipe is outside the domain, or the budget is spent."""
+        """None if the recipe is outside the domain or too costly, or the budget is spent."""
         if recipe.key in self._done:
             return self._done[recipe.key]
         if self.exhausted or not self.domain.contains(recipe):
+            return None
+        if (work := work_of(self.domain.operator, recipe)) > self.most_work:
             return None
         expense = self.session.expense
         if self._afresh:
             self.session.restart()
         trial = judged(self.session, self.check, recipe)
         elements = elements_of(trial.case)
-        self._left -= 1 + recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT
+        self._left -= 1 + max(
+            recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT, work / WORK_PER_UNIT
+        )
         self._left -= self.session.expense - expense
         if elements < ELEMENTS_PER_UNIT:
             self._done[recipe.key] = trial

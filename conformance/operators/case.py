@@ -23,6 +23,7 @@ class Case:
     attributes: dict[str, Any]
     grads: dict[str, Array] = field(default_factory=dict)  # upstream gradients by output name
     choices: Mapping[str, Value] = field(default_factory=dict)  # of its recipe, if it had one
+    definition: Any = None  # of a user's operator, in a case that is handed to the user
 
     @property
     def arguments(self) -> dict[str, Any]:

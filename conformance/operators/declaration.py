@@ -1,7 +1,7 @@
 """How an operator is declared. The checks, the search and the reports know operators only through this."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,7 @@ class Outline(Signature):
 
     attribute_values: Axes = field(default_factory=dict)
     sizes: Axes = field(default_factory=dict)  # a size with the values EDGES may take any other too
+    size_limits: Axes = field(default_factory=dict)  # the only values that such a free size may take
     variants: Axes = field(default_factory=dict)  # other choices of structure, such as "rank" and "lod_depth"
     regimes: tuple[str, ...] = ("normal",)  # the axis "values", for `fill` to follow
     # For an operator built from others: from a backend, an object with `<name>` and `<name>_vjp` that take
@@ -67,12 +68,17 @@ class Outline(Signature):
 class Operator(Outline):
     forward: Callable[..., Any]  # the reference
     backward: Callable[..., dict[str, Array]]
+    allowance: Callable[[Case], Any]  # an `Allowance`
     # From a recipe's `Values` to its inputs, floats in float64. The suite drops omitted ones, and rounds the rest
     # to the dtype. An attribute that depends on the sizes may be returned too, in place of the recipe's choice.
-    fill: Callable[[Any], dict[str, Any]]
-    allowance: Callable[[Case], Any]  # an `Allowance`
+    # By default the inputs follow from their declared dimensions and bounds.
+    fill: Callable[[Any], dict[str, Any]] | None = None
+    # From a recipe to the reference's work on it (see cases/affording.py). By default, every case is affordable.
+    work: Callable[[Any], float] | None = None
+    source: str | None = None  # the file or module that `--define` needs for it
 
     extremes: tuple[str, ...] = EXTREMES  # more of the axis "values", which the suite puts into normal values
+    confines_extremes: bool = False  # they go into one sequence, since its result may then be anything
     requirements: tuple[Requirement, ...] = ()
     ragged: bool = True  # False: a recipe has only a number of rows
 
@@ -92,6 +98,14 @@ class Operator(Outline):
 
     effort: float = 0.2  # its share of a profile's cases
     scale_rounds: int = 1  # how often `scale` repeats each large case with other attributes; 0 for none
+
+    @property
+    def differentiable(self) -> bool:
+        return not all(tensor.integer for tensor in self.outputs)
+
+    def for_user(self, case: Case) -> Case:
+        """So that `assert_conforms` needs nothing else."""
+        return replace(case, definition=self.forward) if isinstance(self.forward, Declared) else case
 
     def outline(self) -> Outline:
         return Outline(**{key: getattr(self, key) for key in Outline.__dataclass_fields__ if key != "shapes"})
@@ -120,14 +134,20 @@ class Operator(Outline):
         return {axis: value for axis, value in self.facts(case.arguments).items() if axis in self.axes}
 
     def largest_size(self, case: Case) -> int:
-        sizes = self.sizes_in(case.inputs)
+        sizes = self.sizes_in(case.arguments)
         return max((sizes.get(name, 1) for name in self.free_sizes or self.sizes), default=1)
+
+
+class Declared:
+    """What a user's module holds for each operator that it defines."""
+
+    declaration: Operator
+    origin: tuple[str, int]  # its file and line
 
 
 def declare(function: Any, gradient: Callable[..., dict[str, Array]], **more: Any) -> Operator:
     """An operator whose function has a `signature`. By default, every size that this names is free."""
     signature: Signature = function.signature
-    named = (dim for tensor in signature.inputs for dim in tensor.dims if str(dim).isidentifier())
-    sizes = dict.fromkeys((dim for dim in named if isinstance(dim, str)), EDGES) | dict(more.pop("sizes", {}))
+    sizes = dict.fromkeys(signature.size_names, EDGES) | dict(more.pop("sizes", {}))
     own = {name: getattr(signature, name) for name in Signature.__dataclass_fields__}
     return Operator(**own, forward=function, backward=gradient, sizes=sizes, **more)

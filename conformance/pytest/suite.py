@@ -1,6 +1,7 @@
 """The suite as pytest tests: one for each operator, dtype and check."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_session
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.known.file import load_known_failures
-from lodcheck.conformance.operators.registry import Registry, load_registry
+from lodcheck.conformance.operators.registry import NotDefined, Registry, load_registry, several
 from lodcheck.conformance.pytest.summary import FINDINGS
 from lodcheck.conformance.running.cells import Options, search
 from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, Names, selected_cells
@@ -31,7 +32,7 @@ _GLANCE = Options(replace(PROFILES["quick"], cases=1), explain=False)
 def conformance_tests(
     backend: Any,
     *,
-    ops: Names = None,
+    ops: Any = None,
     dtypes: Names = None,
     checks: Names = None,
     profile: str = "standard",
@@ -39,6 +40,7 @@ def conformance_tests(
     known_failures: PathLike | None = None,
     strict: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    define: Any = None,
 ) -> Callable[..., None]:
     """A pytest test for each operator, dtype and check. Give it a name that pytest collects:
 
@@ -53,7 +55,8 @@ def conformance_tests(
         raise UsageError("conformance_tests takes one backend: call it once for each")
     if not timeout > 0:
         raise UsageError(f"timeout must be positive; it is {timeout}")
-    operators = load_registry()
+    folder, ops = Path(sys._getframe(1).f_globals.get("__file__", "")).parent, several(ops)
+    operators = load_registry([_located(each, folder) for each in several(define)], ops)
     cells = selected_cells(operators, ops, dtypes, checks)
     suite = _Suite(backend, operators, cells, profile_named(profile), seed, known_failures, strict, timeout)
     ids = [f"{cell.op}-{cell.dtype}-{cell.check}" for cell in cells]
@@ -76,6 +79,8 @@ def check_command_line(config: pytest.Config) -> None:
         if path := _known_failures_option(config):
             load_known_failures(path, load_registry())
     except (UsageError, FileError) as error:
+        if isinstance(error.__context__, NotDefined):  # a test may define it
+            return
         raise pytest.UsageError(printable(f"lodcheck: {error}")) from None
 
 
@@ -149,10 +154,13 @@ class _Suite:
     def _search(self, session: Session, cell: Cell, options: Options) -> Result:
         try:
             return search(session, cell, options)
+        except UsageError as error:  # a definition's fault
+            message = str(error)
         except BaseException:
             # Cut short, by pytest-timeout say: the next test must not get the reply to this call.
             self._close()
             raise
+        _fail(message)
 
     def _options(self, request: pytest.FixtureRequest) -> Options:
         config, seed = request.config, request.config.getoption("lodcheck_seed", None)
@@ -182,7 +190,7 @@ def _known_failures_option(config: pytest.Config) -> Path | None:
 
 
 def _located(backend: Any, folder: Path) -> Any:
-    """A backend in a file is found from the test's folder, wherever pytest was started."""
+    """A file is found from the test's folder, wherever pytest was started."""
     spec = os.fspath(backend) if isinstance(backend, os.PathLike) else backend
     is_file = isinstance(spec, str) and (spec.endswith(".py") or spec.rpartition(":")[0].endswith(".py"))
     return os.path.normpath(folder / spec) if is_file else spec

@@ -8,8 +8,10 @@ from pathlib import Path
 from random import Random
 
 from lodcheck.conformance import checks
+from lodcheck.conformance.cases.affording import work_of
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.features import features_of
+from lodcheck.conformance.cases.files import check_arguments
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.strategies import recipes
 from lodcheck.conformance.checks import CHECKS
@@ -189,6 +191,9 @@ class _Search:
         return Passed()
 
     def _record(self, trial: Trial) -> None:
+        if trial.failure.kind != "fail" and trial.recipe.rows < 1000:
+            # The reference has not seen this case yet. If it raises too, the kernel is not the one to blame.
+            check_arguments(self._operator, replace(trial.case, grads={}))
         if entries := self._tally.known_as(trial):
             if not any(fault.known in entries for fault in self._faults):
                 self._faults.append(Fault(trial, known=entries[0]))
@@ -214,6 +219,7 @@ class _Search:
             return
 
         trials = Trials(self._session, self._check, self._domain, self._is_new_fault(signature))
+        trials.most_work = max(trials.most_work, work_of(self._operator, trial.recipe))
         # A case from a file is studied through a recipe that fails as it does, if there is one.
         twins = [trial] if trial.rebuilds else trials.attempts(trial.recipe, TWIN_SEEDS)
         studied = twins and trials.shows_fault(twins[-1])

@@ -10,6 +10,7 @@ from typing import Any
 
 from lodcheck.backends import BackendError
 from lodcheck.conformance.cases.dtypes import finfo
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.child import Gone, PythonChild, cause_of_death
 from lodcheck.conformance.execution.isolation import open_session
 from lodcheck.conformance.execution.session import Session
@@ -99,7 +100,7 @@ def main(connection: Connection) -> None:
             job = connection.recv()
             try:
                 reply = searcher.do(job)
-            except (BackendError, FileError) as error:
+            except (BackendError, FileError, UsageError) as error:
                 reply = error
             except Exception:
                 reply = RuntimeError(f"in a search process:\n{traceback.format_exc()}")

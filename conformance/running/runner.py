@@ -14,7 +14,7 @@ from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
-from lodcheck.conformance.operators.registry import Registry, load_registry
+from lodcheck.conformance.operators.registry import Registry, load_registry, several
 from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.cells import Options
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
@@ -30,7 +30,7 @@ Names = str | Iterable[str] | None
 def run(
     backends: Any,
     *,
-    ops: Names = None,
+    ops: Any = None,
     dtypes: Names = None,
     checks: Names = None,
     profile: str = "standard",
@@ -44,6 +44,7 @@ def run(
     cases_dir: PathLike | None = DEFAULT_CASES_DIR,
     progress: Callable[[Result, int], None] | None = None,
     earlier: Iterable[Result] = (),
+    define: Any = None,
 ) -> Run:
     """Check one backend, or a list of them, as `lodcheck run` does. `Run.exit_status` is 0 if they conform.
 
@@ -56,6 +57,8 @@ def run(
         cases_dir: Where failing cases are saved, and found again by the next run; None does neither.
         progress: Called with each finished result and the number of results to come in all.
         earlier: Results of an earlier run, such as a baseline's. Their failing cases run first.
+        define: Operators of your own: a file, a module, a definition, or a list of these. `ops` takes
+            definitions too. Only with paths and names of modules can several searches run at a time.
 
     On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
     `FileError` if the run cannot start.
@@ -66,12 +69,15 @@ def run(
         raise UsageError("give at least one backend, and give each object a __name__ of its own")
     if not timeout > 0 or (jobs is not None and jobs < 1):
         raise UsageError(f"timeout and jobs must be positive; they are {timeout} and {jobs}")
-    operators = load_registry()
+    ops = several(ops)
+    operators = load_registry(define, ops)
     cells, in_shard = selected_cells(operators, ops, dtypes, checks), _shard_filter(shard)
     options = Options.of(operators, profile, seed, known_failures, cases_dir, earlier)
     outcome, started = new_run(seed, options.profile.name, strict, shard), time.monotonic()
     searcher = Searcher(list(named.values()), operators, options, timeout, in_process)
-    local = in_process or not all(isinstance(each, str) for each in named.values())
+    local = (
+        in_process or not operators.is_portable or not all(isinstance(each, str) for each in named.values())
+    )
     size = 1 if local else min(jobs or min(machine.cores(), MOST_DEFAULT_JOBS), len(cells) * len(named))
 
     names, results = list(named), dict[Job, Result]()
@@ -98,11 +104,11 @@ def run(
     return outcome
 
 
-def selected_cells(operators: Registry, ops: Names, dtypes: Names, checks: Names) -> list[Cell]:
+def selected_cells(operators: Registry, ops: Any, dtypes: Names, checks: Names) -> list[Cell]:
     chosen_dtypes, chosen_checks = chosen("dtype", dtypes, DTYPES), chosen("check", checks, CHECKS)
     cells = [
         Cell(op, dtype, check)
-        for op in chosen("operator", ops, operators)
+        for op in operators.selected(ops)
         for dtype in chosen_dtypes
         for check in chosen_checks
         if dtype in CHECKS[check].dtypes and CHECKS[check].applies_to(operators[op])

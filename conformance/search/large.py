@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from random import Random
 
+from lodcheck.conformance.cases.affording import affordable, work_of
 from lodcheck.conformance.cases.building import FEW_SEQUENCES
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
@@ -11,7 +12,9 @@ from lodcheck.conformance.search.covering import Covering
 from lodcheck.reports.model.conditions import Value
 
 QUICK, STANDARD, DEEP = range(3)
-_SUBSTITUTES, _SMALL = 6, 3
+_SUBSTITUTES, _SMALL, _NARROW = 6, 3, 64
+_WORK = {QUICK: 1e7, STANDARD: 2e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
+_FORWARD_ALONE = 30  # times as much: it needs no tape
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,18 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
             shape = lengths if operator.ragged else (sum(lengths),)
             recipe = Recipe(operator.name, dtype, shape, choices, random.randrange(1000))
             if domain.contains(recipe):
-                yield recipe
+                yield from _afforded(domain, recipe, _WORK[tier], whole=tier == DEEP or dtype == "float32")
+
+
+def _afforded(domain: Domain, recipe: Recipe, budget: float, whole: bool) -> Iterator[Recipe]:
+    """As much of it as the budget allows. With `whole`, also all of its forward pass, if that is within reach."""
+    work = work_of(domain.operator, recipe)
+    has_gradients = bool(recipe.choices.get("upstream"))
+    whole &= budget < work <= budget * _FORWARD_ALONE
+    if has_gradients or not whole:
+        yield affordable(domain, recipe, budget)
+    if whole:
+        yield recipe.choosing(upstream=None) if has_gradients else recipe
 
 
 def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
@@ -134,7 +148,8 @@ def _sizes(domain: Domain, large: _Large) -> list[dict[str, int]]:
     small = {size: _nearest(domain, size, min(large.size, _SMALL)) for size in domain.operator.free_sizes}
     if large.size <= _SMALL or not small:
         return [small]
-    return [small | {size: _nearest(domain, size, large.size)} for size in small]
+    grown = [small | {size: _nearest(domain, size, large.size)} for size in small]
+    return [sizes for sizes in grown if max(sizes.values()) > _NARROW] or grown[:1]
 
 
 def _nearest(domain: Domain, size: str, wanted: int) -> int:

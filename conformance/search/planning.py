@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 from random import Random
@@ -10,6 +10,7 @@ from random import Random
 from hypothesis import strategies as st
 
 from lodcheck.conformance import checks
+from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.building import UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import length_traits
@@ -76,7 +77,11 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
         domain = domain.with_axes(values=smooth or operator.regimes[:1])
     elif check is checks.EXTREMES:
         domain = domain.with_axes(values=operator.regimes + operator.extremes)
-    if not check.backward or not (support.routes or check is checks.NUMERIC_GRADIENT):
+    if (
+        not check.backward
+        or not operator.differentiable
+        or not (support.routes or check is checks.NUMERIC_GRADIENT)
+    ):
         return domain
     names = [tensor.name for tensor in operator.outputs if not tensor.integer]
     if check is checks.NUMERIC_GRADIENT:
@@ -98,7 +103,15 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
     if check is checks.EXTREMES:
         domain = domain.with_axes(values=operator.extremes)
     budget = profile.budget(operator, check, dtype)
-    return _varied(domain, dtype, budget, seed, random) if domain.simplest() else iter(())
+    varied = _varied(domain, dtype, budget, seed, random) if domain.simplest() else iter(())
+    if check is checks.EXTREMES and operator.confines_extremes:
+        varied = map(_with_two_sequences, varied)
+    return (affordable(domain, recipe) for recipe in varied)
+
+
+def _with_two_sequences(recipe: Recipe) -> Recipe:
+    """One for the extreme values, and one that they must not reach."""
+    return replace(recipe, lengths=recipe.lengths + (2, 3)[sum(map(bool, recipe.lengths)) :])
 
 
 def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) -> Iterator[Recipe]:

@@ -90,13 +90,8 @@ class Perturbed(Allowance):
         allowances = self._floors(expectation)
         yield allowances
         for runs in noise_rounds(epsilon, self.leans):
-            allowances = dict(allowances)
             for noise in runs:
-                for name, moved in self.noisy(expectation, noise).items():
-                    values, grouping = expectation.values[name], expectation.groupings[name]
-                    move = np.where(np.isfinite(values), np.abs(moved - values) / noise.loudness, 0.0)
-                    unit = grouping.spread(grouping.largest(np.nan_to_num(move, nan=np.inf, posinf=np.inf)))
-                    allowances[name] = np.maximum(allowances[name], units_at(epsilon) * unit)
+                allowances = covering(expectation, allowances, self.noisy(expectation, noise), noise)
             yield allowances
 
     def _floors(self, expectation: Expectation) -> Allowances:
@@ -112,6 +107,19 @@ class Perturbed(Allowance):
                 )
             floors[name] = rounding.units * np.maximum(floor, rounding.smallest)
         return floors
+
+
+def covering(
+    expectation: Expectation, allowances: Allowances, moved: dict[str, Array], noise: Noise
+) -> Allowances:
+    """Widened to a number of units, where a unit is the largest move of a noise run in each sequence."""
+    widened = dict(allowances)
+    for name, noisy in moved.items():
+        values, grouping = expectation.values[name], expectation.groupings[name]
+        move = np.where(np.isfinite(values), np.abs(noisy - values) / noise.loudness, 0.0)
+        unit = grouping.spread(grouping.largest(np.nan_to_num(move, nan=np.inf, posinf=np.inf)))
+        widened[name] = np.maximum(allowances[name], units_at(noise.epsilon) * unit)
+    return widened
 
 
 def _finite_magnitude(array: Array) -> Array:

@@ -34,16 +34,14 @@ def compare(expectation: Expectation, actual: Tensors) -> Passed:
     errors = {name: _errors(expectation, name, expected[name], values[name]) for name in names}
     _check_bounds(expectation, values)
 
-    if any(values[name].size for name in names) and all(
-        expectation.free(name).all() for name in names if values[name].size
-    ):
-        raise Stop(ALL_FREE)
+    _require_something_judged(values, {name: expectation.free(name) for name in names})
 
     first: Allowances | None = None
+    expectation.shares = None
     for allowances in expectation.allowance.estimates(expectation):
         first = first or allowances
         unknown = {name: _undecidable(expectation, name, errors[name], first, allowances) for name in names}
-        shares = {
+        shares = expectation.shares = {
             name: np.where(unknown[name], 0.0, _shares(errors[name], allowances[name])) for name in names
         }
         worst = max((float(share.max(initial=0)) for share in shares.values()), default=0.0)
@@ -55,12 +53,21 @@ def compare(expectation: Expectation, actual: Tensors) -> Passed:
             Failure("fail", expectation.phase, WRONG_VALUES, message, mismatch, error_map, actual=actual)
         )
     if any(mask.any() for mask in unknown.values()):
-        raise Stop(Inconclusive("rounding alone can change the result entirely"))
+        overflows = {name: expectation.marked(name, expectation.overflowing) for name in names}
+        if any((unknown[name] & ~overflows[name]).any() for name in names):
+            raise Stop(Inconclusive("rounding alone can change the result entirely"))
+        _require_something_judged(values, {name: expectation.free(name) | overflows[name] for name in names})
 
     outputs = expectation.operator.returned
     required = expectation.values if expectation.backward else outputs
     missing = frozenset(label(expectation.phase, name) for name in required if name not in actual)
     return Passed(worst, missing, expectation.backward)
+
+
+def _require_something_judged(values: dict[str, Array], free: dict[str, Array]) -> None:
+    filled = [name for name, array in values.items() if array.size]
+    if filled and all(free[name].all() for name in filled):
+        raise Stop(ALL_FREE)
 
 
 def check_structure(name: str, expected: Any, actual: Any, rounding: Rounding, phase: Phase) -> None:
@@ -110,9 +117,7 @@ def _undecidable(
     """Elements that only an allowance as large as the values would let pass."""
     if allowances is first:
         return np.zeros((), bool)
-    # The first estimate is a number of epsilons of the values' scale.
-    epsilons = expectation.rounding.units * expectation.rounding.epsilon
-    too_wide = allowances[name] * epsilons > TOO_WIDE * first[name]
+    too_wide = allowances[name] > TOO_WIDE * expectation.allowance.scale(expectation, name, first[name])
     must_be_nan = np.isnan(expectation.values[name])
     undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan
     return undecidable

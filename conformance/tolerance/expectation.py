@@ -27,6 +27,14 @@ class Allowance:
         """Ever wider and costlier allowances. A result is wrong only if it is beyond the last."""
         raise NotImplementedError
 
+    def scale(self, expectation: "Expectation", name: str, first: Array) -> Array:
+        """The size of the values, beside which an allowance is wide or not. `first` is the first estimate."""
+        return first / (expectation.rounding.units * expectation.rounding.epsilon)
+
+    def spoilt(self, expectation: "Expectation") -> list[Array]:
+        """For each of some tensors, the sequences in which any result is right."""
+        return expectation.spoilt_by_non_finite()
+
 
 class Expectation:
     """The reference's outputs, or its gradients, in float64 on the case's rounded inputs."""
@@ -36,6 +44,10 @@ class Expectation:
         self.backward = phase == "backward"
         self.case = case.map_floats(widened)
         self.allowance: Allowance = operator.allowance(case)
+        self.shares: Allowances | None = None  # of the latest estimate, in the result that is being judged
+        self.overflowing: list[
+            Array
+        ] = []  # sequences whose steps may leave the dtype's range, as found so far
         self.tensors = self._run(self.case)
         if self.backward:  # a gradient is a plain array, but its rows are those of its input
             self.tensors = {name: like(case.inputs[name], rows) for name, rows in self.tensors.items()}
@@ -60,12 +72,12 @@ class Expectation:
 
     def free(self, name: str) -> Array:
         """Where any value is right, as the table of non-finite values in docs/operators.md has it."""
+        return self.marked(name, self._spoilt_groups)
+
+    def marked(self, name: str, marks: list[Array]) -> Array:
+        """The elements whose sequence is marked in any of these. A parameter's gradient belongs to all."""
         grouping = self.groupings[name]
-        return (
-            grouping.spread(grouping.gather(self._spoilt_groups) > 0)
-            if self._spoilt_groups
-            else np.zeros((), bool)
-        )
+        return grouping.spread(grouping.gather(marks) > 0) if marks else np.zeros((), bool)
 
     def _run(self, case: Case) -> Tensors:
         return self.operator.run_backward(case) if self.backward else self.operator.run_forward(case)
@@ -80,6 +92,9 @@ class Expectation:
 
     @cached_property
     def _spoilt_groups(self) -> list[Array]:
+        return self.allowance.spoilt(self)
+
+    def spoilt_by_non_finite(self) -> list[Array]:
         inputs = float_arrays(self.case.inputs)
         non_finite = [name for name, rows in inputs.items() if not np.isfinite(rows).all()]
         has_nan = any(np.isnan(inputs[name]).any() for name in non_finite)

@@ -39,10 +39,10 @@ class Noise:
         )
 
 
-def noise_rounds(epsilon: float, leans: bool) -> Iterator[list[Noise]]:
+def noise_rounds(epsilon: float, leans: bool, few: bool = False) -> Iterator[list[Noise]]:
     """A few runs; then more of the same, and what random noise misses: ties, kinks, errors that keep their sign."""
     random = np.random.default_rng(0)  # the same case always gets the same verdict
     plain, loud = Noise(random, epsilon), Noise(random, epsilon, LOUDNESS)
-    yield [plain] * FIRST_RUNS
+    yield [plain] * (1 if few else FIRST_RUNS)
     leaning = [Noise(random, epsilon, lean=sign) for sign in (-1, 1) if leans]
-    yield [plain] * CONFIRMING_RUNS + [loud] * LOUD_RUNS + leaning
+    yield [plain] * (0 if few else CONFIRMING_RUNS) + [loud] * (1 if few else LOUD_RUNS) + leaning

@@ -1,6 +1,5 @@
 """sequence_softmax, sequence_reverse, sequence_expand, sequence_pad and sequence_unpad."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,11 @@ from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
 from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, fill_x, shape_of
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.operators.declaration import Mistake, Requirement, declare
+from lodcheck.conformance.operators.declaration import Requirement, declare
 from lodcheck.conformance.tolerance.allowance import Exact, Summed
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.sequence_shapes import check_expand_shapes
 from lodcheck.reference.signature import Scope
-
-
-def _as_one_sequence(case: Case) -> Iterator[Mistake]:
-    whole = LoDTensor(case.first.data, [[0, len(case.first.data)]])
-    yield Mistake("the LoD ignored: the whole batch taken for one sequence", case.with_inputs(x=whole))
 
 
 def _largest_in_sequence(x: LoDTensor, values: Array) -> Array:
@@ -37,7 +31,6 @@ SEQUENCE_SOFTMAX = declare(
     ),
     variants={"lod_depth": (1, 2)},
     regimes=("normal", "negative", "ties", "small", "large"),
-    mistakes=_as_one_sequence,
 )
 
 SEQUENCE_REVERSE = declare(
@@ -47,7 +40,6 @@ SEQUENCE_REVERSE = declare(
     allowance=lambda case: Exact(),
     variants=ANY_ROWS,
     requirements=(ONE_COLUMN,),
-    mistakes=_as_one_sequence,
 )
 
 

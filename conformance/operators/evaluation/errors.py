@@ -1,13 +1,16 @@
 """What goes wrong in a definition, placed at its author's own line."""
 
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from lodcheck.backends.tape.errors import TapeError
+from lodcheck.conformance.errors import UsageError
 
 _LIBRARIES = frozenset(("lodcheck", "numpy", "scipy", "torch", "einops", *sys.stdlib_module_names))
 # By a part of another library's message.
@@ -18,7 +21,7 @@ _REMEDIES = {
 }
 
 
-class DefinitionError(Exception):
+class DefinitionError(UsageError):
     """The definition is at fault, not the kernel. `problem` is one sentence; `remedy` is one, or empty."""
 
     def __init__(self, problem: str, remedy: str, file: str, line: int) -> None:
@@ -26,7 +29,8 @@ class DefinitionError(Exception):
         self.problem, self.remedy, self.file, self.line = problem, remedy, file, line
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.problem} {self.remedy}".rstrip()
+        file = os.path.relpath(self.file) if Path(self.file).is_relative_to(Path.cwd()) else self.file
+        return f"{file}, line {self.line}: {self.problem} {self.remedy}".rstrip()
 
 
 def is_users(namespace: Mapping[str, Any]) -> bool:

@@ -61,7 +61,7 @@ class NoisyArithmetic(Arithmetic):
         # By shape: an array whose extreme was taken, and the size of the latest gradients added in that shape.
         self._shifted: dict[tuple[int, ...], tuple[Array, Any]] = {}
         self._reused: dict[tuple[int, ...], Array] = {}  # the size of the latest error of `reused`
-        self._has_logarithm = self.is_backward = False
+        self._has_logarithm = self.is_backward = self.overflowed = False
         self._one_plus_exp: tuple[Array, Array] | None = None
 
     def given(self, values: Array) -> Array:
@@ -250,6 +250,7 @@ class NoisyArithmetic(Arithmetic):
         values = np.asarray(values)
         size = np.abs(values)
         if np.count_nonzero(over := size > self._run.largest):
+            self.overflowed |= bool(np.isfinite(values[over]).any())
             values[over] *= np.inf
         if np.count_nonzero(size < self._run.smallest):
             self._underflow(values)

@@ -11,9 +11,9 @@ from lodcheck.backends.tape.graph import Node, Origin, propagate
 from lodcheck.backends.tape.storage import Storage
 from lodcheck.backends.tape.traced import Trace, joined
 from lodcheck.backends.tape.variable import Variable, origin_of
-from lodcheck.conformance.operators.evaluation.noise import NoisyConstants, NoisyArithmetic
-from lodcheck.conformance.operators.evaluation.reference_calls import call_reference
+from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic, NoisyConstants
 from lodcheck.conformance.operators.evaluation.outcome import Outcome
+from lodcheck.conformance.operators.evaluation.reference_calls import call_reference
 from lodcheck.conformance.operators.evaluation.traced_numpy import Rebinder
 from lodcheck.reference.interception import intercepted_by
 from lodcheck.reference.lod_tensor import Array

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lodcheck.conformance.operators.evaluation.errors import at_definition, blame
-from lodcheck.conformance.operators.evaluation.noise import NoisyConstants, NoisyArithmetic, StepNoise
+from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic, NoisyConstants, StepNoise
 from lodcheck.conformance.operators.evaluation.numpy_run import run_numpy
 from lodcheck.conformance.operators.evaluation.outcome import Outcome
 from lodcheck.reference.lod_tensor import Array
@@ -84,6 +84,11 @@ class Evaluation:
         )
         self.steps = run.steps
         self.work = None if run.steps is None else STEP_WORK * run.steps + (run.elements or 0)
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether a step so far has gone beyond the dtype's range. Only loud and leaning noise looks for that."""
+        return bool(self._noise and self._noise.overflowed)
 
     def pullback(self, upstream: Any) -> dict[str, Array]:
         """The gradient of each input in `differentiate`. It can be called more than once.

@@ -10,7 +10,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from lodcheck.conformance.operators.evaluation.noise import NoisyConstants, NoisyArithmetic
+from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic, NoisyConstants
 from lodcheck.conformance.operators.evaluation.outcome import Outcome
 from lodcheck.conformance.operators.evaluation.torch_steps import Steps
 from lodcheck.reference.lod_tensor import Array

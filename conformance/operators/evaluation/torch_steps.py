@@ -1,4 +1,4 @@
-"""NoisyArithmetic in each of PyTorch's operations, forward and backward. It is put in through numpy views of the tensors."""
+"""Noise in each of PyTorch's operations, forward and backward. It is put in through numpy views of the tensors."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lodcheck.backends.tape.variable import flat
 from lodcheck.conformance.operators.evaluation import torch_names as names
-from lodcheck.conformance.operators.evaluation.noise import NoisyConstants, NoisyArithmetic
+from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic, NoisyConstants
 from lodcheck.conformance.operators.evaluation.terms import finite
 
 
@@ -79,7 +79,9 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
                 args = (_tensor(seen), *args[1:])
         return self._arithmetic(noise, name, func, args, kwargs)
 
-    def _arithmetic(self, noise: NoisyArithmetic | NoisyConstants, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+    def _arithmetic(
+        self, noise: NoisyArithmetic | NoisyConstants, name: str, func: Any, args: Any, kwargs: Any
+    ) -> Any:
         if name in names.EXACT or name in names.SIDED or name in names.RANKING or names.is_blank(name):
             return func(*args, **kwargs)
         if torch.Tag.inplace_view in func.tags or (name == "index_put" and not any(args[3:4])):
@@ -159,7 +161,9 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
         return result
 
 
-def _sum(noise: NoisyArithmetic | NoisyConstants, name: str, func: Any, args: Any, kwargs: Any, result: Any) -> None:
+def _sum(
+    noise: NoisyArithmetic | NoisyConstants, name: str, func: Any, args: Any, kwargs: Any, result: Any
+) -> None:
     """With the magnitudes of its operands, an operation gives those of its terms; with ones, their number."""
 
     def run(change: Any) -> list[Any]:

@@ -1,0 +1,50 @@
+"""Cuts a recipe down to what the reference can compute in good time.
+
+Work is counted in elements computed, and not in seconds, so that a seed gives the same cases on every machine.
+"""
+
+from dataclasses import replace
+from random import Random
+
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.operators.declaration import Operator
+
+ORDINARY_WORK = 2e6  # about a tenth of a second, for both passes with noise
+_FEW = 4
+
+
+def work_of(operator: Operator, recipe: Recipe) -> float:
+    return operator.work(recipe) if operator.work else 0.0
+
+
+def affordable(domain: Domain, recipe: Recipe, budget: float = ORDINARY_WORK) -> Recipe:
+    """Halves its largest extent, again and again. One, picked by the seed, is spared until the rest are small."""
+    if work_of(domain.operator, recipe) <= budget:
+        return recipe
+    spared = Random(recipe.seed).choice(
+        [name for name, (size, _) in _cuts(domain, recipe).items() if size > _FEW] or [""]
+    )
+    while work_of(domain.operator, recipe) > budget and (cuts := _cuts(domain, recipe)):
+        recipe = cuts[max(cuts, key=lambda name: _FEW + 0.5 if name == spared else cuts[name][0])][1]
+    return recipe
+
+
+def _cuts(domain: Domain, recipe: Recipe) -> dict[str, tuple[int, Recipe]]:
+    """For each extent that can be halved: how large it is, and the recipe after that."""
+    lengths, longest = recipe.lengths, max(recipe.lengths)
+    cuts = {}
+    if longest > 2:  # one past a power of two stays so
+        capped = tuple(min(length, longest // 2 + 1) for length in lengths)
+        cuts["the longest length"] = longest, replace(recipe, lengths=capped)
+    if len(lengths) > 2:
+        kept = sorted(
+            sorted(range(len(lengths)), key=lambda n: lengths[n] < longest)[: len(lengths) // 2 + 1]
+        )
+        cuts["the sequences"] = len(lengths), replace(recipe, lengths=tuple(lengths[n] for n in kept))
+    for size in domain.operator.sizes:
+        own, values = recipe[size], [value for value in domain.axes[size] if isinstance(value, int)]
+        if smaller := [value for value in values if value < own]:
+            nearest = min(smaller, key=lambda value: abs(value - own // 2 - own % 2))
+            cuts[size] = own, recipe.choosing(**{size: nearest})
+    return cuts

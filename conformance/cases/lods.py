@@ -1,0 +1,35 @@
+"""The lengths of an operator's further LoDs, such as the keys' beside the queries'. They follow from the first."""
+
+import zlib
+
+import numpy as np
+
+from lodcheck.conformance.cases.recipe import Lengths, Recipe
+
+_UP_TO = (17, 33, 65, 129)
+WITH_EMPTIES = ("some_empty", "all_empty")
+RELATIONS = ("same", "longer", "shorter", "other", "ones", *WITH_EMPTIES, *(f"up_to_{n}" for n in _UP_TO))
+
+
+def relation_axis(lod: str) -> str:
+    return f"{lod}_lengths"
+
+
+def lengths_of(recipe: Recipe, lod: str | None) -> Lengths:
+    if not lod:
+        return recipe.lengths
+    first, relation = np.array(recipe.lengths), recipe[relation_axis(lod)]
+    random = np.random.default_rng([recipe.seed, zlib.crc32(lod.encode())])
+    short = random.integers(1, 7, len(first))
+    if relation.startswith("up_to_"):
+        short[random.integers(len(first))] = int(relation.removeprefix("up_to_"))
+    elif relation == "some_empty":
+        short[random.integers(len(first), size=(len(first) + 2) // 3)] = 0
+    lengths = {
+        "same": first,
+        "longer": first + 1 + (short - 1) // 2,
+        "shorter": np.minimum(first, np.maximum(first - 1 - (short - 1) // 2, 1)),
+        "ones": np.ones_like(first),
+        "all_empty": np.zeros_like(first),
+    }.get(relation, short)
+    return tuple(lengths.tolist())

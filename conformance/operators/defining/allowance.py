@@ -1,0 +1,132 @@
+"""The allowance of any definition, from noise in each of its steps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lodcheck.conformance.cases.grouping import Grouping
+from lodcheck.conformance.operators.case import float_arrays
+from lodcheck.conformance.operators.defining.batching import Mathematics
+from lodcheck.conformance.operators.evaluation import StepNoise
+from lodcheck.conformance.tolerance.allowance import Perturbed, covering
+from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
+from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
+from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
+from lodcheck.reference.lod_tensor import Array
+from lodcheck.reference.signature import Scope
+
+_AT_ONCE = 256  # sequences
+_MANY_ROWS = 2000  # among so many values, one run finds the largest move as well as several do
+_HEADROOM = 4  # a kernel that scales at another step overflows a little sooner
+
+
+@dataclass(frozen=True)
+class EveryStep(Allowance):
+    """A number of units, where a unit is how far the noise moves a sequence's result.
+
+    Noise runs are costly, so only the sequences with the largest errors get them.
+    """
+
+    mathematics: Mathematics
+    rounds_to_nearest = False
+
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        rounding = expectation.rounding
+        allowances = {
+            name: np.zeros(())
+            if expectation.operator.tensors[name].integer
+            else rounding.units
+            * np.maximum(rounding.epsilon * expectation.magnitude(name), rounding.smallest)
+            for name in expectation.values
+        }
+        yield allowances
+        waiting, lengths = np.ones(len(expectation.case.lengths), bool), np.array(expectation.case.lengths)
+        while len(sequences := _doubtful(expectation, waiting, CLEARLY_INSIDE if waiting.all() else 1)):
+            waiting[sequences] = False
+            few = lengths[sequences].sum() > _MANY_ROWS or len(sequences) > _AT_ONCE
+            for runs in noise_rounds(rounding.epsilon, leans=True, few=few):
+                for noise in runs if len(sequences) else ():
+                    allowances = covering(
+                        expectation, allowances, self._noisy(expectation, noise, sequences), noise
+                    )
+                yield allowances
+                sequences = _doubtful(expectation, ~waiting, 1)
+            if len(sequences):  # wrong for certain. The sequences that still wait are not called wrong
+                yield {
+                    name: np.where(expectation.marked(name, [waiting]), np.inf, allowance)
+                    for name, allowance in allowances.items()
+                }
+                return
+
+    def scale(self, expectation: Expectation, name: str, first: Array) -> Array:
+        """A result may cancel to nothing, as attention's gradient does for one key, and still be judged."""
+        if expectation.operator.tensors[name].integer:
+            return np.zeros(())
+        least = expectation.upstream_scale(name) if expectation.backward else 1.0
+        return np.asarray(np.maximum(expectation.magnitude(name), least))
+
+    def spoilt(self, expectation: Expectation) -> list[Array]:
+        """Kernels rightly differ in how far a NaN or an overflow spreads within its own sequence."""
+        case, tensors = expectation.case, expectation.operator.tensors
+        marks = [
+            Grouping.of(tensors[name].scope, case.inputs[name]).largest(unusable)
+            for name, rows in float_arrays(case.inputs).items()
+            if (unusable := ~np.isfinite(rows) if expectation.backward else np.isnan(rows)).any()
+        ]
+        tame = None
+        for name, values in expectation.values.items():
+            beyond = ~(np.abs(values) <= expectation.rounding.largest)
+            if tensors[name].scope is Scope.SHARED or not beyond.any():
+                continue
+            if np.isinf(values).any():  # such as the maximum of nothing: it is there for mild inputs too
+                tame = tame or expectation.evaluate(case.map_floats(lambda rows: np.clip(rows, -1, 1)))
+                beyond &= ~(np.isinf(values) & (tame[name] == values))
+            marks.append(expectation.groupings[name].largest(beyond))
+        return marks
+
+    def _noisy(self, expectation: Expectation, noise: Noise, sequences: Array) -> dict[str, Array]:
+        """The results of these sequences with noise, and the expected ones of the others."""
+        case, rounding, count = expectation.case, expectation.rounding, len(expectation.case.lengths)
+        steps = StepNoise(
+            noise.random,
+            rounding.epsilon,
+            rounding.accumulator_epsilon,
+            rounding.smallest,
+            rounding.largest / _HEADROOM,
+            noise.loudness,
+            noise.lean,
+            reach=rounding.units * rounding.epsilon,
+        )
+        if expectation.backward:
+            noisy = self.mathematics.backward(case.grads, case.arguments, steps, sequences.tolist())
+        else:
+            noisy = self.mathematics.forward(case.arguments, steps, sequences.tolist())
+        skipped = ~np.isin(np.arange(count), sequences)
+        moved = {
+            name: np.where(expectation.marked(name, [skipped]), expectation.values[name], array)
+            for name, array in noisy.arrays.items()
+        }
+        expectation.overflowing.append(np.isin(np.arange(count), noisy.overflowing))
+        return moved
+
+
+@dataclass(frozen=True)
+class Untraced(Perturbed):
+    """For a definition whose steps cannot be followed: noise on its inputs alone."""
+
+    recurrent = True
+
+
+def _doubtful(expectation: Expectation, among: Array, above: float) -> Array:
+    """The sequences whose error is above that share of its allowance, the worst first."""
+    if expectation.shares is None:
+        return np.flatnonzero(among)
+    worst = np.zeros(len(among))
+    for name, share in expectation.shares.items():
+        by_group = expectation.groupings[name].largest(share)
+        if expectation.operator.tensors[name].scope is Scope.SHARED and by_group > above:
+            return np.arange(len(among)) if among.any() else np.flatnonzero(among)  # it needs them all
+        worst = np.maximum(worst, by_group)
+    order = np.argsort(-worst, kind="stable")
+    return order[(among & (worst > above))[order]][:_AT_ONCE]

@@ -1,0 +1,120 @@
+"""Tries a definition on small cases before any kernel is judged by it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.operators.case import Case, float_arrays
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.defining.allowance import EveryStep, Untraced
+from lodcheck.conformance.operators.defining.batching import Mathematics
+from lodcheck.conformance.operators.defining.work import Work
+from lodcheck.conformance.operators.evaluation import DefinitionError, StepNoise
+from lodcheck.conformance.operators.evaluation.errors import at_definition
+from lodcheck.conformance.operators.evaluation.running import STEP_WORK
+from lodcheck.conformance.tolerance.expectation import Allowance
+from lodcheck.reference.lod_tensor import like, rows_of
+
+_STEP_COSTS = {"numpy": 1.0, "torch": 3.0}
+_DIFFERENCE_STEPS, _AGREEMENT = (1e-5, 1e-7), 1e-4
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    allowance: Allowance
+    works: list[Work]  # with the first and with the last value of each attribute
+
+    def work(self, recipe: Recipe) -> float:
+        return max(work(recipe) for work in self.works)
+
+
+def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
+    """Raises `DefinitionError`."""
+    domain = Domain.of(operator, {})
+    allowed = {size: sorted(v for v in domain.axes[size] if isinstance(v, int)) for size in operator.sizes}
+    middling = {size: values[:3][-1] for size, values in allowed.items()}
+    settings = [{name: values[end] for name, values in operator.attribute_values.items()} for end in (0, -1)]
+    settings = settings[: 1 + (settings[0] != settings[1])]
+
+    def case_with(length: int, choices: Mapping[str, Any]) -> Case:
+        everything = domain.simplest(**dict.fromkeys(operator.optional_axes, True), **choices) or {}
+        return build(operator, Recipe(operator.name, "float64", (length,), everything | {"upstream": "all"}))
+
+    samples = [case_with(5, middling | attributes) for attributes in settings]
+    for case in samples:
+        _check_outputs(mathematics, case)
+        if mathematics.gradient:
+            _check_gradient(mathematics, case)
+    traceable = not mathematics.gradient or all(_can_trace(mathematics, case) for case in samples)
+
+    def count(attributes: Mapping[str, Any], length: int, sizes: Mapping[str, int]) -> tuple[float, float]:
+        if not traceable:  # assume the worst that is usual: a loop over the rows, and every pair of them
+            return 4 * length, length**2 * math.prod(sizes.values())
+        done = mathematics.traced(case_with(length, {**attributes, **sizes}).arguments)
+        return done.steps or 0, (done.work or 0) - STEP_WORK * (done.steps or 0)
+
+    works = [
+        Work(operator, allowed, partial(count, each), _STEP_COSTS[mathematics.library]) for each in settings
+    ]
+    return Rehearsed(EveryStep(mathematics) if traceable else Untraced(), works)
+
+
+def _check_outputs(mathematics: Mathematics, case: Case) -> None:
+    first, second = (mathematics.forward(case.arguments).arrays for _ in range(2))
+    for name, array in first.items():
+        if np.isnan(array).any():
+            raise at_definition(
+                mathematics.function,
+                f"The definition returned NaN in {name} for ordinary values.",
+                "If an input has a range, as a logarithm's must, declare it: Rows(..., within=(0, None)).",
+            )
+        if not np.allclose(array, second[name], rtol=1e-9):
+            raise at_definition(
+                mathematics.function,
+                f"The definition returned another {name} when it was called again.",
+                "Make random numbers and any state inputs of the operator.",
+            )
+
+
+def _check_gradient(mathematics: Mathematics, case: Case) -> None:
+    """A wrong gradient in the definition would be held against every right kernel."""
+    gradients = mathematics.backward(case.grads, case.arguments).arrays
+
+    def loss(name: str, change: Any) -> float:
+        moved = like(case.inputs[name], rows_of(case.inputs[name]) + change)
+        outputs = mathematics.forward(case.arguments | {name: moved}).arrays
+        return sum(
+            float((d * np.nan_to_num(outputs[key], posinf=0, neginf=0)).sum())
+            for key, d in case.grads.items()
+        )
+
+    for name, rows in float_arrays(case.inputs).items():
+        direction = np.random.default_rng(0).standard_normal(rows.shape)
+        terms = gradients[name] * direction
+        measured = [
+            (loss(name, h * direction) - loss(name, -h * direction)) / (2 * h) for h in _DIFFERENCE_STEPS
+        ]
+        if not any(abs(each - terms.sum()) <= _AGREEMENT * (1 + np.abs(terms).sum()) for each in measured):
+            raise at_definition(
+                mathematics.gradient,
+                f"The given gradient of {name} predicts a change of {terms.sum():.6g} along a random direction, "
+                f"and the definition changes by {measured[0]:.6g}.",
+                "Correct it, or leave out gradient= to have it derived.",
+            )
+
+
+def _can_trace(mathematics: Mathematics, case: Case) -> bool:
+    noise = StepNoise(np.random.default_rng(0), 1e-15, 1e-15, 0.0, math.inf)
+    try:
+        mathematics.forward(case.arguments, noise)
+        mathematics.backward(case.grads, case.arguments, noise)
+    except DefinitionError:
+        return False
+    return True
