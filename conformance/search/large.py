@@ -13,8 +13,8 @@ from lodcheck.reports.model.conditions import Value
 
 QUICK, STANDARD, DEEP = range(3)
 _SUBSTITUTES, _SMALL, _NARROW = 6, 3, 64
-_WORK = {QUICK: 1e7, STANDARD: 2e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
-_FORWARD_ALONE = 30  # times as much: it needs no tape
+_WORK = {QUICK: 5e6, STANDARD: 1e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
+_FORWARD_ALONE = 60  # times as much: it needs no tape
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ _CASES = (
 
 def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
     operator = domain.operator
-    slow = operator.as_single_steps is not None  # the reference takes 0.1 ms a row
+    slow = bool(operator.as_single_steps or operator.work)  # the reference goes by rows, or by sequences
     # The costliest cases are about indices and launches, which a backend's dtypes share.
     costly = tier == DEEP or dtype == "float32" or (not slow and operator.effort >= 1)
     # One design for all, so that a flag which one large case leaves off is on in the next.
@@ -79,23 +79,24 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
             choices |= {"values": regime, **sizes}
             if slow and many_rows and "upstream" in choices:
                 choices["upstream_values"] = FEW_SEQUENCES
-                if large.longest > 10_000 and tier < DEEP:
+                if large.longest > 10_000 and tier < DEEP and not operator.work:
                     choices["upstream"] = None
             shape = lengths if operator.ragged else (sum(lengths),)
             recipe = Recipe(operator.name, dtype, shape, choices, random.randrange(1000))
             if domain.contains(recipe):
-                yield from _afforded(domain, recipe, _WORK[tier], whole=tier == DEEP or dtype == "float32")
+                yield from _afforded(domain, recipe, _WORK[tier])
 
 
-def _afforded(domain: Domain, recipe: Recipe, budget: float, whole: bool) -> Iterator[Recipe]:
-    """As much of it as the budget allows. With `whole`, also all of its forward pass, if that is within reach."""
+def _afforded(domain: Domain, recipe: Recipe, budget: float) -> Iterator[Recipe]:
+    """As much of it as the budget allows. The forward pass alone may go much further."""
     work = work_of(domain.operator, recipe)
-    has_gradients = bool(recipe.choices.get("upstream"))
-    whole &= budget < work <= budget * _FORWARD_ALONE
-    if has_gradients or not whole:
-        yield affordable(domain, recipe, budget)
-    if whole:
-        yield recipe.choosing(upstream=None) if has_gradients else recipe
+    mostly_forward = not recipe.choices.get("upstream") or len(recipe.lengths) > 1000  # see FEW_SEQUENCES
+    if mostly_forward and work <= budget * _FORWARD_ALONE:
+        yield recipe
+        return
+    yield affordable(domain, recipe, budget)
+    if budget < work <= budget * _FORWARD_ALONE:
+        yield recipe.choosing(upstream=None)
 
 
 def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:

@@ -10,8 +10,9 @@ from lodcheck.reference import LoDTensor
 
 def steps(x: LoDTensor) -> Iterator[tuple[Any, Any]]:
     """For each step, the sequences that are still running, and their rows."""
-    for t in range(x.lengths.max(initial=0)):
-        running = np.flatnonzero(x.lengths > t)
+    lengths = x.lengths
+    for t in range(lengths.max(initial=0)):
+        running = np.flatnonzero(lengths > t)
         yield running, x.offsets[running] + t
 
 

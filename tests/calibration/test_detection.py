@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from calibration.baselines import onnx_style_catches, paddle_style_catches
-from calibration.detection import catching_task
+from calibration.detection import catching_cell
 from calibration.false_alarms import results_of
 from calibration.faults import FAULTS
 from calibration.variants import VARIANTS
@@ -15,7 +15,7 @@ from calibration.variants import VARIANTS
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_planted_fault_is_caught(fault, tmp_path):
-    assert catching_task(fault, "quick", 0, tmp_path) or catching_task(fault, "standard", 0, tmp_path)
+    assert catching_cell(fault, "quick", 0, tmp_path) or catching_cell(fault, "standard", 0, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from lodcheck.reference.signature import Scope
 
 _AT_ONCE = 256  # sequences
 _MANY_ROWS = 2000  # among so many values, one run finds the largest move as well as several do
+_HARM = 0.25  # of a sequence's largest value
 _HEADROOM = 4  # a kernel that scales at another step overflows a little sooner
 
 
@@ -41,17 +42,23 @@ class EveryStep(Allowance):
             for name in expectation.values
         }
         yield allowances
-        waiting, lengths = np.ones(len(expectation.case.lengths), bool), np.array(expectation.case.lengths)
+        lengths = np.array(expectation.case.lengths)
+        waiting = np.ones(len(lengths), bool)
+
+        def are_many(sequences: Array) -> bool:
+            return bool(len(sequences) > _AT_ONCE or lengths[sequences].sum() > _MANY_ROWS)
+
         while len(sequences := _doubtful(expectation, waiting, CLEARLY_INSIDE if waiting.all() else 1)):
             waiting[sequences] = False
-            few = lengths[sequences].sum() > _MANY_ROWS or len(sequences) > _AT_ONCE
-            for runs in noise_rounds(rounding.epsilon, leans=True, few=few):
-                for noise in runs if len(sequences) else ():
-                    allowances = covering(
-                        expectation, allowances, self._noisy(expectation, noise, sequences), noise
-                    )
-                yield allowances
-                sequences = _doubtful(expectation, ~waiting, 1)
+            for few in (True, False):
+                if not len(sequences) or few != are_many(sequences):
+                    continue
+                for runs in noise_rounds(rounding.epsilon, leans=True, few=few):
+                    for noise in runs if len(sequences) else ():
+                        moved = self._noisy(expectation, noise, sequences)
+                        allowances = covering(expectation, allowances, moved, noise)
+                    yield allowances
+                    sequences = _doubtful(expectation, ~waiting, 1)
             if len(sequences):  # wrong for certain. The sequences that still wait are not called wrong
                 yield {
                     name: np.where(expectation.marked(name, [waiting]), np.inf, allowance)
@@ -102,13 +109,24 @@ class EveryStep(Allowance):
             noisy = self.mathematics.backward(case.grads, case.arguments, steps, sequences.tolist())
         else:
             noisy = self.mathematics.forward(case.arguments, steps, sequences.tolist())
-        skipped = ~np.isin(np.arange(count), sequences)
-        moved = {
-            name: np.where(expectation.marked(name, [skipped]), expectation.values[name], array)
-            for name, array in noisy.arrays.items()
+        skipped, moved = ~np.isin(np.arange(count), sequences), {}
+        for name, array in noisy.arrays.items():
+            moved[name] = np.where(expectation.marked(name, [skipped]), expectation.values[name], array)
+        if not noisy.overflowing:
+            return moved
+        # An overflow that leaves the result alone, as in 1 / (1 + exp(-x)), excuses nothing.
+        overflowing, harmed = np.isin(np.arange(count), noisy.overflowing), np.zeros(count, bool)
+        for name, array in moved.items():
+            harmless = (
+                np.abs(array - expectation.values[name])
+                <= _HARM * expectation.magnitude(name) + rounding.smallest
+            )
+            harmless |= array == expectation.values[name]
+            harmed |= overflowing & (expectation.groupings[name].largest(~harmless) > 0)
+        expectation.overflowing.append(harmed)
+        return {
+            name: np.where(expectation.marked(name, [harmed]), np.inf, array) for name, array in moved.items()
         }
-        expectation.overflowing.append(np.isin(np.arange(count), noisy.overflowing))
-        return moved
 
 
 @dataclass(frozen=True)

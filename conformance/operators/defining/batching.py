@@ -61,10 +61,11 @@ class Mathematics:
         floats = [tensor for tensor in batch.given if not tensor.integer]
         result = Batched({tensor.name: batch.zeros(tensor) for tensor in floats})
         adding = NoisyArithmetic(noise) if noise else None
-        for n in range(batch.count) if sequences is None else sequences:
+        reached = batch.reached_by(grads)
+        for n in (
+            np.flatnonzero(reached).tolist() if sequences is None else filter(reached.__getitem__, sequences)
+        ):
             upstream = {name: d[batch.place(self.signature.tensors[name], n)] for name, d in grads.items()}
-            if not any(np.any(d) for d in upstream.values()):
-                continue
             with batch.naming(n):
                 gradients, overflowed = self._gradients(upstream, batch, n, floats, noise)
             for tensor in floats:
@@ -186,6 +187,16 @@ class _Batch:
 
     def inputs(self, n: int) -> dict[str, Array]:
         return {tensor.name: self._arrays[tensor.name][self.place(tensor, n)] for tensor in self.given}
+
+    def reached_by(self, grads: Mapping[str, Array]) -> Array:
+        """Which sequences have an upstream gradient. Those of the others are zeros, at no cost."""
+        reached = np.zeros(self.count, bool)
+        for name, gradient in grads.items():
+            rows = np.flatnonzero(gradient.any(axis=tuple(range(1, gradient.ndim))))
+            reached[
+                np.searchsorted(self._offsets[name], rows, "right") - 1 if name in self._offsets else rows
+            ] = True
+        return reached
 
     def zeros(self, tensor: Tensor) -> Array:
         return np.zeros(self._forms[tensor.name].shape, np.int64 if tensor.integer else np.float64)
