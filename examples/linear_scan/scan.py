@@ -5,12 +5,7 @@ from lodcheck.conformance import PerSequence, Rows, Shared, operator
 
 
 @operator(
-    inputs={
-        "x": Rows("D"),
-        "log_decay": Rows("D", within=(-8, 0)),
-        "gain": Shared("D"),
-        "h0": PerSequence("D"),
-    },
+    inputs={"x": Rows("D"), "log_decay": Rows("D", within=(-8, 0)), "gain": Shared("D"), "h0": PerSequence("D")},
     outputs={"hidden": Rows("D"), "last_hidden": PerSequence("D")},
     attributes={"squash": [False, True]},
 )

@@ -18,7 +18,6 @@ from lodcheck.reference.signature import Scope
 
 _AT_ONCE = 256  # sequences
 _MANY_ROWS = 2000  # among so many values, one run finds the largest move as well as several do
-_HARM = 0.25  # of a sequence's largest value
 _HEADROOM = 4  # a kernel that scales at another step overflows a little sooner
 
 
@@ -71,6 +70,8 @@ class EveryStep(Allowance):
         if expectation.operator.tensors[name].integer:
             return np.zeros(())
         least = expectation.upstream_scale(name) if expectation.backward else 1.0
+        # Beside an overflow there is no such floor. One that moves nothing, as in 1 / (1 + exp(-x)), excuses nothing.
+        least = np.where(expectation.marked(name, expectation.overflowing), 0.0, least)
         return np.asarray(np.maximum(expectation.magnitude(name), least))
 
     def spoilt(self, expectation: Expectation) -> list[Array]:
@@ -112,21 +113,8 @@ class EveryStep(Allowance):
         skipped, moved = ~np.isin(np.arange(count), sequences), {}
         for name, array in noisy.arrays.items():
             moved[name] = np.where(expectation.marked(name, [skipped]), expectation.values[name], array)
-        if not noisy.overflowing:
-            return moved
-        # An overflow that leaves the result alone, as in 1 / (1 + exp(-x)), excuses nothing.
-        overflowing, harmed = np.isin(np.arange(count), noisy.overflowing), np.zeros(count, bool)
-        for name, array in moved.items():
-            harmless = (
-                np.abs(array - expectation.values[name])
-                <= _HARM * expectation.magnitude(name) + rounding.smallest
-            )
-            harmless |= array == expectation.values[name]
-            harmed |= overflowing & (expectation.groupings[name].largest(~harmless) > 0)
-        expectation.overflowing.append(harmed)
-        return {
-            name: np.where(expectation.marked(name, [harmed]), np.inf, array) for name, array in moved.items()
-        }
+        expectation.overflowing += [np.isin(np.arange(count), noisy.overflowing)] if noisy.overflowing else []
+        return moved
 
 
 @dataclass(frozen=True)
