@@ -5,7 +5,7 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test lint detection false-alarms gpu-check
+.PHONY: run test lint detection false-alarms defined gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -25,6 +25,10 @@ detection: $(VENV)/.installed
 
 false-alarms: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms
+
+defined: $(VENV)/.with-torch
+	$(ONE_THREAD) $(BIN)/python -m calibration.detection --defined
+	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms --defined --cases 50000
 
 # Uses the machine's own Python, since a GPU machine may have no network to fill a new environment from.
 gpu-check: .namespace

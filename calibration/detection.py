@@ -5,20 +5,25 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
 from tabulate import tabulate
 
 from calibration.baselines import onnx_style_catches, paddle_style_catches
+from calibration.defined import DEFINITIONS
+from calibration.defined import faults as defined
 from calibration.faults import FAULTS, PlantedFault
 from lodcheck.conformance.execution.session import InProcessSession
-from lodcheck.conformance.operators.registry import load_registry
+from lodcheck.conformance.operators.registry import Registry, load_registry
 from lodcheck.conformance.running.cells import Options, search
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES, Cell
+
+Table = tuple[list[str], list[list[Any]]]
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,18 @@ class Score:
     onnx_style: bool
 
 
+@cache
+def _operators() -> Registry:
+    return load_registry(DEFINITIONS)
+
+
 def catching_cell(
     fault: PlantedFault, profile: str, seed: int, folder: Path, first: Cell | None = None
 ) -> Cell | None:
-    """A cell of that run which fails. Tasks are independent, so trying `first` first only saves time."""
+    """A cell of that run which fails. Cells are independent, so trying `first` first only saves time."""
     options = Options(PROFILES[profile], seed, explain=False)
-    for cell in sorted(selected_cells(load_registry(), fault.op, None, None), key=lambda cell: cell != first):
-        if search(InProcessSession(fault.load(folder), load_registry()), cell, options).findings:
+    for cell in sorted(selected_cells(_operators(), fault.op, None, None), key=lambda cell: cell != first):
+        if search(InProcessSession(fault.load(folder), _operators()), cell, options).findings:
             return cell
     return None
 
@@ -48,12 +58,13 @@ def score(fault: PlantedFault, seeds: Iterable[int]) -> Score:
             for seed in seeds:
                 cells.append(catching_cell(fault, profile, seed, folder, latest))
                 latest = cells[-1] or latest
-        paddle_style = paddle_style_catches(fault.load(folder), fault.op)
-        onnx_style = onnx_style_catches(fault.load(folder), fault.op)
+        built_in = fault.op not in _operators().defined  # the baselines have cases for no others
+        paddle_style = built_in and paddle_style_catches(fault.load(folder), fault.op)
+        onnx_style = built_in and onnx_style_catches(fault.load(folder), fault.op)
     return Score(fault, caught["standard"], caught["quick"], paddle_style, onnx_style)
 
 
-def _by_fault(scores: Sequence[Score]) -> str:
+def _by_fault(scores: Sequence[Score]) -> Table:
     rows = [
         [
             each.fault.op,
@@ -64,12 +75,10 @@ def _by_fault(scores: Sequence[Score]) -> str:
         ]
         for each in scores
     ]
-    return tabulate(
-        rows, ["operator", "fault", "standard", "quick", "by", "Paddle-style", "ONNX-style"], "github"
-    )
+    return ["operator", "fault", "standard", "quick", "by", "Paddle-style", "ONNX-style"], rows
 
 
-def _by_kind(scores: Sequence[Score]) -> str:
+def _by_kind(scores: Sequence[Score]) -> Table:
     groups = {
         kind: [each for each in scores if each.fault.kind == kind] for kind in (s.fault.kind for s in scores)
     }
@@ -85,18 +94,27 @@ def _by_kind(scores: Sequence[Score]) -> str:
         for kind, group in (groups | {"All": list(scores)}).items()
     ]
     headers = ["Kind", "Faults", "standard, on every seed", "quick, mean", "Paddle-style", "ONNX-style"]
-    return tabulate(rows, headers, "github", disable_numparse=True)
+    return headers, rows
 
 
 @click.command(help=__doc__)
 @click.option("--seeds", default=5, show_default=True, type=click.IntRange(1))
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
 @click.option("--match", default="", help="Only the faults whose name, kind or operator holds this text.")
-def main(seeds: int, jobs: int, match: str) -> None:
-    faults = [fault for fault in FAULTS if match in f"{fault.name} {fault.kind} {fault.op}"]
+@click.option("--defined", "of_defined", is_flag=True, help="The faults of the defined operators.")
+def main(seeds: int, jobs: int, match: str, of_defined: bool) -> None:
+    faults = [
+        fault
+        for fault in (defined.FAULTS if of_defined else FAULTS)
+        if match in f"{fault.name} {fault.kind} {fault.op}"
+    ]
     with ProcessPoolExecutor(jobs) as pool:
         scores = list(pool.map(partial(score, seeds=range(seeds)), faults))
-    click.echo(f"{_by_fault(scores)}\n\n{_by_kind(scores)}")
+    for headers, rows in (_by_fault(scores), _by_kind(scores)):
+        shown = slice(-2 if of_defined else None)  # without the baselines
+        click.echo(
+            tabulate([row[shown] for row in rows], headers[shown], "github", disable_numparse=True) + "\n"
+        )
     sys.exit(0 if scores and all(all(each.standard) for each in scores) else 1)
 
 

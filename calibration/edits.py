@@ -1,6 +1,6 @@
-"""A backend made by editing the source of kernel.py."""
+"""A backend made by editing the source of a right one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,15 @@ class Edited:
     name: str
     # Pairs of old and new text. The old must occur exactly once; an empty one appends the new.
     edits: tuple[str, ...]
+    original: Path = field(default=KERNEL, kw_only=True)
 
     def source(self) -> str:
-        text = KERNEL.read_text()
+        text = self.original.read_text()
         for old, new in zip(self.edits[::2], self.edits[1::2], strict=True):
             if old and text.count(old) != 1:
-                raise ValueError(f"{self.name}: {old!r} occurs {text.count(old)} times in {KERNEL.name}")
+                raise ValueError(
+                    f"{self.name}: {old!r} occurs {text.count(old)} times in {self.original.name}"
+                )
             text = text.replace(old, new) if old else f"{text}\n{new}\n"
         return text
 

@@ -2,17 +2,21 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
 from itertools import cycle, groupby, islice
 from pathlib import Path
 
 import click
 from tabulate import tabulate
 
+from calibration.defined import DEFINITIONS, KERNELS
 from calibration.edits import Edited
 from calibration.variants import VARIANTS
 from lodcheck.conformance import run
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reports import Result
 from lodcheck.reports.render.terminal import render_finding
 
@@ -22,6 +26,19 @@ def results_of(variant: Edited, seed: int, profile: str, ops: tuple[str, ...] = 
         backend = variant.load(Path(folder))
         backend.__name__ = variant.name
         return run(backend, ops=ops, profile=profile, seed=seed, cases_dir=None).results
+
+
+def defined_results_of(kernels: str, seed: int, profile: str, ops: tuple[str, ...]) -> list[Result]:
+    done = run(
+        KERNELS[kernels],
+        define=DEFINITIONS,
+        ops=ops,
+        profile=profile,
+        seed=seed,
+        cases_dir=None,
+        in_process=True,
+    )
+    return [replace(result, backend=kernels) for result in done.results]
 
 
 def _table(results: list[Result], column: str) -> str:
@@ -46,19 +63,24 @@ def _table(results: list[Result], column: str) -> str:
 @click.option("--op", "ops", multiple=True)
 @click.option("--first-seed", default=0, show_default=True)
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
-def main(cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: int) -> None:
+@click.option("--defined", is_flag=True, help="The kernels of the defined operators.")
+def main(cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: int, defined: bool) -> None:
     results: list[Result] = []
-    runs = enumerate(cycle(VARIANTS), first_seed)  # each run has a seed, and so cases, of its own
+    work: list[Callable[..., list[Result]]] = [partial(results_of, variant, ops=ops) for variant in VARIANTS]
+    if defined:
+        names = ops or load_registry(DEFINITIONS).defined
+        work = [partial(defined_results_of, kernels, ops=(op,)) for op in names for kernels in KERNELS]
+    runs, done = enumerate(cycle(work), first_seed), 0  # each run has a seed, and so cases, of its own
     with ProcessPoolExecutor(jobs) as pool:
-        while sum(r.cases for r in results) < cases or len({r.backend for r in results}) < len(VARIANTS):
-            futures = [
-                pool.submit(results_of, variant, seed, profile, ops) for seed, variant in islice(runs, jobs)
-            ]
+        while sum(r.cases for r in results) < cases or done < len(work):
+            count = len(work) if defined else jobs  # every operator gets as many
+            futures = [pool.submit(each, seed, profile) for seed, each in islice(runs, count)]
+            done += count
             for result in (result for future in futures for result in future.result()):
                 results.append(result)
                 for finding in result.findings:
                     click.echo(f"{result.backend}: {result.op} {result.check}\n{render_finding(finding)}\n")
-    click.echo(f"{_table(results, 'backend')}\n\n{_table(results, 'dtype')}")
+    click.echo("\n\n".join(_table(results, column) for column in ["op"] * defined + ["backend", "dtype"]))
     sys.exit(1 if any(result.findings for result in results) else 0)
 
 
