@@ -7,6 +7,7 @@ import numpy as np
 
 from lodcheck.conformance.cases.dtypes import accumulator_of, finfo
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.operators.declaration import MASKS
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 # The regimes that `Values.rows` knows.
@@ -83,10 +84,25 @@ class Values:
             return signs * top * np.minimum(1, 10 ** random.uniform(-3, 0.5, array.shape))
         if regime == "tiny":  # on both sides of the smallest normal number
             return signs * self.smallest * 10 ** random.uniform(-2, 3, array.shape)
+        if regime in MASKS:
+            return self._masked(array, ceiling)
         if regime == "nan_row":
             array[one[0]] = np.nan
         elif regime == "minus_inf" and random.random() < 0.5:  # a whole column: the max of nothing but -inf
             np.moveaxis(array, 0, -1)[one[1:]] = -np.inf
         else:
             array[one] = {"nan": np.nan, "inf": np.inf, "minus_inf": -np.inf}[regime]
+        return array
+
+    def _masked(self, array: Array, ceiling: float) -> Array:
+        """As padding and causal masks are: a run at the start or the end of an axis, whole tiles, or all of it."""
+        random, lowest = self.stream("mask"), min(float(finfo(self.recipe.dtype).max), ceiling)
+        filler = {"masked_inf": np.inf, "masked_lowest": lowest}.get(
+            self.recipe["values"], min(1e9, lowest / 6)
+        )
+        along = np.moveaxis(array, -1 if array.shape[-1] > 1 and random.random() < 0.75 else 0, -1)
+        size = along.shape[-1]
+        runs = [run for run in (1, size // 2, size - 1, size, 16, 32, 64) if run <= size - np.isinf(filler)]
+        run = random.choice(runs or [0], (*along.shape[:-1], 1))
+        along[(np.arange(size) < run)[..., :: random.choice([1, -1])]] = -filler
         return array

@@ -57,6 +57,7 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
     for sameness, plain, other, circumstance in (
         (same, history.first, history.repeated, "After calls with other sizes"),
         (same, history.first, history.interleaved, "In the order forward A, forward B, backward A"),
+        (same, history.first, history.pulled_again, "When the same pullback is called again"),
         (
             same_changed,
             history.changed,

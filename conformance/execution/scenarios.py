@@ -54,6 +54,7 @@ class History:
     first_read_later: Tensors  # the first result's own buffers, after the other calls
     repeated: Tensors
     interleaved: Tensors | None  # forward A, forward B, backward A
+    pulled_again: Tensors | None  # by a pullback that has been called before, unless it refuses
     changed: Tensors  # the changed case, in fresh buffers
     changed_in_place: Tensors | None  # the changed case, written into the buffers of an earlier call
 
@@ -74,11 +75,15 @@ def among_other_calls(
             once(adapter, other, route)
     first_read_later, repeated = adapter.download(result, phase), once(adapter, case, route)
 
-    interleaved = None
+    interleaved = pulled_again = None
     if route is not None:
         _, backward = adapter.prepare_backward(case, adapter.upload(case.inputs), route)
         adapter.prepare_backward(changed, adapter.upload(changed.inputs), route)
         interleaved = adapter.download(backward(adapter.upload(case.grads)), phase)
+    if route == "vjp":
+        with suppress(Stop):  # it may free what it saved, if it says so
+            backward(adapter.upload(changed.grads))
+            pulled_again = adapter.download(backward(adapter.upload(case.grads)), phase)
 
     _run(adapter, case, route, inputs, grads)
     in_place = None
@@ -87,7 +92,15 @@ def among_other_calls(
     ):
         in_place = adapter.download(_run(adapter, changed, route, inputs, grads), phase)
     return History(
-        first, inputs_after, grads_after, first_read_later, repeated, interleaved, changed_result, in_place
+        first,
+        inputs_after,
+        grads_after,
+        first_read_later,
+        repeated,
+        interleaved,
+        pulled_again,
+        changed_result,
+        in_place,
     )
 
 

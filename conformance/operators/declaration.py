@@ -16,6 +16,7 @@ from lodcheck.reports.model.conditions import Value
 EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 14, 15, 16, 17, 19, 24, 31, 32, 33, 48, 63, 64, 65, 96, 127, 128, 129)
 # See cases/values.py for what each of these puts into the inputs.
 EXTREMES = ("huge", "limit", "tiny", "nan", "nan_row", "inf", "minus_inf")
+MASKS = ("masked_inf", "masked_lowest", "masked_large")  # more extremes, for operators that take scores
 
 Axes = Mapping[str, tuple[Value, ...]]
 

@@ -48,7 +48,7 @@ class Profile:
         # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
         share = 0.25 if dtype.endswith("16") else 1
         fewest = self.fewest if share == 1 else math.ceil(self.fewest / 2)
-        if check is checks.EXTREMES:  # it has seven kinds of values to get through
+        if check is checks.EXTREMES:  # it has each kind of values to get through
             fewest = max(3 * fewest, len(operator.extremes) + 1 if share == 1 else 0)
         return max(fewest, math.ceil(self.cases * operator.effort * check.effort * share))
 

@@ -21,6 +21,7 @@ class Allowance:
     """A rule for how far a correct kernel may be from the reference."""
 
     recurrent = False  # states are stored in the dtype between steps, so 16-bit noise applies
+    takes_masks = False  # an input of -inf only switches its element off, so the gradients stay defined
     rounds_to_nearest = True  # the nearest number of the dtype counts as no error at all
 
     def estimates(self, expectation: "Expectation") -> Iterator[Allowances]:
@@ -115,7 +116,10 @@ class Expectation:
         if self.backward:
             for name in non_finite:
                 scope = self.operator.tensors[name].scope
-                spoilt.append(Grouping.of(scope, self.case.inputs[name]).largest(~np.isfinite(inputs[name])))
+                masks = np.isneginf(inputs[name]) & self.allowance.takes_masks
+                spoilt.append(
+                    Grouping.of(scope, self.case.inputs[name]).largest(~np.isfinite(inputs[name]) & ~masks)
+                )
             if recurrent and self._may_overflow(limit):
                 spoilt += Expectation(self.operator, self.case, self.rounding, "forward")._spoilt_groups
         return spoilt

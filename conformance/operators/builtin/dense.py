@@ -10,7 +10,7 @@ from lodcheck.conformance.cases.values import ROW_REGIMES, Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
 from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, fill_x, shape_of
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.operators.declaration import Operator, declare
+from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Operator, declare
 from lodcheck.conformance.tolerance.allowance import Perturbed, Summed
 from lodcheck.reference.lod_tensor import Array, rows_of
 
@@ -82,6 +82,7 @@ SOFTMAX = declare(
     allowance=lambda case: Normalized(_largest_in_row, size=lambda x: rows_of(x).shape[-1]),
     variants={"lod_depth": _LOD_DEPTHS, "rank": (2, 3)},
     regimes=("normal", "negative", "ties", "small", "large"),
+    extremes=EXTREMES + MASKS,
 )
 
 

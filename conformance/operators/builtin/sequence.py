@@ -10,7 +10,7 @@ from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
 from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, fill_x, shape_of
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.operators.declaration import Requirement, declare
+from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Requirement, declare
 from lodcheck.conformance.tolerance.allowance import Exact, Summed
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.sequence_shapes import check_expand_shapes
@@ -31,6 +31,7 @@ SEQUENCE_SOFTMAX = declare(
     ),
     variants={"lod_depth": (1, 2)},
     regimes=("normal", "negative", "ties", "small", "large"),
+    extremes=EXTREMES + MASKS,
 )
 
 SEQUENCE_REVERSE = declare(

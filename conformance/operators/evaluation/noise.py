@@ -63,6 +63,15 @@ class NoisyArithmetic(Arithmetic):
         self._reused: dict[tuple[int, ...], Array] = {}  # the size of the latest error of `reused`
         self._has_logarithm = self.is_backward = self.overflowed = False
         self._one_plus_exp: tuple[Array, Array] | None = None
+        self._weights: tuple[float, float] | None = None  # of the latest stable softmax: total, largest shift
+        self._centred: list[tuple[Array, Array]] = []  # differences, each with the statistic taken off
+
+    def begin_backward(self) -> None:
+        """Kernels keep a statistic such as a mean, rounded, and take it off the inputs again on the way back."""
+        self.is_backward = True
+        while self._centred:
+            values, statistic = self._centred.pop()
+            values += finite(statistic) * self._draw(statistic, self._coarse) / 2
 
     def given(self, values: Array) -> Array:
         """A noisy copy of an input or an upstream gradient. It is in the dtype already, so it cannot overflow."""
@@ -110,6 +119,9 @@ class NoisyArithmetic(Arithmetic):
             values[...] = 2 * np.minimum(np.maximum(values, low), high) - values
         elif name == "exp":
             self._exp = values
+            if values.shape in self._shifted and not self.is_backward:
+                shift = finite(np.abs(self._shifted[values.shape][0]) * np.minimum(values, 1)).max(initial=0)
+                self._weights = float(values.sum()), float(shift)
         elif name == "log" and self._shifted:
             self._has_logarithm = True
         return values
@@ -121,6 +133,9 @@ class NoisyArithmetic(Arithmetic):
         # In sequence, each addition rounds a partial sum. The errors add up as a random walk, or, if the terms
         # are alike, in one direction: a quarter of an epsilon each at worst, which 32 units of the last term cover.
         error = size / 2 + total * (np.sqrt(terms) / 4 + (terms / 128 if self._lean else 0))
+        if self._weights and math.isclose(values.sum(), self._weights[0], rel_tol=1e-9):
+            # Kernels keep the maximum and this total as one log-sum-exp, which has the digits of the maximum.
+            error, self._weights = error + total * min(self._weights[1], 1 / self._fine) / 2, None
         error = self._fine * error * (self._lean or self._random.uniform(-1, 1, values.shape))
         if self._keeps_range:  # if the terms of one sign overflow the accumulator, so does some order
             error = np.where(
@@ -202,6 +217,8 @@ class NoisyArithmetic(Arithmetic):
             np.copyto(values, self.rounded(values.copy()), where=(a != 0) & (b != 0))
         if self.is_backward and values.shape in self._shifted:
             self._as_without_shift(values, a, b)
+        if name == "subtract" and not self.is_backward and isinstance(b, np.ndarray) and b.size < values.size:
+            self._centred.append((values, b.copy()))
         if name == "add" and self._exp is not None:
             for one, exp in ((a, b), (b, a)):
                 if getattr(one, "size", 1) == 1 and one == 1 and is_same(exp, self._exp):
