@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,8 @@ class Score:
     onnx_style: bool
 
 
-@cache
-def _operators() -> Registry:
-    return load_registry(DEFINITIONS)
+def _operators(fault: PlantedFault) -> Registry:
+    return load_registry(DEFINITIONS if fault in defined.FAULTS else None)
 
 
 def catching_cell(
@@ -45,8 +44,10 @@ def catching_cell(
 ) -> Cell | None:
     """A cell of that run which fails. Cells are independent, so trying `first` first only saves time."""
     options = Options(PROFILES[profile], seed, explain=False)
-    for cell in sorted(selected_cells(_operators(), fault.op, None, None), key=lambda cell: cell != first):
-        if search(InProcessSession(fault.load(folder), _operators()), cell, options).findings:
+    for cell in sorted(
+        selected_cells(_operators(fault), fault.op, None, None), key=lambda cell: cell != first
+    ):
+        if search(InProcessSession(fault.load(folder), _operators(fault)), cell, options).findings:
             return cell
     return None
 
@@ -58,7 +59,7 @@ def score(fault: PlantedFault, seeds: Iterable[int]) -> Score:
             for seed in seeds:
                 cells.append(catching_cell(fault, profile, seed, folder, latest))
                 latest = cells[-1] or latest
-        built_in = fault.op not in _operators().defined  # the baselines have cases for no others
+        built_in = fault not in defined.FAULTS  # the baselines have cases for no others
         paddle_style = built_in and paddle_style_catches(fault.load(folder), fault.op)
         onnx_style = built_in and onnx_style_catches(fault.load(folder), fault.op)
     return Score(fault, caught["standard"], caught["quick"], paddle_style, onnx_style)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from lodcheck.conformance import PerSequence, Rows, Shared, operator
 
@@ -90,3 +91,58 @@ def cross_attention(q: Any, k: Any, v: Any, *, causal: bool = False) -> Any:
         scores = np.where(np.tri(len(scores), len(k), len(k) - len(scores), dtype=bool), scores, -np.inf)
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     return np.concatenate([zeros, weights / weights.sum(axis=1, keepdims=True) @ v])
+
+
+@operator(
+    inputs={
+        "x": Rows("D"),
+        "weight": Shared("W", "D"),
+        "bias": Shared("D"),
+        "state": PerSequence("W-1", "D"),
+    },
+    outputs={"out": Rows("D"), "last_state": PerSequence("W-1", "D")},
+    attributes={"activation": [None, "silu"]},
+    sizes={"W": range(1, 5)},
+    library="torch",
+)
+def causal_conv(
+    x: Any, weight: Any, bias: Any = None, state: Any = None, *, activation: str | None = None
+) -> Any:
+    """`state` holds the rows before the sequence."""
+    rows = torch.cat([x.new_zeros(len(weight) - 1, x.shape[1]) if state is None else state, x])
+    out = sum(weight[w] * rows[w : w + len(x)] for w in range(len(weight))) + (0 if bias is None else bias)
+    return torch.nn.functional.silu(out) if activation else out, rows[len(x) :]
+
+
+@operator(
+    inputs={
+        "q": Rows("K"),
+        "k": Rows("K"),
+        "v": Rows("V"),
+        "beta": Rows(within=(0, 1)),
+        "log_decay": Rows(within=(-4, 0)),
+        "s0": PerSequence("K", "V"),
+    },
+    outputs={"out": Rows("V"), "last_state": PerSequence("K", "V")},
+)
+def delta_rule(q: Any, k: Any, v: Any, beta: Any, log_decay: Any, s0: Any = None) -> Any:
+    state = np.zeros((q.shape[1], v.shape[1])) if s0 is None else s0
+    keys, out = k / np.sqrt((k * k).sum(axis=1, keepdims=True) + 1e-2), np.zeros_like(v)
+    for t in range(len(q)):
+        state = np.exp(log_decay[t]) * state
+        state = state + beta[t] * np.outer(keys[t], v[t] - keys[t] @ state)
+        out[t] = q[t] @ state
+    return out, state
+
+
+@operator(inputs={"scores": Rows("C"), "moves": Shared("C", "C")}, outputs={"out": PerSequence()})
+def crf_log_partition(scores: Any, moves: Any) -> Any:
+    """The log of the sum, over all ways to label the rows, of exp(their scores plus those of the moves)."""
+    if not len(scores):
+        return np.zeros(())
+    forward = scores[0]
+    for row in scores[1:]:
+        paths = forward[:, None] + moves
+        peak = paths.max(axis=0)
+        forward = row + peak + np.log(np.exp(paths - peak).sum(axis=0))
+    return forward.max() + np.log(np.exp(forward - forward.max()).sum())

@@ -98,3 +98,47 @@ _plant(
     ("the scale is from the values' width", "q.data.shape[1] ** -0.5", "v.data.shape[1] ** -0.5"),
     ("the gradient of q keeps only the last tile", "d_q[queries] += np", "d_q[queries] = np"),
 )
+_plant(
+    "causal_conv",
+    ("the filter is flipped", "buffer[own - lag] * weight[past - lag]", "buffer[own - lag] * weight[lag]"),
+    (
+        "a short sequence forgets its state",
+        '"last_state": buffer[tails]}',
+        '"last_state": buffer[tails] * (tails > heads[:, -1:])[..., None]}',
+    ),
+    (
+        "the slope of silu lacks a term",
+        "gate * (1 + total * (1 - gate))",
+        "gate * (1 + total * (1 - gate) * (total > -6))",
+    ),
+)
+_plant(
+    "delta_rule",
+    (
+        "the correction reads the state before its decay",
+        '"nk,nkv->nv", keys[rows], faded)',
+        '"nk,nkv->nv", keys[rows], state[running])',
+    ),
+    ("only 64 key columns are normalized", "(k.data**2).sum(", "(k.data[:, :64] ** 2).sum("),
+    (
+        "the decay is kept in bfloat16",
+        "np.exp(log_decay.data)[:, None, None]",
+        "np.exp(log_decay.data).astype(bfloat16).astype(k.data.dtype)[:, None, None]",
+        "",
+        "from ml_dtypes import bfloat16",
+    ),
+)
+_plant(
+    "crf_log_partition",
+    (
+        "the gradient of the moves is transposed",
+        "d_moves += flows.sum(axis=0)",
+        "d_moves += flows.sum(axis=0).T",
+    ),
+    (
+        "no maximum is subtracted",
+        "np.nan_to_num(values.max(axis, keepdims=True), neginf=0)",
+        "np.zeros_like(values.max(axis, keepdims=True))",
+    ),
+    ("the chain restarts after 128 rows", "moves, 1) if t else 0)", "moves, 1) if t % 128 else 0)"),
+)

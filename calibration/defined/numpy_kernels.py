@@ -195,3 +195,95 @@ def cross_attention_vjp(q: LoDTensor, k: LoDTensor, v: LoDTensor, *, causal: boo
         return {"q": d_q, "k": d_k, "v": d_v}
 
     return {"out": result}, backward
+
+
+@kernel
+def causal_conv_vjp(
+    x: LoDTensor, weight: Any, bias: Any = None, state: Any = None, *, activation: str | None = None
+) -> Any:
+    """All sequences at once, each behind its state in one buffer."""
+    past, count = len(weight) - 1, len(x.lengths)
+    own = np.arange(len(x.data)) + past * (owners(x) + 1)
+    heads = (x.offsets[:-1] + past * np.arange(count))[:, None] + np.arange(past)
+    tails = heads + x.lengths[:, None]
+    buffer = np.zeros((len(x.data) + past * count, x.data.shape[1]), weight.dtype)
+    buffer[own], buffer[heads] = x.data, 0 if state is None else state
+    total = np.zeros_like(x.data) + (0 if bias is None else bias)
+    for lag in range(past + 1):
+        total += buffer[own - lag] * weight[past - lag]
+    gate = 1 / (1 + np.exp(-total))
+
+    def backward(out: Any, last_state: Any) -> Any:
+        d_total = out * gate * (1 + total * (1 - gate)) if activation else out
+        d_buffer, d_weight = np.zeros_like(buffer), np.zeros_like(weight)
+        d_buffer[tails] = last_state
+        for lag in range(past + 1):
+            d_buffer[own - lag] += d_total * weight[past - lag]
+            d_weight[past - lag] = (d_total * buffer[own - lag]).sum(axis=0)
+        return {"x": d_buffer[own], "weight": d_weight, "bias": d_total.sum(axis=0), "state": d_buffer[heads]}
+
+    return {"out": total * gate if activation else total, "last_state": buffer[tails]}, backward
+
+
+@kernel
+def delta_rule_vjp(
+    q: LoDTensor, k: LoDTensor, v: LoDTensor, beta: LoDTensor, log_decay: LoDTensor, s0: Any = None
+) -> Any:
+    """The output comes from the state before its update, as in chunked kernels."""
+    norm = ((k.data**2).sum(axis=1, keepdims=True) + 1e-2) ** -0.5
+    keys, decay, rate = k.data * norm, np.exp(log_decay.data)[:, None, None], beta.data[:, None]
+    overlap, result, saved = (q.data * keys).sum(axis=1, keepdims=True), np.empty_like(v.data), []
+    state = (
+        np.zeros((len(q.lengths), keys.shape[1], v.data.shape[1]), keys.dtype) if s0 is None else s0.copy()
+    )
+    for running, rows in steps(q):
+        faded = state[running] * decay[rows]
+        miss = v.data[rows] - np.einsum("nk,nkv->nv", keys[rows], faded)
+        result[rows] = np.einsum("nk,nkv->nv", q.data[rows], faded) + overlap[rows] * (rate[rows] * miss)
+        state[running] = after = faded + keys[rows, :, None] * (rate[rows] * miss)[:, None]
+        saved.append((running, rows, faded, miss, after))
+
+    def backward(out: Any, last_state: Any) -> Any:
+        d_q, d_keys, d_v, d_beta, d_log = (np.empty_like(each.data) for each in (q, k, v, beta, log_decay))
+        for running, rows, faded, miss, after in reversed(saved):
+            d_after = last_state[running] + q.data[rows, :, None] * out[rows, None]
+            d_update = np.einsum("nk,nkv->nv", keys[rows], d_after)
+            d_q[rows], d_v[rows] = np.einsum("nkv,nv->nk", after, out[rows]), rate[rows] * d_update
+            d_keys[rows] = (d_after * (rate[rows] * miss)[:, None] - faded * d_v[rows, None]).sum(axis=2)
+            d_faded = d_after - keys[rows, :, None] * d_v[rows, None]
+            d_beta[rows], d_log[rows] = (d_update * miss).sum(axis=1), (d_faded * faded).sum(axis=(1, 2))
+            last_state[running] = d_faded * decay[rows]
+        d_k = norm * (d_keys - keys * (d_keys * keys).sum(axis=1, keepdims=True))
+        return {"q": d_q, "k": d_k, "v": d_v, "beta": d_beta, "log_decay": d_log, "s0": last_state}
+
+    return {"out": result, "last_state": state}, backward
+
+
+def logsumexp(values: Any, axis: int) -> Any:
+    peak = np.nan_to_num(values.max(axis, keepdims=True), neginf=0)
+    return np.log(np.exp(values - peak).sum(axis)) + peak.squeeze(axis)
+
+
+@kernel
+def crf_log_partition_vjp(scores: LoDTensor, moves: Any) -> Any:
+    """The forward-backward algorithm, with each step's values normalized."""
+    forward, gains, schedule = (
+        np.empty_like(scores.data),
+        np.empty(len(scores.data), moves.dtype),
+        list(steps(scores)),
+    )
+    for t, (_, rows) in enumerate(schedule):
+        reached = scores.data[rows] + (logsumexp(forward[rows - 1, :, None] + moves, 1) if t else 0)
+        gains[rows] = logsumexp(reached, 1)
+        forward[rows] = reached - gains[rows, None]
+
+    def backward(out: Any) -> Any:
+        d_scores, d_moves = np.exp(forward) * out[owners(scores), None], np.zeros_like(moves)
+        for _, rows in reversed(schedule[1:]):
+            paths = forward[rows - 1, :, None] + moves
+            flows = np.exp(paths - logsumexp(paths, 1)[:, None]) * d_scores[rows, None]
+            d_scores[rows - 1] = flows.sum(axis=2)
+            d_moves += flows.sum(axis=0)
+        return {"scores": d_scores, "moves": d_moves}
+
+    return {"out": sums(owners(scores), gains, len(scores.lengths))}, backward

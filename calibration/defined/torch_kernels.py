@@ -1,5 +1,6 @@
 """Right kernels from PyTorch's own operations, each of which rounds to the dtype. Autograd gives the gradients."""
 
+from itertools import islice
 from typing import Any
 
 import torch
@@ -74,6 +75,43 @@ def cross_attention(q: Any, lengths: Any, keys_lengths: Any, k: Any, v: Any, *, 
     return torch.cat(parts)
 
 
+def causal_conv(
+    x: Any, lengths: Any, weight: Any, bias: Any = None, state: Any = None, *, activation: str | None = None
+) -> Any:
+    before = x.new_zeros(len(lengths), len(weight) - 1, x.shape[1]) if state is None else state
+    parts, last = [x[:0]], []
+    for head, own in zip(before, x.split(lengths.tolist()), strict=True):
+        rows = torch.cat([head, own])
+        last.append(rows[len(own) :])
+        if len(own):
+            parts.append(torch.einsum("tdw,wd->td", rows.unfold(0, len(weight), 1), weight))
+    out = torch.cat(parts) + (0 if bias is None else bias)
+    return functional.silu(out) if activation else out, torch.stack(last)
+
+
+def delta_rule(q: Any, lengths: Any, k: Any, v: Any, beta: Any, log_decay: Any, s0: Any = None) -> Any:
+    keys = k * torch.rsqrt(k.square().sum(1, keepdim=True) + 1e-2)
+    rows = zip(q, keys, v, beta, log_decay.exp(), strict=True)
+    out, last = [v[:0]], []
+    first = q.new_zeros(len(lengths), q.shape[1], v.shape[1]) if s0 is None else s0
+    for state, length in zip(first, lengths.tolist(), strict=True):
+        for query, key, value, rate, decay in islice(rows, length):
+            state = torch.addr(decay * state, rate * key, value - decay * (key @ state))
+            out.append(query[None] @ state)
+        last.append(state)
+    return torch.cat(out), torch.stack(last)
+
+
+def crf_log_partition(scores: Any, lengths: Any, moves: Any) -> Any:
+    totals = []
+    for rows in scores.split(lengths.tolist()):
+        forward = rows[0] if len(rows) else rows.sum()[None]
+        for row in rows[1:]:
+            forward = torch.logsumexp(forward[:, None] + moves, 0) + row
+        totals.append(torch.logsumexp(forward, 0))
+    return torch.stack(totals)
+
+
 backend = wrap(
     dtypes=("float32", "float64", "float16", "bfloat16"),
     sequence_norm=sequence_norm,
@@ -82,4 +120,7 @@ backend = wrap(
     segment_logsumexp=segment_logsumexp,
     weighted_bag=weighted_bag,
     cross_attention=cross_attention,
+    causal_conv=causal_conv,
+    delta_rule=delta_rule,
+    crf_log_partition=crf_log_partition,
 )

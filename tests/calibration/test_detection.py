@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 from calibration.baselines import onnx_style_catches, paddle_style_catches
+from calibration.defined import DEFINITIONS, KERNELS
+from calibration.defined.faults import FAULTS as DEFINED_FAULTS
 from calibration.detection import catching_cell
 from calibration.false_alarms import results_of
 from calibration.faults import FAULTS
 from calibration.variants import VARIANTS
+from lodcheck.conformance import run
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
@@ -26,6 +29,21 @@ def test_a_correct_variant_raises_no_alarm(seed, variant):
     judged = sum(result.cases for result in results)
     assert [finding.message for result in results for finding in result.findings] == []
     assert judged > 1000 and sum(result.inconclusive for result in results) < 0.02 * judged
+
+
+@pytest.mark.parametrize("fault", DEFINED_FAULTS, ids=lambda fault: fault.name)
+def test_a_planted_fault_of_a_defined_operator_is_caught(fault, tmp_path):
+    pytest.importorskip("torch")
+    assert catching_cell(fault, "quick", 0, tmp_path) or catching_cell(fault, "standard", 0, tmp_path)
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_the_right_kernels_of_the_defined_operators_raise_no_alarm(kernels):
+    pytest.importorskip("torch")
+    narrow = {"dtypes": ["float32", "bfloat16"], "checks": ["gradient", "extremes"], "profile": "quick"}
+    results = run(KERNELS[kernels], define=DEFINITIONS, in_process=True, cases_dir=None, **narrow).results
+    assert [finding.message for result in results for finding in result.findings] == []
+    assert len({result.op for result in results if result.cases}) == 9
 
 
 @pytest.mark.parametrize("op", sorted({fault.op for fault in FAULTS}))
