@@ -45,6 +45,8 @@ class _Chain:
 
 
 def prepare_chain(task: Task) -> Prepared:
+    if task.op not in ("lstm", "gru", "sequence_pool", "stacked_lstm"):
+        raise NotImplementedError(f"Paddle has no {task.op}")
     if task.attributes.get("reset_after"):
         raise NotImplementedError("Paddle's GRU has only the form reset_after=False")
     set_threads(task.threads)

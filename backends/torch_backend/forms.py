@@ -63,7 +63,7 @@ def forms(upload: Upload) -> Mapping[str, Prepare]:
 
 
 def _prepare(layout: type[_Packed | _Padded], upload: Upload, task: Task) -> Prepared:
-    if task.op == "sequence_pool":
+    if task.op not in ("lstm", "gru", "stacked_lstm"):
         raise NotImplementedError("only for recurrent layers")
     batch = task.inputs["ids" if task.op == "stacked_lstm" else "x"]
     if layout is _Packed and not batch.lengths.all():
