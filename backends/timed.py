@@ -2,7 +2,7 @@
 
 A backend offers its own as `timed_forms`, a dict from a name to a function `prepare(task)`. That function
 returns `(run, collect)`, or raises NotImplementedError. Only `run()` is timed. `collect` takes what `run`
-returned, and gives `(output, gradients)` on the host in the reference's layout.
+returned, and gives `(output, gradients)` on the host in the reference's layout. Several outputs go in a dict.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodcheck.backends.errors import BackendError
-from lodcheck.reference.lod_tensor import Array
 
 __all__ = ["Task"]
 
@@ -20,17 +19,19 @@ class Task:
     """One workload to prepare.
 
     Attributes:
-        op: "lstm" or "gru", as the layer `op(x @ input_weight, ...)`; "sequence_pool"; or "stacked_lstm".
+        op: "lstm" or "gru", as the layer `op(x @ input_weight, ...)`; "sequence_pool"; "stacked_lstm"; or the
+            name of a defined operator.
         inputs: Arrays and LoDTensors on the host, by name. Every float input gets a gradient.
-        attributes: The operator's attributes that differ from their defaults.
-        upstream: The gradient of the output (`hidden`, `out` or the loss). None for a forward pass alone.
+        attributes: The operator's attributes that differ from their defaults. Of a defined operator, all.
+        upstream: The gradient of the output (`hidden`, `out` or the loss); for a defined operator, a dict with
+            that of each float output. None for a forward pass alone.
         threads: How many CPU threads every backend may use.
     """
 
     op: str
     inputs: Mapping[str, Any]
     attributes: Mapping[str, Any]
-    upstream: Array | None
+    upstream: Any
     threads: int
 
 

@@ -29,7 +29,7 @@ STAGES = [
     "conformance.operators.builtin",
 ]
 APART = ("backends", "reports")  # neither imports the other
-WORKLOADS = ("bench/workload.py", "bench/ordinary.py", "bench/checking.py", "cli/bench.py")
+WORKLOADS = ("bench/built_in.py", "bench/ordinary.py", "bench/checking.py", "cli/bench.py")
 
 
 def module_of(path):

@@ -7,40 +7,42 @@ from lodcheck.backends.errors import Unsupported
 from lodcheck.backends.interface import Backend
 from lodcheck.backends.tape import Tape, stacked_lstm
 from lodcheck.backends.timed import Prepared, Results, Task
-from lodcheck.conformance.bench.workload import MODEL, model_parameters
+from lodcheck.conformance.bench.built_in import MODEL, model_parameters
+from lodcheck.conformance.bench.workload import Workload
 from lodcheck.reference import SIGNATURES
 from lodcheck.reference.lod_tensor import like, rows_of
 
 
-def prepare_ordinary(backend: Backend, borrow: Mapping[str, str], task: Task) -> Prepared:
-    return _model(backend, borrow, task) if task.op == MODEL else _operator(backend, task)
+def prepare_ordinary(backend: Backend, borrow: Mapping[str, str], workload: Workload, task: Task) -> Prepared:
+    return _model(backend, borrow, task) if task.op == MODEL else _operator(backend, workload, task)
 
 
-def _operator(backend: Backend, task: Task) -> Prepared:
-    kernel, backward = backend.kernel(SIGNATURES[task.op]), task.upstream is not None
-    kernel.require_support({**task.inputs, **task.attributes}, task.inputs["x"].data.dtype.name)
+def _operator(backend: Backend, workload: Workload, task: Task) -> Prepared:
+    kernel, outputs, backward = (
+        backend.kernel(workload.signature),
+        workload.outputs,
+        task.upstream is not None,
+    )
+    kernel.require_support({**task.inputs, **task.attributes}, workload.dtype)
     arguments = {**_moved(backend.to_device, task.inputs), **task.attributes}
-    output = kernel.signature.returned[0]
-    upstream = _moved(backend.to_device, {output: task.upstream} if backward else {})
-    x, input_weight = arguments["x"], arguments.pop("input_weight", None)
-    project = None if input_weight is None else _projection(backend, x, input_weight, backward)
+    upstream = _moved(backend.to_device, workload.by_output(task.upstream))
+    project = None
+    if "input_weight" in task.inputs.keys() - kernel.signature.tensors.keys():  # a recurrent layer
+        project = _projection(backend, arguments["x"], arguments.pop("input_weight"), backward)
 
     def run() -> Results:
-        projected, project_back = project() if project else ({"out": x}, None)
-        given = arguments | {"x": like(x, rows_of(_pick(projected, "out")))}
-        if not backward:
-            return _pick(kernel.forward(given), output), {}
-        returned, pullback = kernel.with_pullback(given)
-        gradients = pullback(upstream)
-        if project_back:
+        given, project_back = arguments, None
+        if project:
+            projected, project_back = project()
+            given = arguments | {"x": like(arguments["x"], rows_of(_pick(projected, "out")))}
+        returned, pullback = kernel.with_pullback(given) if backward else (kernel.forward(given), None)
+        gradients = pullback(upstream) if pullback else {}
+        if backward and project_back:
             before = project_back({"out": rows_of(_pick(gradients, "x"))})
             gradients = {**gradients, "x": _pick(before, "x"), "input_weight": _pick(before, "weight")}
-        return _pick(returned, output), gradients
+        return {name: _pick(returned, name) for name in outputs}, gradients
 
-    return run, lambda result: (
-        _moved(backend.to_host, {"": result[0]})[""],
-        _moved(backend.to_host, result[1]),
-    )
+    return run, lambda result: (_moved(backend.to_host, result[0]), _moved(backend.to_host, result[1]))
 
 
 def _projection(backend: Backend, x: Any, weight: Any, backward: bool) -> Callable[[], Any]:

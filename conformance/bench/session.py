@@ -1,7 +1,7 @@
 """Timing several backends on one workload, in turns."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +9,12 @@ from pathlib import Path
 from tqdm import tqdm
 
 from lodcheck.backends import BackendError
+from lodcheck.conformance.bench.built_in import MODEL
 from lodcheck.conformance.bench.checking import Checker
 from lodcheck.conformance.bench.gauges import settle
 from lodcheck.conformance.bench.process import Process, Processes, Refusal
-from lodcheck.conformance.bench.workload import MODEL, Workload
+from lodcheck.conformance.bench.workload import Workload
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.benchmark import Comparison, Mode, Timing
 
 
@@ -37,16 +39,18 @@ class Contender:
     spec: str
     info: dict[str, str]
     forms: list[str]
-    workloads: set[str]
+    files: list[str]
+    ops: set[str]  # of those that it was asked about
 
 
-def meet(specs: Sequence[str], processes: Processes) -> list[Contender]:
+def meet(specs: Sequence[str], processes: Processes, ops: Collection[str] = ()) -> list[Contender]:
     """Raises `BackendError` if one of them does not load."""
     started = {spec: processes.get(spec) for spec in specs}
     contenders = []
     for spec, process in started.items():
         try:
-            contenders.append(Contender(spec, *process.loaded()))
+            info, forms, files = process.loaded()
+            contenders.append(Contender(spec, info, forms, files, process.ask("has", ops)))
         except Refusal as refusal:
             named = spec in str(refusal)
             raise BackendError(refusal if named else f"backend {spec!r} does not load: {refusal}") from None
@@ -73,10 +77,17 @@ class _Entry:
 
 
 def compare_on(
-    workload: Workload, mode: Mode, contenders: Sequence[Contender], settings: Settings, processes: Processes
+    workload: Workload,
+    operator: Operator,
+    mode: Mode,
+    contenders: Sequence[Contender],
+    settings: Settings,
+    processes: Processes,
 ) -> Comparison:
     backward = mode == "forward+backward"
-    checker = None if settings.check == "none" else Checker(workload, backward, settings.check == "all")
+    checker = (
+        None if settings.check == "none" else Checker(workload, operator, backward, settings.check == "all")
+    )
     comparison = Comparison(
         workload.name,
         workload.dtype,

@@ -4,7 +4,7 @@ import cProfile
 import gc
 import math
 import traceback
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,11 +16,12 @@ import numpy as np
 
 from lodcheck.backends import BackendError
 from lodcheck.backends.interface import Backend
-from lodcheck.backends.timed import Prepare, Results, Task, timed_forms
+from lodcheck.backends.timed import Prepare, Results, timed_forms
 from lodcheck.conformance.bench import cuda
 from lodcheck.conformance.bench.gauges import MemoryGauge, seconds_per_call, settle
 from lodcheck.conformance.bench.ordinary import prepare_ordinary
-from lodcheck.conformance.bench.workload import WORKLOADS, Workload, part_of
+from lodcheck.conformance.bench.sources import loaded_files
+from lodcheck.conformance.bench.workload import Workload
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
 WARM_UP_SECONDS = 0.25
@@ -31,25 +32,24 @@ SAMPLE_SECONDS = 0.05  # a quicker call is repeated for this long, and the sampl
 class Worker:
     """Each public method is a request."""
 
-    def load(self, spec: str) -> tuple[dict[str, str], list[str], set[str]]:
-        """The backend's `info()`, its timed forms, and the workloads whose operator it has."""
+    def load(self, spec: str) -> tuple[dict[str, str], list[str], list[str]]:
+        """The backend's `info()`, its timed forms, and the files that it is made of."""
         backend = self._backend = Backend(spec)
         self._synchronize, self._forms = backend.synchronize, timed_forms(backend.members)
-        return (
-            backend.info(),
-            list(self._forms),
-            {name for name, (op, _) in WORKLOADS.items() if backend.has(op)},
-        )
+        return backend.info(), list(self._forms), loaded_files()
+
+    def has(self, ops: Collection[str]) -> set[str]:
+        return set(filter(self._backend.has, ops))
 
     def warm_up(
         self, form: str, workload: Workload, backward: bool, threads: int, borrow: Mapping[str, str]
     ) -> tuple[int | None, int | None]:
         """Prepare the workload and run it for a while. Returns the first call's host and device memory."""
-        self._task: Task = workload.task(backward, threads)
+        self._workload, self._task = workload, workload.task(backward, threads)
         if workload.dtype not in self._backend.dtypes:
             raise NotImplementedError(f"it has no {workload.dtype}")
         self._prepare: Prepare = (
-            self._forms[form] if form else partial(prepare_ordinary, self._backend, borrow)
+            self._forms[form] if form else partial(prepare_ordinary, self._backend, borrow, workload)
         )
         # A tiny batch first, so that what a framework imports on first use is not counted as memory.
         with suppress(NotImplementedError):
@@ -76,14 +76,14 @@ class Worker:
 
     def results(self) -> Results:
         """Of the latest call."""
-        return _plain(self._collect(self._result))
+        return self._plain(self._collect(self._result))
 
     def results_on(self, sequences: Array) -> Results:
         """Of a new call on some of the sequences."""
-        run, collect = self._prepare(part_of(self._task, sequences))
+        run, collect = self._prepare(self._workload.part_of(self._task, sequences))
         result = run()
         self._synchronize()
-        return _plain(collect(result))
+        return self._plain(collect(result))
 
     def precision(self, dtype: str) -> str | None:
         return self._backend.precision.get(dtype)
@@ -110,11 +110,13 @@ class Worker:
             seconds_per_call(self._call, self._synchronize, 1)
         return True
 
-
-def _plain(results: Results) -> Results:
-    """As numpy arrays, so that the parent needs no framework to receive them."""
-    output, gradients = results
-    return like(output, _numbers(output)), {name: _numbers(value) for name, value in gradients.items()}
+    def _plain(self, results: Results) -> Results:
+        """As numpy arrays by name, so that the parent needs no framework to receive them."""
+        outputs, gradients = self._workload.by_output(results[0]), results[1]
+        return (
+            {name: like(value, _numbers(value)) for name, value in outputs.items()},
+            {name: _numbers(value) for name, value in gradients.items()},
+        )
 
 
 def _numbers(value: Any) -> Array:

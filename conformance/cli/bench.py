@@ -1,5 +1,6 @@
 """The `lodcheck bench` command."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import fields, replace
@@ -11,12 +12,26 @@ import click
 from click.core import ParameterSource
 
 from lodcheck.backends.errors import did_you_mean
+from lodcheck.conformance.bench.built_in import DEFAULT_WORKLOADS, MODEL, WORKLOADS, BuiltInWorkload
+from lodcheck.conformance.bench.choosing import (
+    Wishes,
+    allowed_sizes,
+    defined_workloads,
+    read_wishes,
+    width_of,
+)
 from lodcheck.conformance.bench.lengths import log_normal_lengths, read_lengths
 from lodcheck.conformance.bench.process import Processes
 from lodcheck.conformance.bench.session import Contender, Settings, compare_on, meet
-from lodcheck.conformance.bench.workload import DEFAULT_WORKLOADS, MODEL, WORKLOADS, Workload
+from lodcheck.conformance.bench.sources import loaded_files
+from lodcheck.conformance.bench.workload import Workload
+from lodcheck.conformance.cases.choices import checked_choice
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cli.options import define
+from lodcheck.conformance.cli.outputs import Outputs
 from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.registry import Registry, built_in, load_registry
 from lodcheck.conformance.running import machine
 from lodcheck.reference import SIGNATURES
 from lodcheck.reports.model.benchmark import Benchmark, Mode, write_benchmark
@@ -44,7 +59,21 @@ def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
 
 @click.command(short_help="Time backends side by side, after checking their results.")
 @click.argument("backends", metavar="BACKEND...", nargs=-1, required=True)
-@click.option("--op", "ops", multiple=True, metavar="NAME", help=f"A workload: {', '.join(WORKLOADS)}.")
+@define
+@click.option(
+    "--op",
+    "ops",
+    multiple=True,
+    metavar="NAME",
+    help=f"A defined operator, or a workload: {', '.join(WORKLOADS)}.",
+)
+@click.option(
+    "--set",
+    "wishes",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="A size, attribute or optional input of a defined operator.",
+)
 @click.option("--dtype", "dtypes", multiple=True, default=["float32"], show_default=True, metavar="DTYPE")
 @click.option("--mode", "modes", multiple=True, type=click.Choice(get_args(Mode)), help="[default: both]")
 @_size("--width", "widths", default=[32, 128, 512], multiple=True, help="D of the operators.")
@@ -95,7 +124,8 @@ def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
 def bench(**options: Any) -> None:
     """Time BACKENDs on ragged workloads, in turns, each in a process of its own.
 
-    Recurrent operators are timed as layers, with the input projection. Options that name one thing may be repeated.
+    With --define and no --op, the defined operators are the workloads. The built-in recurrent ones are timed as
+    layers, with the input projection. Options that name one thing may be repeated.
     Exit status: 0 all is well; 1 a result is wrong, or a backend crashed or hung; 2 wrong usage;
     3 a backend had nothing timed.
     """
@@ -106,16 +136,22 @@ def bench(**options: Any) -> None:
 
 def _run(options: dict[str, Any], settings: Settings, processes: Processes) -> Benchmark:
     specs = list(dict.fromkeys(options["backends"]))
-    workloads = list(_workloads(options))
+    registry = load_registry(options["define"])
+    workloads = list(_workloads(options, registry))
     if options["json_path"] is not None:
         check_writable(options["json_path"])
-    contenders = meet(specs, processes)
-    meet(sorted(set(settings.borrow.values())), processes)
+    contenders = meet(specs, processes, {workload.op for workload in workloads})
+    lenders = meet(sorted(set(settings.borrow.values())), processes)
     processes.release()
+    _protect_inputs(options, contenders + lenders)
     _keep_forms(contenders, options["forms"])
     if not options["ops"]:
-        offered = [w for w in workloads if any(c.forms or w.name in c.workloads for c in contenders)]
+        offered = [w for w in workloads if any(c.forms or w.op in c.ops for c in contenders)]
         workloads = offered or workloads[:1]
+    modes = dict.fromkeys(options["modes"] or get_args(Mode))
+    plan = [(w, mode) for w, mode in product(workloads, modes) if w.differentiable or mode == "forward"]
+    if not plan:
+        raise UsageError(f"{workloads[0].op} returns only integers, so it has no backward pass to time")
     benchmark = Benchmark(
         created=machine.now(),
         complete=False,
@@ -133,8 +169,11 @@ def _run(options: dict[str, Any], settings: Settings, processes: Processes) -> B
     if settings.cprofile:
         settings.cprofile.mkdir(parents=True, exist_ok=True)
     try:
-        for workload, mode in product(workloads, dict.fromkeys(options["modes"] or get_args(Mode))):
-            benchmark.comparisons.append(compare_on(workload, mode, contenders, settings, processes))
+        for workload, mode in plan:
+            operator = registry[workload.op]
+            benchmark.comparisons.append(
+                compare_on(workload, operator, mode, contenders, settings, processes)
+            )
             click.echo(comparison_table(benchmark.comparisons[-1], benchmark.baseline) + "\n")
             save()  # so that a run that is killed still leaves its results
         benchmark.complete = True
@@ -144,27 +183,65 @@ def _run(options: dict[str, Any], settings: Settings, processes: Processes) -> B
     return benchmark
 
 
-def _workloads(options: dict[str, Any]) -> Iterator[Workload]:
-    names = chosen("workload", options["ops"] or DEFAULT_WORKLOADS, WORKLOADS)
+def _protect_inputs(options: dict[str, Any], backends: list[Contender]) -> None:
+    reads = {*loaded_files(), *(file for backend in backends for file in backend.files)}
+    if options["lengths"] and os.path.exists(options["lengths"]):
+        reads.add(options["lengths"])
+    profiles = map(str, options["cprofile"].glob("*.prof")) if options["cprofile"] else ()
+    Outputs().check(writes=[options["json_path"], *profiles], reads=list(reads))
+
+
+def _workloads(options: dict[str, Any], registry: Registry) -> Iterator[Workload]:
+    defined = {name: operator for name, operator in registry.items() if name not in built_in()}
+    names = _names(options["ops"] or registry.defined or DEFAULT_WORKLOADS, [*WORKLOADS, *defined])
+    wishes = read_wishes(options["wishes"], [defined[name] for name in names if name in defined])
     if MODEL not in names:
         _refuse_given((*MODEL_SIZES, "borrow"), f"applies only to --op {MODEL}")
     if names == [MODEL]:
         _refuse_given(["widths"], f"does not apply to {MODEL}; use --hidden-size")
+    elif not any(name != MODEL and (name not in defined or width_of(defined[name])) for name in names):
+        _refuse_given(["widths"], f"does not apply to {' or '.join(names)}")
     if options["lengths"] is None:
         lengths = log_normal_lengths(options["sequences"], options["median_length"], options["seed"])
     else:
         _refuse_given(["sequences", "median_length"], "does not go with --lengths")
         lengths = read_lengths(options["lengths"])
     for name, dtype in product(names, chosen("dtype", options["dtypes"], DTYPES)):
+        if name in defined:
+            wished = _with_widths(defined[name], wishes[name], options["widths"])
+            yield from defined_workloads(defined[name], wished, dtype, lengths, options["seed"])
+            continue
         widths = [{"width": width} for width in dict.fromkeys(options["widths"])]
         for sizes in [{size: options[size] for size in MODEL_SIZES}] if name == MODEL else widths:
-            yield Workload(name, dtype, lengths, sizes, options["seed"])
+            yield BuiltInWorkload(name, dtype, lengths, sizes, options["seed"])
+
+
+def _names(given: Sequence[str], known: Sequence[str]) -> list[str]:
+    try:
+        return chosen("workload", given, dict.fromkeys(known))
+    except UsageError as error:
+        end = "" if str(error).endswith("?") else "."
+        raise UsageError(f"{error}{end} For an operator of your own, give --define FILE") from None
+
+
+def _with_widths(operator: Operator, wishes: Wishes, widths: Sequence[int]) -> Wishes:
+    if (size := width_of(operator)) is None:
+        return wishes
+    if size in wishes:
+        _refuse_given(["widths"], f"does not go with --set {size}: both choose {size} of {operator.name}")
+        return wishes
+    if _is_given("widths"):
+        return {size: [checked_choice(operator, size, width) for width in widths], **wishes}
+    return {size: allowed_sizes(operator, size, widths), **wishes}
+
+
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
 def _refuse_given(names: Sequence[str], why: str) -> None:
-    context = click.get_current_context()
-    for option in context.command.params:
-        if option.name in names and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE:
+    for option in click.get_current_context().command.params:
+        if option.name in names and _is_given(option.name):
             raise UsageError(f"{option.opts[0]} {why}")
 
 

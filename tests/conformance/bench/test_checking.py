@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from lodcheck.backends import load
-from lodcheck.conformance.bench import checking, worker
-from lodcheck.conformance.bench.checking import Checker, affordable_sequences
+from lodcheck.conformance.bench import affording, worker
+from lodcheck.conformance.bench.affording import affordable_sequences
+from lodcheck.conformance.bench.built_in import WORKLOADS, BuiltInWorkload
+from lodcheck.conformance.bench.checking import Checker
 from lodcheck.conformance.bench.process import Process, Refusal
-from lodcheck.conformance.bench.workload import WORKLOADS, Workload
+from lodcheck.conformance.operators.registry import built_in
 
 fast = load("numpy")
 LENGTHS = (3, 9, 1, 5)
@@ -20,7 +22,9 @@ MODEL_SIZES = {"vocabulary_size": 11, "embedding_size": 3, "hidden_size": 5, "la
 
 
 def workload_of(name, lengths=LENGTHS, dtype="float32", width=5):
-    return Workload(name, dtype, lengths, MODEL_SIZES if name == "stacked_lstm" else {"width": width}, seed=0)
+    return BuiltInWorkload(
+        name, dtype, lengths, MODEL_SIZES if name == "stacked_lstm" else {"width": width}, seed=0
+    )
 
 
 @pytest.fixture
@@ -32,7 +36,7 @@ def judge(monkeypatch):
         inside.load(backend)
         inside.warm_up("", chosen, backward, 1, borrow or {})
         process = SimpleNamespace(ask=lambda request, *arguments: getattr(inside, request)(*arguments))
-        return Checker(chosen, backward, everything=False).judge(process)
+        return Checker(chosen, built_in()[chosen.op], backward, everything=False).judge(process)
 
     return verdict
 
@@ -40,7 +44,7 @@ def judge(monkeypatch):
 @pytest.fixture(params=["every row", "some rows"])
 def budget(request, monkeypatch):
     if request.param == "some rows":
-        monkeypatch.setattr(checking, "MAX_ROWS", 11)
+        monkeypatch.setattr(affording, "MAX_ROWS", 11)
 
 
 def numpy_with(**functions):
@@ -162,7 +166,7 @@ def test_the_model_borrows_what_a_backend_lacks(judge):
     ],
 )
 def test_the_checked_sequences_fit_the_budget_and_have_rows(lengths, expected):
-    chosen = affordable_sequences(workload_of("lstm", lengths, width=512))
+    chosen = affordable_sequences(workload_of("lstm", lengths, width=512), built_in()["lstm"])
     assert np.array(lengths)[chosen].tolist() == expected
 
 
@@ -183,4 +187,7 @@ def test_the_peers_timed_forms_do_the_same_work(spec, forms, names, modes):
         for form, name, backward in product(forms, names, modes):
             workload = workload_of(name)
             process.ask("warm_up", form, workload, backward, 1, {})
-            assert Checker(workload, backward, everything=True).judge(process) == ("correct", "")
+            assert Checker(workload, built_in()[workload.op], backward, everything=True).judge(process) == (
+                "correct",
+                "",
+            )
