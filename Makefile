@@ -19,6 +19,7 @@ lint: $(VENV)/.with-lint .namespace
 	$(BIN)/mypy -p lodcheck -p calibration -p tools.gpu_check
 	MYPYPATH=examples:examples/framework_faults:examples/toy_package/src $(BIN)/mypy \
 		examples/*.py examples/framework_faults examples/toy_package/src
+	$(BIN)/mypy examples/linear_scan/my_kernels.py examples/triton_scan
 
 detection: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection
