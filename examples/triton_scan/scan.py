@@ -1,6 +1,8 @@
 """The operator: a gated scan, written for one sequence as plainly as PyTorch allows.
 
-lodcheck run kernels.py:backend --define scan.py --profile quick --dtype float32
+lodcheck run kernels.py:backend --define scan.py --profile quick --dtype float32 --check output --check gradient
+
+Without a GPU that takes minutes. With one, leave out the options after scan.py.
 """
 
 import torch
