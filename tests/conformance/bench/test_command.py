@@ -167,7 +167,8 @@ def test_ctrl_c_keeps_the_results_so_far_and_leaves_no_worker(monkeypatch):
     ask, workers = Process.ask, set()
 
     def interrupted(process, request, *arguments):
-        workers.add(process._child.process.pid)
+        if request == "warm_up":
+            workers.add(process._child.process.pid)
         if len(workers) == 2:
             raise KeyboardInterrupt
         return ask(process, request, *arguments)
