@@ -4,18 +4,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from lodcheck.reports.compare import drift
+from lodcheck.reports.compare import drift, growth
 from lodcheck.reports.compare.columns import Column, distinct, grouped, limit_in_words, places
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import all_hold, listed
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import FAILING, Finding, Result
+from lodcheck.reports.model.run import FAILING, Finding, Flaw, Result, Run
 from lodcheck.reports.model.verdicts import counted
 
 ChangeKind = Literal["newly failing", "no longer supported", "less accurate", "fixed"]
 Seen = tuple[Result, Finding]
 # These see faults that no other check can, so their findings say nothing of another check's.
 _CHECKS_APART = ("purity", "layout")
+# A seed gives the same cases only with the same versions of these.
+_DRAWING = ("lodcheck", "hypothesis", "numpy")
+_MOST_NAMED = 6
 
 
 @dataclass
@@ -95,23 +98,43 @@ class _Step:
     def __init__(self, old: Column, new: Column) -> None:
         self.old, self.new = old, new
         pairs = [(old.by_task[task], result) for task, result in new.by_task.items() if task in old.by_task]
+        if not any(source.run.selection for source in old.sources):  # nor did such files count these
+            pairs = [(before, drift.without_backward_declines(after)) for before, after in pairs]
         self.pairs = grouped(pairs, lambda pair: (pair[1].op, pair[1].dtype))
-        settings = {(s.run.seed, s.run.profile) for s in (*old.sources, *new.sources)}
-        self.same_seed = len(settings) == 1
+        drawings = [_drawing(source.run) for source in (*old.sources, *new.sources)]
+        self.differences = [key for key in drawings[0] if len({each[key] for each in drawings}) > 1]
+        self.same_cases = not self.differences
 
     def notes(self) -> Iterator[str]:
         label = self.new.label
         if not self.pairs:
             yield f"The baseline has none of these checks of {label}: any failure counts as new."
             return
-        if not self.same_seed:
-            yield f"The baseline of {label} has another seed or profile: a rare failure may look new, or fixed."
+        if not self.same_cases:
+            yield (
+                f"The baseline of {label} has another {listed(self.differences, 'and')}, and so other cases: "
+                "a rare failure may look new, or fixed."
+            )
         if added := len(self.new.by_task.keys() - self.old.by_task.keys()):
             yield f"Not in the baseline, so a failure there may count as new: {counted(added, 'check')} of {label}."
         if unmatched := len(self.old.by_task.keys() - self.new.by_task.keys()):
             yield f"Not run again, so not compared: {counted(unmatched, 'check')} of {label}."
 
     def newly_failing(self) -> Iterator[Change]:
+        changes = list(self._new_faults())
+        yield from changes
+        # A second fault can look so like the first that one finding stands for both.
+        for op in distinct(op for op, _ in self.pairs if all(change.op != op for change in changes)):
+            if detail := next(self._widenings(op), None):
+                yield Change("newly failing", self.new, op, detail)
+
+    def _widenings(self, op: str) -> Iterator[str]:
+        for result in self.new.by_op[op]:
+            if before := _counterpart(self.old, result):
+                for feature, value in growth.newly_failing_values((before, result), self.same_cases):
+                    yield f"now also fails where {feature} is {value} ({_place(result)})"
+
+    def _new_faults(self) -> Iterator[Change]:
         for cause in self.new.causes:
             if cause.finding.known is not None:
                 continue
@@ -119,13 +142,33 @@ class _Step:
             members = cause.members
             if not self._failed_before(members[0]):
                 yield Change("newly failing", self.new, cause.result.op, _in_brief(cause), cause)
-            elif self.same_seed and (spread := [seen for seen in members if self._has_spread_to(seen)]):
+            elif self.same_cases and (spread := [seen for seen in members if self._has_spread_to(seen)]):
                 detail = _in_brief(Cause(*spread[0], spread[1:]))
+                yield Change("newly failing", self.new, cause.result.op, detail, cause)
+            elif flaws := self._new_flaws(cause):
+                named = [*map(str, flaws[:_MOST_NAMED]), *["..."] * (len(flaws) > _MOST_NAMED)]
+                detail = f"now also {'; '.join(named)} ({places(cause)})"
                 yield Change("newly failing", self.new, cause.result.op, detail, cause)
         for result in self.new.undetailed:
             before = _counterpart(self.old, result)
             if result.status in FAILING and not (before and before.status in (result.status, "known")):
                 yield Change("newly failing", self.new, result.op, f"{result.status}: {_place(result)}")
+
+    def _new_flaws(self, cause: Cause) -> list[Flaw]:
+        olds = [
+            finding
+            for old in self.old.causes
+            if old.result.op == cause.result.op
+            and any(_accounts_for(earlier, later) for earlier in old.members for later in cause.members)
+            for _, finding in old.members
+        ]
+        return distinct(
+            flaw
+            for result, finding in cause.members
+            # Finite differences blame the gradients for a rare fault of the forward pass, if a case meets it.
+            if olds and (self.same_cases or result.check != "numeric_gradient" or result is cause.result)
+            for flaw in growth.new_flaws(olds, finding)
+        )
 
     def _failed_before(self, seen: Seen) -> bool:
         before = _counterpart(self.old, seen[0])
@@ -141,7 +184,7 @@ class _Step:
         for condition in old.conditions:
             value = new.features.get(condition.feature)
             # Where a threshold is put depends on the values drawn.
-            if isinstance(value, float) or not self.same_seed:
+            if isinstance(value, float) or not self.same_cases:
                 low, high = condition.min, condition.max
                 low, high = low and min(low / 2, low * 2), high and max(high / 2, high * 2)
                 condition = replace(condition, min=low, max=high)
@@ -175,7 +218,11 @@ class _Step:
         for dtype in self.old.dtypes:
             if dtype in old.dtypes and new.dtypes and dtype not in new.dtypes:
                 yield Change("no longer supported", self.new, "", dtype)
-        losses = [(op, loss, dtype) for (op, dtype), pairs in self.pairs.items() for loss in _losses(pairs)]
+        losses = [
+            (op, loss, dtype)
+            for (op, dtype), pairs in self.pairs.items()
+            for loss in _losses(pairs, self._same_draws(op))
+        ]
         for (op, loss), same in grouped(losses, lambda each: each[:2]).items():
             yield Change(
                 "no longer supported", self.new, op, f"{loss}, in {', '.join(each[2] for each in same)}"
@@ -184,7 +231,15 @@ class _Step:
             for limit in self._new_limits(op):
                 yield Change("no longer supported", self.new, op, limit)
 
+    def _same_draws(self, op: str) -> bool:
+        """The search draws within a backend's limits."""
+        return self.same_cases and self.old.limits(op) == self.new.limits(op)
+
     def _new_limits(self, op: str) -> Iterator[str]:
+        for feature, allowed in self.new.backend.backward_supports.get(op, {}).items():
+            judged = [r.coverage.get(feature, {}) for r in self.old.by_op[op] if r.check == "gradient"]
+            if not {value for each in judged for value in each} <= set(map(str, allowed)):
+                yield f"its backward pass now needs that {limit_in_words(feature, allowed)}"
         declared = self.old.backend.supports.get(op, {})
         coverages = [result.coverage for result in self.old.by_op[op] if result.coverage]
         for feature, allowed in self.new.backend.supports.get(op, {}).items() if coverages else ():
@@ -206,7 +261,7 @@ class _Step:
             if drift.newly_declined([(after, before) for before, after in pairs]):
                 continue
             alike = [pair for pair in pairs if _extent(pair[0]) == _extent(pair[1])]
-            if drift.errors_grew(alike, self.same_seed):
+            if drift.errors_grew(alike, self.same_cases):
                 before, after = (drift.worst_share(side) for side in zip(*alike, strict=True))
                 detail = (
                     f"errors grew in {dtype}: the worst from {before:.2g} to {after:.2g} of the allowance"
@@ -214,7 +269,14 @@ class _Step:
                 yield Change("less accurate", self.new, op, detail)
 
 
-def _losses(pairs: list[drift.Pair]) -> Iterator[str]:
+def _drawing(run: Run) -> dict[str, object]:
+    """What decides a run's cases."""
+    versions = {f"version of {name}": run.versions.get(name) for name in _DRAWING}
+    # The search has changed since the files that record no selection.
+    return {"seed": run.seed, "profile": run.profile, **versions, "search": run.selection is None}
+
+
+def _losses(pairs: list[drift.Pair], same_cases: bool) -> Iterator[str]:
     """What was judged of one operator in one dtype, and no longer is."""
     if gone := [new for old, new in pairs if old.cases and not new.cases and not _unlucky(old, new)]:
         everything = len(pairs) > 1 and not any(new.cases for _, new in pairs)
@@ -230,7 +292,11 @@ def _losses(pairs: list[drift.Pair]) -> Iterator[str]:
     absent_before = {name for old, _ in pairs for name in old.unsupported}
     if tensors := sorted({name for _, new in whole for name in new.unsupported} - absent_before):
         yield f"no longer returns {listed(tensors, 'and')}"
-    if reasons := drift.newly_declined([(old, new) for old, new in pairs if old.cases and new.cases]):
+    reasons = drift.newly_declined([(old, new) for old, new in pairs if old.cases and new.cases])
+    if same_cases and not reasons:  # chance has no part in it
+        worse = [new for old, new in passing if new.declined > old.declined and _extent(old) == _extent(new)]
+        reasons = distinct(reason for new in worse for reason in new.reasons)
+    if reasons:
         yield f"now declines more cases ({'; '.join(reasons[:3])})"
 
 

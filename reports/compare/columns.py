@@ -70,7 +70,12 @@ class Column:
 
     @property
     def is_whole(self) -> bool:
-        return all(source.run.complete and source.run.shard in (None, "1/1") for source in self.sources)
+        return all(source.run.complete and not source.run.is_split for source in self.sources)
+
+    @cached_property
+    def is_as_asked(self) -> bool:
+        """Whether its runs are whole, and judged all that they were asked for by name."""
+        return self.is_whole and not any(self.backend.name in source.run.unchecked for source in self.sources)
 
     @cached_property
     def standing(self) -> str:
@@ -78,7 +83,7 @@ class Column:
             return "does not conform"
         if not any(result.cases for result in self.results):
             return "was not checked"
-        if not self.is_whole:
+        if not self.is_as_asked:
             return "was checked only in part"
         if any(result.status == "known" for result in self.results):
             return "has only known failures"
@@ -111,7 +116,14 @@ class Column:
 
     def limits(self, op: str) -> str:
         """What the backend declared of an operator, such as "D is 16 or 32; no sequence is empty"."""
-        return "; ".join(limit_in_words(*limit) for limit in self.backend.supports.get(op, {}).items())
+        both = [limit_in_words(*limit) for limit in self.backend.supports.get(op, {}).items()]
+        backward = [limit_in_words(*limit) for limit in self.backend.backward_supports.get(op, {}).items()]
+        return "; ".join([*both, *(f"in the backward pass, {words}" for words in backward)])
+
+    @property
+    def limited(self) -> list[str]:
+        """The operators on which it has limits."""
+        return distinct([*self.backend.supports, *self.backend.backward_supports])
 
     def not_returned(self, op: str) -> list[str]:
         return sorted({name for result in self.by_op[op] for name in result.unsupported})

@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from lodcheck.reports.model.run import SHARE_EDGES, Result
+from lodcheck.reports.model.run import BACKWARD_DECLINED, SHARE_EDGES, Result
 
 Pair = tuple[Result, Result]  # one check, in the baseline and now
 
@@ -40,14 +41,14 @@ def worst_share(results: Sequence[Result]) -> float:
     return max((result.accuracy.worst for result in results if result.accuracy), default=0.0)
 
 
-def errors_grew(pairs: Sequence[Pair], same_seed: bool) -> bool:
+def errors_grew(pairs: Sequence[Pair], same_draws: bool) -> bool:
     """Whether the errors of the cases that passed are larger now.
 
     The worst error alone swings with the seed. So the whole distributions are compared, with the new errors
     halved: at some size there must still be more of them than chance explains.
     """
     for old, new in pairs:
-        same_cases = same_seed and old.accuracy and old.coverage == new.coverage
+        same_cases = same_draws and old.accuracy and old.coverage == new.coverage
         if same_cases and worst_share([new]) > max(GROWTH * worst_share([old]), NEGLIGIBLE):
             return True
     before, after = (histogram(side)[:-1] for side in ([old for old, _ in pairs], [new for _, new in pairs]))
@@ -61,6 +62,12 @@ def declined_share(results: Sequence[Result]) -> tuple[int, int]:
     """Cases declined, and cases tried."""
     declined = sum(result.declined for result in results)
     return declined, declined + sum(result.cases + result.inconclusive + result.skipped for result in results)
+
+
+def without_backward_declines(result: Result) -> Result:
+    kept = {reason: n for reason, n in result.reasons.items() if not reason.startswith(BACKWARD_DECLINED)}
+    dropped = sum(result.reasons.values()) - sum(kept.values())
+    return replace(result, declined=max(result.declined - dropped, 0), reasons=kept)
 
 
 def newly_declined(pairs: Sequence[Pair]) -> list[str]:

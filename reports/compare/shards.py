@@ -7,7 +7,7 @@ from typing import Any
 from lodcheck.reports.compare.columns import Source, distinct, grouped
 from lodcheck.reports.model.conditions import listed
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import Result
+from lodcheck.reports.model.run import Result, Run
 
 # A sort key that puts one backend's results in the order in which a run lists them.
 Order = Callable[[Result], Any]
@@ -15,15 +15,15 @@ _MOST_NAMED = 10
 
 
 def merge_shards(sources: Sequence[Source], order: Order) -> list[Source]:
-    """`sources`, with each run's shards replaced by one. Raises `FileError` if a shard is repeated."""
+    """`sources`, with each run's shards replaced by one. Raises `FileError` if they do not fit."""
     merged = []
     for group in grouped(sources, _run_identity).values():
         if not group[0].run.shard:
             merged += group
         elif len({source.run.shard for source in group}) == len(group):
             merged.append(_merged(group, order))
-        else:  # perhaps the same backend at several versions
-            versions = grouped(group, lambda source: repr(source.run.backends))
+        else:  # perhaps the same backend at several versions, or several runs of it
+            versions = grouped(group, lambda source: repr((source.run.backends, _extent(source.run))))
             merged += [_merged(shards, order) for shards in versions.values()]
     return merged
 
@@ -40,6 +40,7 @@ def _run_identity(source: Source) -> object:
 def _merged(shards: list[Source], order: Order) -> Source:
     shards = sorted(shards, key=lambda source: int(str(source.run.shard).split("/")[0]))
     _refuse_repeats(shards)
+    _refuse_strangers(shards)
     runs = [source.run for source in shards]
     first, count = runs[0], int(str(runs[0].shard).split("/")[1])
     results = [result for run in runs for result in run.results]
@@ -57,6 +58,7 @@ def _merged(shards: list[Source], order: Order) -> Source:
         backends.append(replace(seen[0], info=info, precision=precision))
         if any(backend != seen[0] for backend in seen):
             notes.append(f"The shards differ in what {name} says of itself.")
+    selections = [run.selection for run in runs if run.selection]
     whole = replace(
         first,
         results=sorted(results, key=lambda result: (names.index(result.backend), order(result))),
@@ -64,6 +66,8 @@ def _merged(shards: list[Source], order: Order) -> Source:
         strict=any(run.strict for run in runs),
         complete=not missing and all(run.complete for run in runs),
         shard=None,
+        selection=first.selection
+        and replace(first.selection, named=distinct(axis for s in selections for axis in s.named)),
         created=min(run.created for run in runs),
         seconds=round(sum(run.seconds for run in runs), 2),
         versions=_joined([run.versions for run in runs]),
@@ -71,6 +75,26 @@ def _merged(shards: list[Source], order: Order) -> Source:
     )
     others = f" and {len(shards) - 1} more" if shards[1:] else ""
     return Source(shards[0].name + others, whole, notes)
+
+
+def _extent(run: Run) -> dict[str, str]:
+    """What decides which checks there are to deal out, in words."""
+    lists = run.selection.by_axis if run.selection else {}
+    extent = {f"--{axis}": ", ".join(names) for axis, names in lists.items()}
+    return extent | {f"the dtypes of {backend.name}": ", ".join(backend.dtypes) for backend in run.backends}
+
+
+def _refuse_strangers(shards: list[Source]) -> None:
+    """Together they would pass for a whole run, though some of its checks are in none of them."""
+    first = shards[0]
+    for other in shards[1:]:
+        ours, theirs = _extent(first.run), _extent(other.run)
+        for key in ours | theirs:
+            if ours.get(key) != theirs.get(key):
+                raise FileError(
+                    f"{first.name} and {other.name} are shards of different runs. They differ in {key}: "
+                    f"{ours.get(key, 'not recorded')} against {theirs.get(key, 'not recorded')}"
+                )
 
 
 def _refuse_repeats(shards: list[Source]) -> None:

@@ -1,7 +1,8 @@
 """What a conformance run found. These classes are the result file, field for field."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from lodcheck.reports.model.conditions import Condition, Value, describe, listed
@@ -9,11 +10,16 @@ from lodcheck.reports.model.conditions import Condition, Value, describe, listed
 Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported"]
 Kind = Literal["fail", "crash", "timeout"]
 Phase = Literal["forward", "backward"]
+Axis = Literal["op", "dtype", "check"]
 
 # A result has the first of these that applies.
 STATUSES: tuple[Status, ...] = ("fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported")
 FAILING: tuple[Kind, ...] = ("fail", "crash", "timeout")
 KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
+# `lodcheck verify` has no result to judge.
+MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
+WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
+BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
 
@@ -47,6 +53,26 @@ class ErrorMap:
     first_sequence: int = 0
 
 
+@dataclass(frozen=True, order=True)
+class Flaw:
+    """One symptom in one tensor. It is the unit that a known failure or a baseline covers."""
+
+    kind: Kind
+    phase: Phase
+    symptom: str
+    tensor: str = ""  # an output, or the input whose gradient it is; empty if none is to blame
+
+    @property
+    def in_essence(self) -> "Flaw":
+        """Whether the reference or finite differences showed it, a wrong number is the same flaw."""
+        return replace(
+            self, symptom=self.symptom.replace("disagrees with finite differences", "wrong values")
+        )
+
+    def __str__(self) -> str:
+        return f"{self.phase}, {self.symptom}" + (f" ({self.tensor})" if self.tensor else "")
+
+
 @dataclass
 class Finding:
     """One way in which a backend fails a check, shown on the smallest case found."""
@@ -72,6 +98,7 @@ class Finding:
     known: str | None = None  # the reason of the known-failures entry that covers it
     mistake: str | None = None  # the description of the known mistake that gives the same result
     recipe: dict[str, Value | list[int]] | None = None  # the seed, lengths and choices that rebuild the case
+    flaws: list[Flaw] = field(default_factory=list)  # of all the cases that it stands for
 
     @property
     def when(self) -> str:
@@ -131,6 +158,10 @@ class Result:
     known_uses: list[KnownUse] = field(default_factory=list)
     seconds: float = 0.0
     sizes: list[str] = field(default_factory=list)  # the features of `coverage` that are the operator's sizes
+    failures: dict[str, dict[str, int]] = field(
+        default_factory=dict
+    )  # as `coverage`, of the cases that failed
+    optional: bool = False  # the backend lacks the operator, and `strict` does not hold that against it
 
 
 @dataclass
@@ -141,6 +172,33 @@ class BackendInfo:
     # Operator -> feature -> the only values tried, from `supports` and from the functions' signatures.
     supports: dict[str, dict[str, list[Value]]] = field(default_factory=dict)
     precision: dict[str, str] = field(default_factory=dict)  # dtype -> the lower precision it declared
+    # As `supports`: the further limits of the backward pass.
+    backward_supports: dict[str, dict[str, list[Value]]] = field(default_factory=dict)
+    # Public members that were never used -> what was probably meant; empty for one that is like no operator.
+    unknown: dict[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass
+class Selection:
+    """What a whole run was asked to check. Its shards all have the same."""
+
+    ops: list[str]
+    dtypes: list[str]
+    checks: list[str]
+    named: list[Axis] = field(default_factory=list)  # the lists that the user gave; the rest are defaults
+
+    @property
+    def by_axis(self) -> dict[Axis, list[str]]:
+        return {"op": self.ops, "dtype": self.dtypes, "check": self.checks}
+
+    @property
+    def asked(self) -> list[tuple[Axis, str]]:
+        return [(axis, name) for axis in self.named for name in self.by_axis[axis]]
+
+    def unchecked(self, results: Iterable[Result]) -> list[tuple[Axis, str]]:
+        """What was asked for by name, and has no judged case among these results of one backend."""
+        judged = [result for result in results if result.cases or result.status in FAILING]
+        return [(axis, name) for axis, name in self.asked if all(getattr(r, axis) != name for r in judged)]
 
 
 @dataclass
@@ -158,20 +216,43 @@ class Run:
     seconds: float = 0.0
     versions: dict[str, str] = field(default_factory=dict)
     machine: dict[str, str] = field(default_factory=dict)
+    selection: Selection | None = None
 
     @property
     def exit_status(self) -> int:
-        """0: conforms. 1: does not. 3: a backend had nothing checked. 130: incomplete, with no failure."""
+        """0: conforms. 1: does not. 130: incomplete, with no failure.
+
+        3: a backend had nothing checked, or nothing of an operator, dtype or check that was asked for by name.
+        """
         if any(result.status in FAILING for result in self.results):
             return 1
         if not self.complete:
             return 130
-        if self.strict and any(_has_gaps(result) for result in self.results):
+        if self.strict and any(has_gaps(result) for result in self.results):
             return 1
         checked = {result.backend for result in self.results if result.cases}
-        if self.shard:  # its other shards may hold a backend's only supported operators
+        if self.is_split:  # its other shards may hold a backend's only supported operators
             return 0 if checked else 3
-        return 0 if checked and checked >= {result.backend for result in self.results} else 3
+        return 0 if checked and checked >= set(self.backend_names) and not self.unchecked else 3
+
+    @property
+    def is_split(self) -> bool:
+        return self.shard not in (None, "1/1")
+
+    @property
+    def backend_names(self) -> list[str]:
+        return list(dict.fromkeys([*(b.name for b in self.backends), *(r.backend for r in self.results)]))
+
+    @property
+    def unchecked(self) -> dict[str, list[tuple[Axis, str]]]:
+        """Backend -> what was asked for by name and not checked. A part of a run cannot tell."""
+        if self.selection is None or self.is_split or not self.complete:
+            return {}
+        return {
+            name: missed
+            for name in self.backend_names
+            if (missed := self.selection.unchecked(r for r in self.results if r.backend == name))
+        }
 
     @property
     def stale(self) -> list[KnownUse]:
@@ -186,8 +267,9 @@ class Run:
         ]
 
 
-def _has_gaps(result: Result) -> bool:
-    return bool(not result.cases or result.declined or result.unsupported or result.forward_only)
+def has_gaps(result: Result) -> bool:
+    left_out = not result.cases or result.declined or result.unsupported or result.forward_only
+    return bool(left_out) and not result.optional
 
 
 def first_status(statuses: list[Status]) -> Status:

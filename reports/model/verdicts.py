@@ -1,8 +1,8 @@
 """Statuses in the words that every report uses. A pass that left something out never reads "pass"."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from lodcheck.reports.model.run import FAILING, KnownUse, Result, Run, first_status
+from lodcheck.reports.model.run import FAILING, Axis, KnownUse, Result, Run, first_status
 
 # Label -> its symbol and its meaning.
 LABELS = {
@@ -62,12 +62,39 @@ def fails_only_by_gaps(run: Run) -> bool:
     return run.exit_status == 1 and not any(result.status in FAILING for result in run.results)
 
 
+def unchecked_note(backend: str, missed: Sequence[tuple[Axis, str]]) -> str:
+    named = ", ".join(f"{axis} {name}" for axis, name in missed)
+    return f"NOT CHECKED on {backend}, though asked for by name: {named}."
+
+
+def unknown_notes(name: str, unknown: Mapping[str, str]) -> list[str]:
+    """On the members of a backend that look as if lodcheck should have used them."""
+    return [
+        f"{name} has {member}, which was never used: {advice}" for member, advice in unknown.items() if advice
+    ]
+
+
+def helpers_note(unknown: Mapping[str, str]) -> str:
+    helpers = [member for member, advice in unknown.items() if not advice]
+    return f"Other public functions, which are not checked: {', '.join(helpers)}" if helpers else ""
+
+
 def run_notes(run: Run) -> list[str]:
     notes = [stale_note(f"known failure {use.entry} ({use.reason})", use.cases) for use in surely_stale(run)]
+    notes += [note for backend in run.backends for note in unknown_notes(backend.name, backend.unknown)]
+    notes += [unchecked_note(*each) for each in run.unchecked.items()]
     if not run.complete:
         notes.append("INCOMPLETE: these are only some of the run's results.")
+        notes += _unreached(run)
     elif fails_only_by_gaps(run):
         notes.append("Strict run: something selected was declined or never judged.")
     if run.shard:
         notes.append(f"This is shard {run.shard}. `lodcheck report` merges it with the others.")
     return notes
+
+
+def _unreached(run: Run) -> Iterator[str]:
+    for name in run.backend_names:
+        reached = {result.op for result in run.results if result.backend == name}
+        if run.selection and (ops := [op for op in run.selection.ops if op not in reached]):
+            yield f"Not reached on {name}: {', '.join(ops)}."

@@ -10,7 +10,13 @@ from lodcheck.reports.compare.columns import Column, title
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model import benchmark
 from lodcheck.reports.model.run import FAILING, Result
-from lodcheck.reports.model.verdicts import case_counts, fails_only_by_gaps, label_of, surely_stale
+from lodcheck.reports.model.verdicts import (
+    case_counts,
+    fails_only_by_gaps,
+    label_of,
+    surely_stale,
+    unchecked_note,
+)
 from lodcheck.reports.render.terminal import one_line, printable, render_finding
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -39,7 +45,8 @@ def _backend_suite(column: Column) -> Element:
     facts = {"seed": str(run.seed), "profile": run.profile} if run.created else {}
     facts |= run.versions | column.backend.info
     facts |= {f"precision.{dtype}": low for dtype, low in column.backend.precision.items()}
-    facts |= {f"supports.{op}": column.limits(op) for op in column.backend.supports}
+    facts |= {f"supports.{op}": column.limits(op) for op in column.limited}
+    facts |= {f"unknown.{member}": advice for member, advice in column.backend.unknown.items()}
     for name, value in facts.items():
         SubElement(properties, "property", name=one_line(name), value=one_line(value))
     # A cause is told in full where it is clearest. Its other tests point there.
@@ -107,8 +114,12 @@ def _run_suite(report: Report) -> Element:
                 " ".join(source.notes),
             )
         elif run.exit_status == 3:
+            missed = " ".join(unchecked_note(*each) for each in run.unchecked.items())
             _outcome(
-                _test(suite, "run", f"{source.name} checked every backend"), "error", "nothing checked", ""
+                _test(suite, "run", f"{source.name} checked every backend"),
+                "error",
+                "nothing checked",
+                missed,
             )
         elif fails_only_by_gaps(run):
             message = "something selected was declined or never judged"

@@ -10,7 +10,7 @@ from lodcheck.reports.compare.baseline import Changes
 from lodcheck.reports.compare.columns import Column, Source, columns_of, distinct, grouped, places, title
 from lodcheck.reports.model.causes import Cause
 from lodcheck.reports.model.run import Finding, Run
-from lodcheck.reports.model.verdicts import case_counts, label_of, run_notes, shouted
+from lodcheck.reports.model.verdicts import case_counts, helpers_note, label_of, run_notes, shouted
 
 # Those that move the cursor or reorder text, and those that XML or UTF-8 cannot hold.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -72,11 +72,12 @@ def check_table(column: Column) -> list[list[str]]:
     """Operators by check, under a header. Dtypes with the same verdicts share a row."""
     checks, absent = distinct(result.check for result in column.results), column.absent
     rows = [["operator", "dtype", *checks, "cases"]]
+    blank = "n/a" if column.is_whole else "not run"
     for op, of_op in column.by_op.items():
         if op in absent:
             continue
         labels = {(result.dtype, result.check): shouted(label_of([result])) for result in of_op}
-        alike = grouped(of_op, lambda r: tuple(labels.get((r.dtype, check), "n/a") for check in checks))  # noqa: B023
+        alike = grouped(of_op, lambda r: tuple(labels.get((r.dtype, check), blank) for check in checks))  # noqa: B023
         for verdicts, results in alike.items():
             dtypes = " ".join(distinct(result.dtype for result in results))
             rows.append([op, dtypes, *verdicts, str(sum(result.cases for result in results))])
@@ -113,7 +114,7 @@ def gaps(column: Column) -> list[str]:
         if reasons := column.reasons(op):
             common = "; ".join(f"{reason} ({count})" for reason, count in reasons[:3])
             lines.append(f"Not judged in {op}: {common}{'; ...' if len(reasons) > 3 else ''}")
-    return lines
+    return [*lines, *filter(None, [helpers_note(column.backend.unknown)])]
 
 
 def _cell(column: Column, op: str) -> str:

@@ -33,10 +33,10 @@ def standing_label(column: Column) -> str:
     """The mark that goes with a backend's verdict."""
     if column.failing:
         return "fail"
-    if not column.is_whole or not any(result.cases for result in column.results):
+    if not column.is_as_asked or not any(result.cases for result in column.results):
         return "inconclusive"
     label = label_of(column.results)
-    return "pass in part" if label == "pass" and column.backend.supports else label
+    return "pass in part" if label == "pass" and column.limited else label
 
 
 class Matrix:

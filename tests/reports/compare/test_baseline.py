@@ -7,7 +7,7 @@ from lodcheck.reports import FileError, Run, load_run
 from lodcheck.reports.compare.baseline import compare
 from lodcheck.reports.compare.drift import chance_of_excess
 from lodcheck.reports.model.conditions import Condition
-from lodcheck.reports.model.run import SHARE_EDGES, Accuracy, BackendInfo
+from lodcheck.reports.model.run import SHARE_EDGES, Accuracy, BackendInfo, Selection
 from tests.reports.made_up import EMPTY, SAMPLE, WIDE, finding, report_of, result
 
 FAILS = result(finding(WIDE))
@@ -82,6 +82,39 @@ def test_the_new_cause_in_a_failing_check_is_the_one_named():
 )
 def test_an_old_fault_may_show_a_little_more_only_under_another_seed(old, new):
     assert (kinds(old, new, seed=1), kinds(old, new)) == ([], ["newly failing"])
+
+
+@pytest.mark.parametrize("package", ["hypothesis", "numpy", "lodcheck"])
+def test_under_another_version_the_same_seed_draws_other_cases(package):
+    old = [FAILS, result(check="purity"), with_errors([0.01] * 50, op="gru")]
+    new = [FAILS, result(finding(WIDE), check="purity"), with_errors([0.01] * 49 + [0.5], op="gru")]
+    old, same, other = (
+        report_of(Run(results, versions={package: version})).columns
+        for results, version in ((old, "6.140"), (new, "6.140"), (new, "6.178"))
+    )
+    assert [change.kind for change in compare(old, same).changes] == ["newly failing", "less accurate"]
+    assert compare(old, other).changes == []
+    assert f"another version of {package}, and so other cases" in compare(old, other).notes[0]
+
+
+def test_a_value_that_always_passed_and_now_fails_is_new_though_the_finding_is_the_same():
+    old, new = (
+        [result(finding(), coverage={"pool_type": {"max": 20, "sum": 20}}, failures={"pool_type": failures})]
+        for failures in ({"max": 20}, {"max": 20, "sum": 20})
+    )
+    assert (kinds(old, old), kinds(new, old), kinds(old, new, seed=1)) == ([], [], ["newly failing"])
+
+
+def test_on_the_same_cases_any_more_declined_is_a_loss():
+    old, new = ([result(declined=count, reasons={"rare": count})] for count in (1, 3))
+    assert (kinds(old, new), kinds(old, new, seed=1)) == (["no longer supported"], [])
+
+
+def test_declined_backward_passes_are_not_new_beside_a_file_that_did_not_count_them():
+    new = [result(declined=50, reasons={"backward pass: too long": 50})]
+    selection = Selection(["lstm"], ["float32"], ["output"])
+    assert kinds([result()], new) == []
+    assert kinds(Run([result()], selection=selection), new) == ["no longer supported"]
 
 
 def test_known_failures_are_neither_new_nor_fixed():
