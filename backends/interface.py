@@ -19,6 +19,10 @@ Pullback = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 ROUTES = {"forward": "", "grad": "_grad", "vjp": "_vjp"}
 
 
+class LacksParameter(Unsupported):
+    """A call sets a parameter that the backend's function does not have."""
+
+
 def backend_name(given: Any) -> str:
     return given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
 
@@ -152,7 +156,7 @@ class Kernel:
                 and name not in function.taken
                 and not _is(value, signature.defaults.get(name, ...))
             ):
-                raise Unsupported(signature.name, f"parameter {name} in {self.title(route)}")
+                raise LacksParameter(signature.name, f"parameter {name} in {self.title(route)}")
         return function.call(*leading, given[first], **{name: given[name] for name in function.taken})
 
     def _outputs(self, result: Any) -> Mapping[str, Any]:

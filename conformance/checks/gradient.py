@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
 from lodcheck.conformance.checks.output import compare_outputs
-from lodcheck.conformance.checks.sameness import identical
+from lodcheck.conformance.checks.sameness import Sameness, identical
 from lodcheck.conformance.checks.upstream import with_usable_upstream
+from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop, all_judged
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import ALL_FREE, compare
@@ -16,13 +18,13 @@ from lodcheck.conformance.tolerance.rounding import rounding_on
 
 
 def check_gradient(session: Session, operator: Operator, case: Case) -> Passed:
-    return _compare_gradients(session, operator, case, session.forward(case), session.support(case.op).routes)
+    return _judge_backward(session, operator, case, session.forward(case))
 
 
 def check_both_passes(session: Session, operator: Operator, case: Case) -> Passed:
-    outputs, routes = session.forward(case), session.support(case.op).routes[-1:]
+    outputs = session.forward(case)
     passed = compare_outputs(operator, case, rounding_on(session, case.dtype), outputs)
-    return and_backward(passed, lambda: _compare_gradients(session, operator, case, outputs, routes))
+    return and_backward(passed, lambda: _judge_backward(session, operator, case, outputs))
 
 
 def and_backward(forward: Passed, judge_backward: Callable[[], Passed]) -> Passed:
@@ -30,27 +32,71 @@ def and_backward(forward: Passed, judge_backward: Callable[[], Passed]) -> Passe
     try:
         return forward | judge_backward()
     except Stop as stop:
-        if isinstance(stop.verdict, Declined) or stop.verdict is ALL_FREE:
+        if isinstance(stop.verdict, Declined):
+            return forward | _left_out(stop.verdict)
+        if stop.verdict is ALL_FREE:
             return forward
         raise
 
 
-def _compare_gradients(
-    session: Session, operator: Operator, case: Case, outputs: Tensors, routes: tuple[str, ...]
-) -> Passed:
-    case = with_usable_upstream(session, operator, case, outputs)
-    results = {route: session.backward(case, route) for route in routes}
-    expectation, passed = Expectation(operator, case, rounding_on(session, case.dtype), "backward"), Passed()
-    judged: list[Tensors] = []
-    for route, gradients in results.items():
-        if any(identical(gradients, earlier) for earlier in judged):
-            continue
+def on_every_route(session: Session, op: str, judge: Callable[[str], Passed | None]) -> Passed:
+    """Judges each of the backend's ways to its gradients. The case is declined only if all of them decline."""
+    routes, declined = session.support(op).routes, []
+
+    def unless_declined(route: str) -> Passed | None:
         try:
-            passed |= compare(expectation, gradients)
+            return judge(route)
         except Stop as stop:
-            if isinstance(stop.verdict, Failure) and judged:
-                message = f"Through {case.op}_{route} only: {stop.verdict.message}"
-                raise Stop(replace(stop.verdict, message=message)) from None
+            if not isinstance(stop.verdict, Declined):
+                raise
+            declined.append(stop.verdict)
+            return _left_out(stop.verdict)
+
+    passed = all_judged(partial(unless_declined, route) for route in routes)
+    if len(declined) == len(routes):
+        raise Stop(declined[0])
+    return passed | Passed(backward=True)
+
+
+def _left_out(declined: Declined) -> Passed:
+    return Passed(declined="" if declined.foreseen else declined.reason)
+
+
+def _judge_backward(session: Session, operator: Operator, case: Case, outputs: Tensors) -> Passed:
+    case = with_usable_upstream(session, operator, case, outputs)
+    expectation = cache(lambda: Expectation(operator, case, rounding_on(session, case.dtype), "backward"))
+    seen: list[Tensors] = []
+
+    def compare_route(route: str) -> Passed | None:
+        gradients = session.backward(case, route)
+        if any(identical(gradients, earlier) for earlier in seen):
+            return None
+        seen.append(gradients)
+        try:
+            return compare(expectation(), gradients)
+        except Stop as stop:
+            if isinstance(stop.verdict, Failure) and len(seen) > 1:
+                raise _through(f"{case.op}_{route}", stop.verdict) from None
             raise
-        judged.append(gradients)
+
+    passed = on_every_route(session, case.op, compare_route)
+    if session.support(case.op).two_forward_passes:
+        _check_training_outputs(session, operator, case, outputs)
     return passed
+
+
+def _check_training_outputs(session: Session, operator: Operator, case: Case, plain: Tensors) -> None:
+    """Training uses the outputs that come with the pullback, and no other check sees those."""
+    try:
+        outputs = session.call(scenarios.outputs_of_route, case, None, "vjp")
+        failure = Sameness(session, operator, case, "forward").difference(plain, outputs)
+    except Stop as stop:
+        if isinstance(stop.verdict, Failure):
+            raise
+        return  # wrong outputs of the plain function are for `output` to report
+    if failure:
+        raise _through(f"{case.op}_vjp", failure)
+
+
+def _through(function: str, failure: Failure) -> Stop:
+    return Stop(replace(failure, message=f"Through {function} only: {failure.message}"))

@@ -1,13 +1,15 @@
 """`layout`: views and read-only arrays give the results that plain arrays do."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 
-from lodcheck.conformance.checks.gradient import and_backward
+from lodcheck.conformance.checks.gradient import and_backward, on_every_route
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
+from lodcheck.conformance.execution.verdict import Failure, Passed, Stop, all_judged
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import listed
@@ -21,9 +23,11 @@ def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
 
     def backward() -> Passed:
         usable = with_usable_upstream(session, operator, case, outputs)
-        route = session.support(case.op).routes[-1]
-        _check_pass(session, operator, usable, route, session.backward(usable, route))
-        return Passed(backward=True)
+        return on_every_route(
+            session,
+            case.op,
+            lambda route: _check_pass(session, operator, usable, route, session.backward(usable, route)),
+        )
 
     return and_backward(Passed(), backward)
 
@@ -42,12 +46,16 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
 
     titles = {name: name for name in case.inputs}
     titles |= {name: f"the upstream gradient of {name}" for name in (case.grads if route else ())}
-    for layout in LAYOUTS:
+
+    def check(layout: str) -> None:
         if found := failure(layout, list(titles)):
-            culprits = [
-                titles[name] for name in titles if found.kind != "timeout" and failure(layout, [name])
-            ]
+            culprits = tuple(name for name in titles if found.kind != "timeout" and failure(layout, [name]))
             symptom = (
                 "writes to a read-only input" if layout == scenarios.READ_ONLY else "needs contiguous arrays"
             )
-            raise because(found, symptom, f"When {listed(culprits, 'or') or 'every array'} is {layout}")
+            circumstance = (
+                f"When {listed(map(titles.__getitem__, culprits), 'or') or 'every array'} is {layout}"
+            )
+            raise because(replace(found, tensors=culprits, also=()), symptom, circumstance)
+
+    all_judged(partial(check, layout) for layout in LAYOUTS)

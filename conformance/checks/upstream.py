@@ -7,7 +7,7 @@ from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Stop
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import rows_of
@@ -16,7 +16,7 @@ from lodcheck.reference.lod_tensor import rows_of
 def with_usable_upstream(session: Session, operator: Operator, case: Case, returned: Collection[str]) -> Case:
     """The case with upstream gradients only on outputs that the backend has. Declines it if none is left."""
     if not session.support(case.op).routes:
-        raise Stop(Declined("it has no backward pass"))
+        raise Stop(Declined("it has no backward pass", foreseen=True))
     grads = {
         name: gradient
         for name, gradient in case.grads.items()
@@ -43,7 +43,8 @@ def _responds_to(session: Session, operator: Operator, case: Case, derived: str)
                 gradients = session.backward(build(operator, recipe), support.routes[0])
                 session.memo[key] = any(rows_of(gradient).any() for gradient in gradients.values())
             except Stop as stop:
-                session.memo[key] = None if isinstance(stop.verdict, Declined) else False
+                # It may refuse such a gradient by raising. To die of it, or hang, is a fault for cases to show.
+                session.memo[key] = not stop.verdict.raised if isinstance(stop.verdict, Failure) else None
         if session.memo[key] is not None:
             return bool(session.memo[key])
     return False

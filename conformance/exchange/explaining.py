@@ -14,10 +14,10 @@ from lodcheck.conformance.explain.hints import hints
 from lodcheck.conformance.explain.inference import Inference, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
-from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
+from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import Finding, Phase
+from lodcheck.reports.model.run import WITHOUT_RESULT, Finding, Phase
 
 _WITNESSES, _MOST_NAMES = 3, 20
 _MOST_CHANCE = 0.01
@@ -113,4 +113,5 @@ def _without_result(session: Session, group: list[Judged]) -> Finding:
 def _finding(session: Session, fault: Fault, group: list[Judged]) -> Finding:
     finding = fault.finding(session.name, group[0].entry.check, None)
     # Python cannot call the user's program.
-    return replace(finding, reproducer="", occurrences=len(group))
+    flaws = sorted({flaw for each in group for flaw in each.trial.failure.flaws})
+    return replace(finding, reproducer="", occurrences=len(group), flaws=flaws)

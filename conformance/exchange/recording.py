@@ -11,11 +11,10 @@ from lodcheck.conformance.exchange.manifest import Entry, read_member
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop, Verdict
-from lodcheck.conformance.known.entries import MISSING_RESULT, STALE_RESULT, UNREADABLE_RESULT
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import Phase
+from lodcheck.reports.model.run import MISSING_RESULT, STALE_RESULT, UNREADABLE_RESULT, Phase
 
 T = TypeVar("T")
 
@@ -42,7 +41,9 @@ class Recording(Session):
         path, forward = self._folder / entry.result_file, CHECKS[entry.check].forward
 
         def unusable(symptom: str, message: str) -> Stop:
-            return Stop(Failure("fail", "forward" if forward else "backward", symptom, message))
+            # The file stands for the tensor, so that a baseline excuses this result and no other.
+            phase: Phase = "forward" if forward else "backward"
+            return Stop(Failure("fail", phase, symptom, message, tensors=(entry.result_file,)))
 
         if not path.exists():
             raise unusable(MISSING_RESULT, f"{path} does not exist.")

@@ -10,7 +10,7 @@ import numpy as np
 from lodcheck.backends import interface
 from lodcheck.backends.errors import Malformed, did_you_mean
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop
-from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Tensor
 from lodcheck.reports.model.run import Phase
@@ -53,7 +53,10 @@ class Adapter:
             with _guarded("backward", f"{'the pullback of ' * saved}{kernel.title(route)}"):
                 title = f"the backward pass of {self._signature.name}"
                 gradients = self._finished(title, pullback(grads), self._signature.inputs)
-            return {name: value for name, value in gradients.items() if name in case.inputs}
+            wanted = float_arrays(case.inputs)
+            if wanted.keys().isdisjoint(gradients):
+                raise Stop(Declined(f"{title} returned no gradient of a float input that was given"))
+            return {name: value for name, value in gradients.items() if name in wanted}
 
         with _guarded("forward", kernel.title(route if saved else kernel.forward_route)):
             outputs, pullback = kernel.with_pullback(inputs | case.attributes, route)
@@ -92,7 +95,8 @@ def _guarded(phase: Phase, title: str) -> Iterator[None]:
     except (Stop, KeyboardInterrupt):
         raise
     except NotImplementedError as error:
-        raise Stop(Declined(str(error)[:200] or f"{title} is not implemented")) from None
+        reason = str(error)[:200] or f"{title} is not implemented"
+        raise Stop(Declined(reason, foreseen=isinstance(error, interface.LacksParameter))) from None
     except Malformed as error:
         raise Stop(Failure("fail", phase, "wrong type", str(error))) from None
     except BaseException as error:
@@ -101,4 +105,5 @@ def _guarded(phase: Phase, title: str) -> Iterator[None]:
         log = "".join(traceback.format_list(theirs[-4:]))
         symptom = type(error).__name__
         message = f"{title} raised {symptom}: {str(error).strip()[:TEXT_LIMIT]}"
-        raise Stop(Failure("crash", phase, symptom, message, log=log[-TEXT_LIMIT:].rstrip())) from None
+        log, raised = log[-TEXT_LIMIT:].rstrip(), isinstance(error, Exception)
+        raise Stop(Failure("crash", phase, symptom, message, log=log, raised=raised)) from None

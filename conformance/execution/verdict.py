@@ -1,9 +1,10 @@
 """What a check can say about one case."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from lodcheck.conformance.operators.case import Tensors
-from lodcheck.reports.model.run import ErrorMap, Kind, Mismatch, Phase
+from lodcheck.reports.model.run import ErrorMap, Flaw, Kind, Mismatch, Phase
 
 WRONG_VALUES = "wrong values"
 
@@ -13,17 +14,22 @@ class Passed:
     share: float | None = None  # the largest error over its allowance
     unsupported: frozenset[str] = frozenset()  # outputs and gradients that the backend did not return
     backward: bool = False  # whether its own backward pass was judged
+    declined: str = ""  # why it declined a backward pass, if it did
 
     def __or__(self, other: "Passed") -> "Passed":
         shares = [share for share in (self.share, other.share) if share is not None]
         return Passed(
-            max(shares, default=None), self.unsupported | other.unsupported, self.backward or other.backward
+            max(shares, default=None),
+            self.unsupported | other.unsupported,
+            self.backward or other.backward,
+            self.declined or other.declined,
         )
 
 
 @dataclass(frozen=True)
 class Declined:
     reason: str
+    foreseen: bool = False  # the backend's functions and parameters showed it, so reports give it as a limit
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,19 @@ class Failure:
     error_map: ErrorMap | None = None
     log: str = ""
     actual: Tensors = field(default_factory=dict, repr=False)  # what the backend returned
+    tensors: tuple[str, ...] = ()  # those that show the symptom
+    also: tuple["Failure", ...] = ()  # what else is wrong in the same case
+    raised: bool = False  # the crash is an ordinary exception, and the process lives
+
+    @property
+    def flaws(self) -> list[Flaw]:
+        own = [Flaw(self.kind, self.phase, self.symptom, tensor) for tensor in self.tensors or ("",)]
+        return list(dict.fromkeys([*own, *(flaw for other in self.also for flaw in other.flaws)]))
+
+    @property
+    def is_fatal(self) -> bool:
+        """A death or a hang, which is costly to repeat."""
+        return self.kind != "fail" and not self.raised
 
     @property
     def signature(self) -> tuple[str, str, str]:
@@ -57,3 +76,34 @@ class Stop(Exception):
     def __init__(self, verdict: Declined | Inconclusive | Failure) -> None:
         super().__init__(verdict)
         self.verdict = verdict
+
+
+def all_judged(parts: Iterable[Callable[[], Passed | None]]) -> Passed:
+    """Judges every part of a case, so that a failure that is known cannot hide one that is not.
+
+    Raises `Stop` with the first failure and the others in its `also`, or else with the first other verdict.
+    """
+    passed, stops, failures = Passed(), [], []
+    for part in parts:
+        try:
+            passed |= part() or Passed()
+        except Stop as stop:
+            stops.append(stop)
+            if isinstance(stop.verdict, Failure):
+                failures.append(stop.verdict)
+                if stop.verdict.is_fatal:
+                    break
+    if failures:
+        raise Stop(_together(*failures))
+    if stops:
+        raise stops[0]
+    return passed
+
+
+def _together(first: Failure, *others: Failure) -> Failure:
+    for other in others:
+        if not set(other.flaws) <= set(first.flaws):
+            told = other.signature in (each.signature for each in (first, *first.also))
+            message = first.message if told else f"{first.message}\nAlso: {other.message}"
+            first = replace(first, message=message, also=(*first.also, other))
+    return first

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.search.precedents import Precedent
 from lodcheck.reports.model.conditions import Condition, Features, all_hold
-
-# `lodcheck verify` has no result to judge. No entry covers these: a result that is not there never passes.
-MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
-WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
+from lodcheck.reports.model.run import Flaw
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,7 @@ class KnownFailure:
     symptoms: tuple[str, ...] = ()
     when: tuple[Condition, ...] = ()
     example: Precedent | None = field(default=None, compare=False)  # a case that shows it, to run first
+    tensors: tuple[str, ...] = ()
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -38,9 +36,12 @@ class KnownFailure:
         )
         return named and _matches((self.ops, op), (self.dtypes, dtype), (self.checks, check))
 
-    def covers(self, failure: Failure, features: Features) -> bool:
+    def covers(self, flaw: Flaw, features: Features) -> bool:
         return _matches(
-            (self.kinds, failure.kind), (self.phases, failure.phase), (self.symptoms, failure.symptom)
+            (self.kinds, flaw.kind),
+            (self.phases, flaw.phase),
+            (self.symptoms, flaw.symptom),
+            (self.tensors, flaw.tensor),
         ) and all_hold(self.conditions, features)
 
     def was_tried_by(self, passed: Passed) -> bool:

@@ -16,18 +16,18 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.features import feature_samples
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
-from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
+from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.search.precedents import Precedent, found_in
 from lodcheck.reference.signature import EMPTY_SEQUENCES
-from lodcheck.reports.model.causes import causes
+from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition, Value
 from lodcheck.reports.model.files import FileError, PathLike, read_bytes
-from lodcheck.reports.model.run import FAILING, Finding, Result, Run
+from lodcheck.reports.model.run import FAILING, WITHOUT_RESULT, Finding, Flaw, Result, Run
 
-VERSION = 2  # added `example`
+VERSION = 2  # added `example` and `tensor`
 SIZE_LIMIT = 2**20
 # Key -> its field, and the names that it may hold (None: any text).
 _FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
@@ -38,6 +38,7 @@ _FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
     "kind": ("kinds", FAILING),
     "phase": ("phases", ("forward", "backward")),
     "symptom": ("symptoms", None),
+    "tensor": ("tensors", None),
 }
 # TOML minds the case of keys and booleans, and people do not. This matches a string or a comment, or else a bare word.
 _TOKEN = re.compile(
@@ -82,8 +83,9 @@ def known_failures_text(run: Run, kept: Iterable[KnownFailure] = ()) -> str:
     for cause in causes(run.results):
         for result, finding in [(cause.result, cause.finding), *cause.repeats]:
             if finding.known is None and finding.symptom not in WITHOUT_RESULT:
-                entry = _from_finding(result, finding, cause.finding, several)
-                entries += [entry] if entry not in entries else []
+                for flaw, tensors in _symptoms(finding, cause).items():
+                    entry = _from_finding(result, finding, cause.finding, several, flaw, tensors)
+                    entries += [entry] if entry not in entries else []
     # One at a time, since a list of short tables would be written inline.
     tables = (
         tomli_w.dumps({"known": _as_table(entry)}).replace("[known]", "[[known]]", 1) for entry in entries
@@ -126,6 +128,9 @@ def _entry(number: int, given: Any, operators: Registry) -> KnownFailure:
         field: _names(key, table[key], known) for key, (field, known) in _FILTERS.items() if key in table
     }
     own = [operators.named(name) for name in filters.pop("ops")]
+    if "tensors" in filters:
+        tensors = dict.fromkeys(name for operator in own for name in operator.tensors)
+        filters["tensors"] = _names("tensor", table["tensor"], tensors)
     # Any operator's features of values may be named: a case without the feature does not meet the condition.
     measured = {name: (v,) for operator in operators.values() for name, v in operator.value_features.items()}
     samples = [measured | feature_samples(operator) for operator in own]
@@ -180,7 +185,28 @@ def _example(given: Any, operator: Operator) -> Precedent:
     )
 
 
-def _from_finding(result: Result, finding: Finding, leading: Finding, name_backend: bool) -> KnownFailure:
+def _symptoms(finding: Finding, cause: Cause) -> dict[Flaw, tuple[str, ...]]:
+    """Each of a finding's symptoms, and the tensors that have it; none if it can show without one.
+
+    One check has too few cases to meet every tensor that a fault reaches, so the whole cause is asked.
+    """
+    seen = [flaw for _, member in cause.members for flaw in member.flaws]
+    found = {}
+    for flaw in (Flaw(finding.kind, finding.phase, finding.symptom), *finding.flaws):
+        symptom = replace(flaw, tensor="")
+        tensors = {each.tensor for each in seen if replace(each, tensor="").in_essence == symptom.in_essence}
+        found[symptom] = () if "" in tensors else tuple(sorted(tensors))
+    return found
+
+
+def _from_finding(
+    result: Result,
+    finding: Finding,
+    leading: Finding,
+    name_backend: bool,
+    flaw: Flaw,
+    tensors: tuple[str, ...],
+) -> KnownFailure:
     dtypes = [str(each) for c in finding.conditions if c.feature == "dtype" for each in c.one_of or ()]
     # These two say nothing about the results of a plain call, which must stay checked.
     own_check = result.check in ("purity", "layout") and finding.kind == "fail"
@@ -193,11 +219,12 @@ def _from_finding(result: Result, finding: Finding, leading: Finding, name_backe
         (result.backend,) if name_backend else (),
         (result.dtype,) if unbounded else tuple(sorted(dtypes)),
         (result.check,) if own_check or unbounded else (),
-        (finding.kind,),
-        (finding.phase,),
-        (finding.symptom,),
+        (flaw.kind,),
+        (flaw.phase,),
+        (flaw.symptom,),
         tuple(sorted((c for c in finding.conditions if c.feature != "dtype"), key=lambda c: c.feature)),
         next(iter(found_in([replace(result, findings=[finding])])), None),
+        tensors,
     )
 
 

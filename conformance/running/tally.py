@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Iterable
+from itertools import chain
 
 from lodcheck.conformance.cases.features import COUNTS, bucket, length_features
 from lodcheck.conformance.cases.recipe import Recipe
@@ -11,10 +12,20 @@ from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.planning import Cell
-from lodcheck.reports.model.conditions import all_hold
-from lodcheck.reports.model.run import SHARE_EDGES, Accuracy, KnownUse, Result, first_status
+from lodcheck.reports.model.conditions import Features, all_hold
+from lodcheck.reports.model.run import (
+    BACKWARD_DECLINED,
+    SHARE_EDGES,
+    Accuracy,
+    Flaw,
+    KnownUse,
+    Result,
+    first_status,
+)
 
 _MOST_REASONS = 20
+_PARTLY_KNOWN = "A known failure covers only part of this. It does not cover: "
+Covering = dict[Flaw, list[KnownFailure]]
 
 
 class Tally:
@@ -25,28 +36,24 @@ class Tally:
             entry: KnownUse(entry.number, entry.reason) for entry in known if entry.applies_to(*place)
         }
         self._backward_pending, self._ragged = CHECKS[cell.check].backward, operator.ragged
+        self._failed: list[tuple[tuple[str, str, str], Features, Covering]] = []
 
     def known_as(self, trial: Trial) -> list[KnownFailure]:
-        failed = isinstance(trial.verdict, Failure)
-        return [entry for entry in self.known if failed and entry.covers(trial.failure, trial.features)]
+        """The entries that cover a failure. None, unless together they cover every flaw of it."""
+        covering = self._covering(trial).values()
+        return list(dict.fromkeys(chain(*covering))) if all(covering) else []
 
     def add(self, trial: Trial) -> None:
         result, verdict, recipe = self.result, trial.verdict, trial.recipe
         if isinstance(verdict, Declined | Inconclusive):
             result.declined += isinstance(verdict, Declined)
             result.inconclusive += isinstance(verdict, Inconclusive)
-            if verdict.reason in result.reasons or len(result.reasons) < _MOST_REASONS:
-                result.reasons[verdict.reason] = result.reasons.get(verdict.reason, 0) + 1
+            self._add_reason(verdict.reason)
             return
         result.cases += 1
-        self._cover(recipe)
+        self._count(recipe, result.coverage)
         if isinstance(verdict, Failure):
-            self._backward_pending &= verdict.phase != "backward"
-            if verdict.mismatch:
-                self._accuracy().histogram[-1] += 1
-            for entry in self.known_as(trial):
-                self.known[entry].cases += 1
-                self.known[entry].failures += 1
+            self._add_failure(trial)
         else:
             for entry, use in self.known.items():
                 use.cases += entry.was_tried_by(verdict) and all_hold(entry.conditions, trial.features)
@@ -54,6 +61,8 @@ class Tally:
 
     def finish(self) -> Result:
         result = self.result
+        for failed in self._failed:
+            self._attribute(*failed)
         result.known_uses = [use for use in self.known.values() if use.cases]
         result.forward_only = self._backward_pending and result.cases > 0
         result.status = first_status(
@@ -64,7 +73,49 @@ class Tally:
         )
         return result
 
+    def _covering(self, trial: Trial) -> Covering:
+        return {
+            flaw: [entry for entry in self.known if entry.covers(flaw, trial.features)]
+            for flaw in (trial.verdict.flaws if isinstance(trial.verdict, Failure) else ())
+        }
+
+    def _add_reason(self, reason: str) -> None:
+        reasons = self.result.reasons
+        if reason in reasons or len(reasons) < _MOST_REASONS:
+            reasons[reason] = reasons.get(reason, 0) + 1
+
+    def _add_failure(self, trial: Trial) -> None:
+        failure, covering = trial.failure, self._covering(trial)
+        self._count(trial.recipe, self.result.failures)
+        self._failed.append((failure.signature, trial.features, covering))
+        self._backward_pending &= failure.phase != "backward"
+        if failure.mismatch:
+            self._accuracy().histogram[-1] += 1
+        for entry in set(chain(*covering.values())):
+            self.known[entry].cases += 1
+            self.known[entry].failures += 1
+
+    def _attribute(self, signature: tuple[str, str, str], features: Features, covering: Covering) -> None:
+        """Adds a case's flaws to the finding that stands for it, whose own small case may show only some."""
+        new = [flaw for flaw, entries in covering.items() if not entries]
+        reasons = [entry.reason for entry in chain(*covering.values())]
+        finding = max(
+            (each for each in self.result.findings if each.known in ([None] if new else reasons)),
+            key=lambda each: (
+                (each.kind, each.phase, each.symptom) == signature,
+                all_hold(each.conditions, features),
+            ),
+            default=None,
+        )
+        if finding is not None:
+            finding.flaws = sorted({*finding.flaws, *covering})
+            if new and reasons and not any(hint.startswith(_PARTLY_KNOWN) for hint in finding.hints):
+                finding.hints = [*finding.hints, f"{_PARTLY_KNOWN}{'; '.join(map(str, new))}."]
+
     def _add_pass(self, verdict: Passed, recipe: Recipe) -> None:
+        if verdict.declined:
+            self.result.declined += 1
+            self._add_reason(BACKWARD_DECLINED + verdict.declined)
         self._backward_pending &= not verdict.backward
         self.result.unsupported = sorted({*self.result.unsupported, *verdict.unsupported})
         if verdict.share is not None and recipe.rows:
@@ -79,9 +130,9 @@ class Tally:
         self.result.accuracy = self.result.accuracy or Accuracy()
         return self.result.accuracy
 
-    def _cover(self, recipe: Recipe) -> None:
+    def _count(self, recipe: Recipe, table: dict[str, dict[str, int]]) -> None:
         shape = length_features(recipe.lengths) if self._ragged else {"rows": recipe.rows}
         for feature, value in {**recipe.choices, **shape}.items():
             key = str(bucket(value) if feature in COUNTS else value)
-            counts = self.result.coverage.setdefault(feature, {})
+            counts = table.setdefault(feature, {})
             counts[key] = counts.get(key, 0) + 1
