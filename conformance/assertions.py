@@ -26,6 +26,7 @@ from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import has_own_dtype, like, rows_of
 from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.files import FileError, PathLike
+from lodcheck.reports.model.run import BACKWARD_DECLINED
 from lodcheck.reports.render.terminal import printable
 
 
@@ -132,7 +133,9 @@ def judge_case(session: Session, case: Case, check: str) -> Verdict:
 def _require_pass(session: Session, case: Case, check: str, verdict: Verdict) -> None:
     __tracebackhide__ = True
     if isinstance(verdict, Passed):
-        return
+        if not verdict.declined:
+            return
+        verdict = Declined(BACKWARD_DECLINED + verdict.declined)
     title = f"{check} of {case.op} on {session.name} ({case_in_words(session.operators[case.op], case)})"
     if isinstance(verdict, Failure):
         raise AssertionError(

@@ -5,7 +5,7 @@ One random direction per input costs two forward passes, however many elements t
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from lodcheck.conformance.cases.bounds import clipped_to
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, all_judged
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import check_structure
@@ -39,11 +39,13 @@ def check_numeric_gradient(session: Session, operator: Operator, case: Case) -> 
     differences = _Differences(session, operator, case)
     gradients = session.backward(case, routes[0]) if routes else differences.reference_gradients
     inputs = float_arrays(case.inputs)
-    for name, rows in inputs.items():
-        if name in gradients and rows.size:
-            if routes:
-                check_structure(name, case.inputs[name], gradients[name], differences.rounding, "backward")
-            differences.check(name, widened(rows_of(gradients[name])), own=bool(routes))
+
+    def check(name: str) -> None:
+        if routes:
+            check_structure(name, case.inputs[name], gradients[name], differences.rounding, "backward")
+        differences.check(name, widened(rows_of(gradients[name])), own=bool(routes))
+
+    all_judged(partial(check, name) for name, rows in inputs.items() if name in gradients and rows.size)
     missing = frozenset(label("backward", name) for name in inputs if name not in gradients)
     return Passed(unsupported=missing, backward=bool(routes))
 
@@ -98,7 +100,11 @@ class _Differences:
             )
             raise Stop(
                 Failure(
-                    "fail", "backward" if own else "forward", "disagrees with finite differences", message
+                    "fail",
+                    "backward" if own else "forward",
+                    "disagrees with finite differences",
+                    message,
+                    tensors=(name,) if own else (),
                 )
             )
         raise Stop(Inconclusive("no step is both clear of kinks and above rounding"))

@@ -78,9 +78,8 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
 
 
 def _require_unchanged(phase: Phase, before: Tensors, after: Tensors, symptom: str, message: str) -> None:
-    for name, value in after.items():
-        if differs(before[name], value):
-            raise Stop(Failure("fail", phase, symptom, message.format(name)))
+    if names := tuple(name for name, value in after.items() if differs(before[name], value)):
+        raise Stop(Failure("fail", phase, symptom, message.format(" and ".join(names)), tensors=names))
 
 
 def _other_values(array: Array) -> Array:

@@ -29,6 +29,11 @@ def once(adapter: Adapter, case: Case, route: str | None) -> Tensors:
     return adapter.download(result, phase_of(route))
 
 
+def outputs_of_route(adapter: Adapter, case: Case, _: None, route: str) -> Tensors:
+    """The forward pass that a route to the gradients begins with."""
+    return adapter.download(adapter.prepare_backward(case, adapter.upload(case.inputs), route)[0], "forward")
+
+
 def in_layout(
     adapter: Adapter, case: Case, route: str | None, layout: str, names: Collection[str]
 ) -> Tensors:

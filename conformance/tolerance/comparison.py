@@ -1,10 +1,19 @@
 """A backend's tensors against the reference's: structure first, then values within the allowance."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.execution.verdict import (
+    WRONG_VALUES,
+    Failure,
+    Inconclusive,
+    Passed,
+    Stop,
+    all_judged,
+)
 from lodcheck.conformance.operators.case import Tensors, widened
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
 from lodcheck.conformance.tolerance.mismatch import describe_mismatch, input_there, label
@@ -23,17 +32,50 @@ ALL_FREE = Inconclusive("every sequence overflows or is not finite, where any re
 def compare(expectation: Expectation, actual: Tensors) -> Passed:
     """Raises `Stop` with a failure, or if the case cannot be judged."""
     names = [name for name in expectation.values if name in actual]
-    for name in names:
-        check_structure(
-            name, expectation.tensors[name], actual[name], expectation.rounding, expectation.phase
+    readable = {
+        name: rows
+        for name in names
+        if (rows := _readable(expectation.tensors[name], actual[name], expectation.rounding)) is not None
+    }
+    parts: list[Callable[[], Passed | None]] = [
+        partial(
+            check_structure,
+            name,
+            expectation.tensors[name],
+            actual[name],
+            expectation.rounding,
+            expectation.phase,
         )
+        for name in names
+    ]
+    parts.append(
+        lambda: _check_bounds(expectation, {name: widened(rows_of(readable[name])) for name in readable})
+    )
+    # With nothing to read there is a wrong structure, or nothing was returned.
+    if readable or not names:
+        parts.append(lambda: _compare_values(expectation, readable))
+    return all_judged(parts)
+
+
+def _readable(expected: Any, actual: Any, rounding: Rounding) -> Any:
+    """A tensor whose values can be judged, even if its structure is not quite right; None if they cannot."""
+    rows, wanted = rows_of(actual), rows_of(expected)
+    if is_float(wanted.dtype):
+        fits = is_float(rows.dtype) and np.can_cast(rounding.dtype, rows.dtype)
+    else:
+        fits = rows.dtype.kind in "iu"
+    if not fits or rows.squeeze().shape != wanted.squeeze().shape:
+        return None
+    return actual if rows.shape == wanted.shape else rows.reshape(wanted.shape)
+
+
+def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
+    names = list(actual)
     values = {name: widened(rows_of(actual[name])) for name in names}
     expected = expectation.values
     if expectation.backward and expectation.operator.nearest_gradients:
         expected = expected | expectation.operator.nearest_gradients(expectation.case, expected, values)
     errors = {name: _errors(expectation, name, expected[name], values[name]) for name in names}
-    _check_bounds(expectation, values)
-
     _require_something_judged(values, {name: expectation.free(name) for name in names})
 
     first: Allowances | None = None
@@ -49,8 +91,18 @@ def compare(expectation: Expectation, actual: Tensors) -> Passed:
             break
     if worst > 1:
         message, mismatch, error_map = describe_mismatch(expectation, expected, values, shares, allowances)
+        wrong = tuple(name for name in names if (shares[name] > 1).any())
         raise Stop(
-            Failure("fail", expectation.phase, WRONG_VALUES, message, mismatch, error_map, actual=actual)
+            Failure(
+                "fail",
+                expectation.phase,
+                WRONG_VALUES,
+                message,
+                mismatch,
+                error_map,
+                actual=actual,
+                tensors=wrong,
+            )
         )
     if any(mask.any() for mask in unknown.values()):
         overflows = {name: expectation.marked(name, expectation.overflowing) for name in names}
@@ -83,7 +135,7 @@ def check_structure(name: str, expected: Any, actual: Any, rounding: Rounding, p
         wanted = f"{_lod(expected)!s:.200}" if _lod(expected) else "a plain array"
         symptom, message = "wrong LoD", f"{title} has LoD {_lod(actual)!s:.200}; expected {wanted}"
     if symptom:
-        raise Stop(Failure("fail", phase, symptom, message))
+        raise Stop(Failure("fail", phase, symptom, message, tensors=(name,)))
 
 
 def _lod(value: Any) -> list[list[int]]:
@@ -138,4 +190,4 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
                     f"{tensor.name}{list(index)} is {actual[index]:.17g}, outside [{low:g}, {high:g}]; "
                     f"expected {expected[index]:.17g}.{input_there(expectation, tensor.name, index)}"
                 )
-                raise Stop(Failure("fail", "forward", "out of range", message))
+                raise Stop(Failure("fail", "forward", "out of range", message, tensors=(tensor.name,)))
