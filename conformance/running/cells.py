@@ -16,9 +16,8 @@ from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.strategies import recipes
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.checks.sameness import identical
-from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Verdict
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.study import study
@@ -37,6 +36,7 @@ from lodcheck.reports.model.run import Result
 
 MOST_FAULTS = 6
 MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
+SLIGHT_EXPENSE = 200  # until they have cost this much, no case is skipped
 REPEATS, TWIN_SEEDS = 3, 30
 # Declined and skipped cases are replaced by others, up to this many times the budget.
 DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
@@ -168,27 +168,17 @@ class _Search:
         return trial.verdict
 
     def _would_repeat_a_fault(self, case: Case) -> bool:
-        """If so, the case is still run as far as it can show something else: a crash, or a forward fault."""
+        """Only a crash or a hang is not worth repeating. A wrong result may be wrong in a new way too."""
+        if self._session.expense < self._last_expense - MOST_EXPENSE + SLIGHT_EXPENSE:
+            return False
         features = features_of(self._operator, case)
-        expected = [fault.failure for fault in self._faults if fault.expects(features)]
+        expected = [f.failure for f in self._faults if f.failure.kind != "fail" and f.expects(features)]
         if not expected:
             return False
         verdict: Verdict = Declined("")
         if self._check.forward and all(failure.phase == "backward" for failure in expected):
             verdict = self._check.judge(self._session, replace(case, grads={}))
-        elif all(failure.kind == "fail" for failure in expected):
-            verdict = self._survives(case)
         return not isinstance(verdict, Failure) or verdict.signature in (each.signature for each in expected)
-
-    def _survives(self, case: Case) -> Verdict:
-        try:
-            outputs = self._session.forward(case)
-            if case.grads:
-                usable = with_usable_upstream(self._session, self._operator, case, outputs)
-                self._session.backward(usable, self._support.routes[0])
-        except Stop as stop:
-            return stop.verdict
-        return Passed()
 
     def _record(self, trial: Trial) -> None:
         if trial.failure.kind != "fail" and trial.recipe.rows < 1000:
