@@ -10,6 +10,7 @@ from lodcheck.conformance.explain.reproducer import case_in_words, replay_comman
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.model.conditions import Condition, Features, all_hold, essentially_hold
+from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding
 
 
@@ -64,7 +65,12 @@ class Fault:
     def finding(self, backend: str, check: str, cases_dir: Path | None) -> Finding:
         failure, trial = self.failure, self.smallest
         record = trial.recipe.record() if trial.rebuilds else None
-        path = saved_case_path(trial.case, check, record, cases_dir) if cases_dir and not self.known else None
+        path, unsaved = None, []
+        try:
+            if cases_dir and not self.known:
+                path = saved_case_path(trial.case, check, record, cases_dir)
+        except FileError as error:
+            unsaved = [f"The case was not saved: {error}."]
         return Finding(
             failure.kind,
             failure.phase,
@@ -79,9 +85,10 @@ class Fault:
             passes=passes_in_words(self.conditions, trial, self.evidence.passing),
             explained=self.explained
             and bool(self.conditions or not (self.evidence.doubtful or self.inference.unexplained)),
-            hints=self.hints + ([f"{KNOWN_MISTAKE}{self.mistake}."] if self.mistake else []),
+            hints=self.hints + ([f"{KNOWN_MISTAKE}{self.mistake}."] if self.mistake else []) + unsaved,
             mistake=self.mistake,
             recipe=record,
+            flaws=sorted({flaw for each in (trial, *self.evidence.failing) for flaw in each.failure.flaws}),
             mismatch=failure.mismatch,
             error_map=failure.error_map,
             log=failure.log,
