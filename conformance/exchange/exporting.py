@@ -28,12 +28,14 @@ from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.case import Case, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
-from lodcheck.conformance.running.runner import Names, selected_cells
+from lodcheck.conformance.running.runner import selected_cells
+from lodcheck.conformance.running.selection import Names, selection_of
 from lodcheck.conformance.search.planning import Cell, Profile, planned, profile_named, search_space
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reference.signature import Tensor
 from lodcheck.reports.model.files import FileError, write_atomically
+from lodcheck.reports.model.run import Selection
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ def export(
     operators = [registry[name] for name in dict.fromkeys(cell.op for cell in cells)]
     programs = _programs(operators, limits, outputs, None if forward_only else gradients)
     manifest = Manifest(secrets.token_hex(8), effort.name, seed, ["".join(each.split()) for each in limits])
+    selection = selection_of(registry, ops, dtypes, checks)
+    manifest.named = selection.named
     try:
         earlier = _earlier_cases(folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +84,7 @@ def export(
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as staging:
             for cell in cells:
                 manifest.entries += _written(Path(staging), manifest, programs[cell.op], cell, effort)
-            _require_cases(manifest, operators)
+            _require_cases(manifest, operators, selection)
             _replace_export(folder, Path(staging), manifest, earlier)
     except OSError as error:
         raise FileError(f"cannot write to {folder}: {error.strerror}") from None
@@ -173,10 +177,13 @@ def _shape(shape: Sequence[int]) -> str:
     return " ".join(map(str, (len(shape), *shape)))
 
 
-def _require_cases(manifest: Manifest, operators: list[Operator]) -> None:
+def _require_cases(manifest: Manifest, operators: list[Operator], selection: Selection) -> None:
     exported = {entry.op for entry in manifest.entries}
     if left_out := [operator.name for operator in operators if operator.name not in exported]:
         raise UsageError(f"no case of {', '.join(left_out)} lies within these limits; --op chooses operators")
+    for axis, name in selection.asked:
+        if all(getattr(entry, axis) != name for entry in manifest.entries):
+            raise UsageError(f"--{axis} {name} has no case that goes with the other options")
 
 
 def _earlier_cases(folder: Path) -> set[str]:

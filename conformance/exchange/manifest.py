@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.files import FileError, read_bytes
+from lodcheck.reports.model.run import Axis
 
 FILE_NAME = "manifest.txt"
 MAGIC, VERSION = "lodcheck-manifest", 1
@@ -56,6 +58,7 @@ class Manifest:
     seed: int
     limits: list[str] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    named: list[Axis] = field(default_factory=list)  # what `export` was given names for
 
     def token(self, case_file: bytes) -> str:
         return hashlib.sha256(self.export.encode() + case_file).hexdigest()[:16]
@@ -67,7 +70,8 @@ class Manifest:
             f"profile {self.profile}",
             f"seed {self.seed}",
         ]
-        lines += [*(f"limit {limit}" for limit in self.limits), f"cases {len(self.entries)}"]
+        lines += [*(f"limit {limit}" for limit in self.limits), *(f"named {axis}" for axis in self.named)]
+        lines.append(f"cases {len(self.entries)}")
         for entry in self.entries:
             lines += ["", f"case {entry.name} {entry.op} {entry.dtype} {entry.check} {entry.token}"]
             lines += [*entry.lines, "end"]
@@ -120,7 +124,8 @@ def load_manifest(folder: Path) -> Manifest:
         ) from None
     if count != len(entries):
         raise FileError(f"{path} announces {count:,} cases and lists {len(entries):,}: is it cut short?")
-    return Manifest(export, profile, seed, settings.get("limit", []), list(entries.values()))
+    named = [axis for axis in get_args(Axis) if axis in settings.get("named", [])]
+    return Manifest(export, profile, seed, settings.get("limit", []), list(entries.values()), named)
 
 
 def _entry(words: list[str], lines: Iterator[tuple[int, list[str]]]) -> Entry:

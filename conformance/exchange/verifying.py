@@ -1,9 +1,10 @@
 """Judges the results that a program wrote beside an export's cases."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.recipe import Recipe
@@ -13,14 +14,14 @@ from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, l
 from lodcheck.conformance.exchange.recording import Recording
 from lodcheck.conformance.execution.verdict import Failure
 from lodcheck.conformance.explain.trials import Trial
-from lodcheck.conformance.known.entries import WITHOUT_RESULT, KnownFailure
+from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.runner import new_run
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import BackendInfo, Result, Run
+from lodcheck.reports.model.run import WITHOUT_RESULT, Axis, BackendInfo, Run, Selection
 
 
 def verify(
@@ -31,7 +32,10 @@ def verify(
     strict: bool,
     precision: dict[str, str],
 ) -> Run:
-    """A fault in a result is a finding. One in the manifest or in a case raises `FileError`."""
+    """A fault in a result is a finding. One in the manifest or in a case raises `FileError`.
+
+    On Ctrl-C it returns the results so far, with `complete` False.
+    """
     manifest, started = load_manifest(folder), time.monotonic()
     try:
         for entry in manifest.entries:
@@ -39,39 +43,44 @@ def verify(
     except UsageError as error:
         raise FileError(f"{folder / FILE_NAME}: {error}") from None
     recording = Recording(name, operators, folder, precision)
-    outcome = new_run(manifest.seed, manifest.profile, strict)
+    ops, dtypes, checks = (
+        list(dict.fromkeys(getattr(entry, axis) for entry in manifest.entries)) for axis in get_args(Axis)
+    )
+    outcome = new_run(Selection(ops, dtypes, checks, manifest.named), manifest.seed, manifest.profile, strict)
     info = {"export": manifest.export} | ({"limits": " ".join(manifest.limits)} if manifest.limits else {})
-    dtypes = list(dict.fromkeys(entry.dtype for entry in manifest.entries))
     outcome.backends.append(BackendInfo(recording.name, info, dtypes, precision=precision))
-    for op in dict.fromkeys(entry.op for entry in manifest.entries):
-        cases = (
-            (entry, _case(folder, operators, manifest, entry)) for entry in manifest.entries if entry.op == op
-        )
-        outcome.results += _operator_results(recording, folder, cases, known)
+    for op in ops:
+        tallies: dict[Cell, Tally] = {}
+        judged: list[Judged] = []
+        try:
+            for entry in (entry for entry in manifest.entries if entry.op == op):
+                if entry.cell not in tallies:
+                    tallies[entry.cell] = Tally(name, operators[op], entry.cell, known)
+                case = _case(folder, operators, manifest, entry)
+                judged.append(_judged(recording, entry, case, tallies[entry.cell]))
+        except KeyboardInterrupt:
+            outcome.complete = False
+        for entry, finding in findings(recording, folder, judged):
+            tallies[entry.cell].result.findings.append(finding)
+        reached = {each.entry.cell for each in judged}
+        outcome.results += [tally.finish() for cell, tally in tallies.items() if cell in reached]
+        if not outcome.complete:
+            break
     outcome.seconds = round(time.monotonic() - started, 2)
     return outcome
 
 
-def _operator_results(
-    recording: Recording, folder: Path, cases: Iterable[tuple[Entry, Case]], known: Sequence[KnownFailure]
-) -> list[Result]:
-    tallies: dict[Cell, Tally] = {}
-    judged = []
-    for entry, case in cases:
-        operator = recording.operators[entry.op]
-        tally = tallies.setdefault(entry.cell, Tally(recording.name, operator, entry.cell, known))
-        recipe = Recipe(case.op, case.dtype, tuple(case.lengths), case.choices)
-        trial = Trial(operator, recipe, case, recording.verdict(entry, case), rebuilds=False)
-        judged.append(Judged(entry, trial, len(case.lengths) + elements_of(case)))
-        if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
-            trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
-        elif trial.verdict.symptom in WITHOUT_RESULT:
-            continue  # nothing was judged, and no entry can excuse that
-        tally.add(trial)
-        judged[-1].known = next(iter(tally.known_as(trial)), None)
-    for entry, finding in findings(recording, folder, judged):
-        tallies[entry.cell].result.findings.append(finding)
-    return [tally.finish() for tally in tallies.values()]
+def _judged(recording: Recording, entry: Entry, case: Case, tally: Tally) -> Judged:
+    recipe = Recipe(case.op, case.dtype, tuple(case.lengths), case.choices)
+    trial = Trial(recording.operators[entry.op], recipe, case, recording.verdict(entry, case), rebuilds=False)
+    judged = Judged(entry, trial, len(case.lengths) + elements_of(case))
+    if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
+        trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
+    elif trial.verdict.symptom in WITHOUT_RESULT:
+        return judged  # nothing was judged, and no entry can excuse that
+    tally.add(trial)
+    judged.known = next(iter(tally.known_as(trial)), None)
+    return judged
 
 
 def _case(folder: Path, operators: Registry, manifest: Manifest, entry: Entry) -> Case:

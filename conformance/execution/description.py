@@ -7,6 +7,7 @@ from lodcheck.backends.errors import BackendError, did_you_mean
 from lodcheck.backends.interface import Backend, Kernel
 from lodcheck.conformance.cases.domain import Limits, allowed_values
 from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS
+from lodcheck.conformance.execution.unknown import unknown_members
 from lodcheck.conformance.operators.declaration import Declared, Outline
 from lodcheck.reports.model.conditions import Value
 
@@ -22,6 +23,7 @@ class Support:
     routes: tuple[str, ...]  # to its gradients: "grad", "vjp", both or neither
     limits: Limits = field(default_factory=dict)
     backward_limits: Limits = field(default_factory=dict)
+    two_forward_passes: bool = False  # a plain one, and that of its "vjp"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Description:
     dtypes: tuple[str, ...]
     precision: dict[str, str]
     operators: dict[str, Support]
+    unknown: dict[str, str] = field(default_factory=dict)  # see `unknown_members`
 
 
 def kernel_of(backend: Backend, operator: Outline) -> Kernel | None:
@@ -55,7 +58,8 @@ def describe(backend: Backend, operators: Collection[Outline]) -> Description:
         for operator in operators
         if (kernel := kernel_of(backend, operator))
     }
-    return Description(backend.info(), dtypes, backend.precision, supports)
+    unknown = unknown_members(backend, [operator.name for operator in operators])
+    return Description(backend.info(), dtypes, backend.precision, supports, unknown)
 
 
 def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[str, ...]) -> Support:
@@ -80,7 +84,9 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
     backward_limits = limits = _within(limits, operator, kernel.functions[kernel.forward_route].taken)
     for route in kernel.gradient_routes:
         backward_limits = _within(backward_limits, operator, kernel.functions[route].taken)
-    return Support(dtypes, kernel.gradient_routes, limits, backward_limits)
+    return Support(
+        dtypes, kernel.gradient_routes, limits, backward_limits, kernel.functions.keys() >= {"forward", "vjp"}
+    )
 
 
 def _within(limits: Limits, operator: Outline, taken: list[str]) -> Limits:

@@ -15,13 +15,15 @@ from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_sessi
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import NotDefined, Registry, load_registry, several
-from lodcheck.conformance.pytest.summary import FINDINGS
+from lodcheck.conformance.pytest.summary import FINDINGS, NOTES
 from lodcheck.conformance.running.cells import Options, search
-from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, Names, selected_cells
+from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, backend_info
+from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of
 from lodcheck.conformance.search.planning import PROFILES, Cell, Profile, profile_named
+from lodcheck.reports.compare.columns import limit_in_words
 from lodcheck.reports.model.files import FileError, PathLike
-from lodcheck.reports.model.run import FAILING, Result, Run
-from lodcheck.reports.model.verdicts import label_of
+from lodcheck.reports.model.run import FAILING, Result, Selection, has_gaps
+from lodcheck.reports.model.verdicts import label_of, unchecked_note, unknown_notes
 from lodcheck.reports.render.terminal import printable, render_finding
 
 GUARD_ID = "is-checked"
@@ -48,7 +50,7 @@ def conformance_tests(
 
     The arguments are those of `run`. Relative paths start at the test file's folder. Unsupported and
     inconclusive checks are skipped, and known failures are xfails. One more test, `is-checked`, fails if the
-    backend supports nothing of the selection.
+    backend supports nothing of the selection, or nothing of an operator, dtype or check that is named.
     """
     __tracebackhide__ = True
     if isinstance(backend, list | tuple):
@@ -57,15 +59,18 @@ def conformance_tests(
         raise UsageError(f"timeout must be positive; it is {timeout}")
     folder, ops = Path(sys._getframe(1).f_globals.get("__file__", "")).parent, several(ops)
     operators = load_registry([_located(each, folder) for each in several(define)], ops)
-    cells = selected_cells(operators, ops, dtypes, checks)
-    suite = _Suite(backend, operators, cells, profile_named(profile), seed, known_failures, strict, timeout)
+    selection = selection_of(operators, ops, dtypes, checks)
+    cells = cells_of(operators, selection)
+    suite = _Suite(
+        backend, operators, selection, cells, profile_named(profile), seed, known_failures, strict, timeout
+    )
     ids = [f"{cell.op}-{cell.dtype}-{cell.check}" for cell in cells]
 
     @pytest.mark.lodcheck
     @pytest.mark.parametrize("cell", [None, *cells], ids=[GUARD_ID, *ids])
     def test(request: pytest.FixtureRequest, cell: Cell | None) -> None:
         if cell is None:
-            suite.require_any_support(request)
+            suite.require_support(request)
         else:
             suite.check(request, cell)
 
@@ -88,6 +93,7 @@ def check_command_line(config: pytest.Config) -> None:
 class _Suite:
     backend: Any
     operators: Registry
+    selection: Selection
     cells: list[Cell]
     profile: Profile
     seed: int
@@ -97,29 +103,35 @@ class _Suite:
     _open: tuple[Session, Options] | None = None
     _unusable: tuple[str, str] | None = None  # the test that could not start the backend, and why
 
-    def require_any_support(self, request: pytest.FixtureRequest) -> None:
+    def require_support(self, request: pytest.FixtureRequest) -> None:
         session, _ = self._started(request)
-        results = []
+        results: list[Result] = []
         for cell in self.cells:
-            results.append(self._search(session, cell, _GLANCE))
-            if results[-1].cases:
-                return
+            missed = self.selection.unchecked(results)
+            if not any(r.cases for r in results) or any(getattr(cell, axis) == name for axis, name in missed):
+                results.append(self._search(session, cell, _GLANCE))
+        if not any(result.cases for result in results):
+            problem = f"Nothing was checked: {session.name} supports none of the selected operators, dtypes and checks."
+        elif missed := self.selection.unchecked(results):
+            problem = unchecked_note(session.name, missed)
+        else:
+            return
         has = ", ".join(session.description.operators) or "no function named like an operator"
-        reasons = list(dict.fromkeys(reason for result in results for reason in result.reasons))
+        reasons = list(dict.fromkeys(reason for r in results if not r.cases for reason in r.reasons))
         _fail(
-            f"Nothing was checked: {session.name} supports none of the selected operators, dtypes and checks.\n"
-            f"It has {has}, in {', '.join(session.description.dtypes) or 'no dtype'}."
+            f"{problem}\nIt has {has}, in {', '.join(session.description.dtypes) or 'no dtype'}."
             + "".join(f"\nNot judged: {reason}" for reason in reasons[:5])
         )
 
     def check(self, request: pytest.FixtureRequest, cell: Cell) -> None:
         session, options = self._started(request)
         result = self._search(session, cell, options)
+        result.optional = is_optional(cell.op, self.selection, session.description)
         self._record(request, result)
         if result.status in FAILING:
             _fail(_findings_text(result, options))
         strict = self.strict or request.config.getoption("lodcheck_strict", False)
-        if strict and Run([result], strict=True).exit_status:
+        if strict and has_gaps(result):
             _fail(f"Strict run: {_gaps(session, result)}")
         if result.status == "known":
             pytest.xfail(printable("; ".join(dict.fromkeys(str(each.known) for each in result.findings))))
@@ -144,6 +156,7 @@ class _Suite:
         if self._unusable:
             _fail(self._unusable[1])
         assert self._open is not None
+        request.node.stash[NOTES] = list(map(printable, _notes(self._open[0], self.selection)))
         return self._open
 
     def _close(self) -> None:
@@ -194,6 +207,16 @@ def _located(backend: Any, folder: Path) -> Any:
     spec = os.fspath(backend) if isinstance(backend, os.PathLike) else backend
     is_file = isinstance(spec, str) and (spec.endswith(".py") or spec.rpartition(":")[0].endswith(".py"))
     return os.path.normpath(folder / spec) if is_file else spec
+
+
+def _notes(session: Session, selection: Selection) -> list[str]:
+    """What no test's outcome shows: functions that are never called, and gradients that are never asked for."""
+    backend = backend_info(session.operators, session.name, session.description)
+    return unknown_notes(backend.name, backend.unknown) + [
+        f"The backward pass of {op} on {backend.name} is judged only where {limit_in_words(*limit)}."
+        for op in selection.ops
+        for limit in backend.backward_supports.get(op, {}).items()
+    ]
 
 
 def _findings_text(result: Result, options: Options) -> str:

@@ -8,6 +8,7 @@ import pytest
 
 # What a conformance test found, as plain values, so that pytest-xdist can send it with the test's report.
 FINDINGS = pytest.StashKey[dict[str, Any]]()
+NOTES = pytest.StashKey[list[str]]()  # about its backend
 
 
 class Summary:
@@ -17,15 +18,19 @@ class Summary:
         self._tests = self._cases = 0
         self._tried: Counter[str] = Counter()  # known failure -> its cases
         self._failing: set[str] = set()
+        self._notes: set[str] = set()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
         if report.when == "call" and FINDINGS in item.stash:
             report.lodcheck = item.stash[FINDINGS]
+        if report.when == "call" and NOTES in item.stash:
+            report.lodcheck_notes = item.stash[NOTES]
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._notes.update(getattr(report, "lodcheck_notes", ()))
         if found := getattr(report, "lodcheck", None):
             self._tests += 1
             self._cases += found["cases"]
@@ -45,16 +50,17 @@ class Summary:
             session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if not self._tests:
+        if not self._tests and not self._notes:
             return
         from lodcheck.reports.model.verdicts import stale_note
 
-        lines = [
+        lines = sorted(self._notes)
+        lines += [
             stale_note(title, cases)
             for title, cases in sorted(self._tried.items())
             if title not in self._failing
         ]
-        if not self._cases:
+        if self._tests and not self._cases:
             lines.append("Nothing was checked: none of the selected conformance tests judged a case.")
         if lines:
             terminalreporter.section("lodcheck", yellow=True)

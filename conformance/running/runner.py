@@ -1,30 +1,31 @@
 """A whole conformance run."""
 
 import os
-import re
 import time
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any
 
 from lodcheck.backends.interface import backend_name
+from lodcheck.conformance.cases.domain import Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
-from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
+from lodcheck.conformance.operators.declaration import Axes
 from lodcheck.conformance.operators.registry import Registry, load_registry, several
 from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.cells import Options
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
+from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of, shard_filter
 from lodcheck.conformance.search.planning import Cell
+from lodcheck.reports.model.conditions import Value
 from lodcheck.reports.model.files import PathLike
-from lodcheck.reports.model.run import BackendInfo, Result, Run
+from lodcheck.reports.model.run import BackendInfo, Result, Run, Selection
 
 DEFAULT_CASES_DIR = "lodcheck-results/cases"
 MOST_DEFAULT_JOBS = 8
-Names = str | Iterable[str] | None
 
 
 def run(
@@ -61,7 +62,7 @@ def run(
             definitions too. Only with paths and names of modules can several searches run at a time.
 
     On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
-    `FileError` if the run cannot start.
+    `FileError` if the run cannot start or go on; the error's `partial_run`, if any, has the results so far.
     """
     given = list(backends) if isinstance(backends, list | tuple) else [backends]
     named = {backend_name(b): b for b in (os.fspath(b) if isinstance(b, os.PathLike) else b for b in given)}
@@ -71,9 +72,10 @@ def run(
         raise UsageError(f"timeout and jobs must be positive; they are {timeout} and {jobs}")
     ops = several(ops)
     operators = load_registry(define, ops)
-    cells, in_shard = selected_cells(operators, ops, dtypes, checks), _shard_filter(shard)
+    selection = selection_of(operators, ops, dtypes, checks)
+    cells, in_shard = cells_of(operators, selection), shard_filter(shard)
     options = Options.of(operators, profile, seed, known_failures, cases_dir, earlier)
-    outcome, started = new_run(seed, options.profile.name, strict, shard), time.monotonic()
+    outcome, started = new_run(selection, seed, options.profile.name, strict, shard), time.monotonic()
     searcher = Searcher(list(named.values()), operators, options, timeout, in_process)
     local = (
         in_process or not operators.is_portable or not all(isinstance(each, str) for each in named.values())
@@ -82,43 +84,58 @@ def run(
 
     names, results = list(named), dict[Job, Result]()
     plan: list[Job] = []
+    described: dict[int, Description] = {}
     try:
         with closing(searcher if size == 1 else Pool(searcher, size)) as workers:
             # Every backend is loaded before any is checked, so that a mistyped name costs no time.
             loading = [(number, None) for number in range(len(names))]
-            described = {
+            described |= {
                 job[0]: reply for job, reply in workers.map(loading * size if len(names) == 1 else loading)
             }
             for number, name in enumerate(names):
-                outcome.backends.append(_backend_info(operators, name, described[number]))
-                wanted = DTYPES if dtypes else described[number].dtypes
+                outcome.backends.append(backend_info(operators, name, described[number]))
+                wanted = DTYPES if "dtype" in selection.named else described[number].dtypes
                 plan += [(number, cell) for cell in cells if cell.dtype in wanted and in_shard(cell)]
-            for job, result in workers.map(sorted(plan, key=lambda job: _longest_first(operators, job))):
-                results[job] = result
-                if progress:
-                    progress(result, len(plan))
+            try:
+                for job, result in workers.map(sorted(plan, key=lambda job: _longest_first(operators, job))):
+                    results[job] = result
+                    if progress:
+                        progress(result, len(plan))
+            except (KeyboardInterrupt, Exception):
+                results |= workers.unfinished()
+                raise
     except KeyboardInterrupt:
         outcome.complete = False
-    outcome.results = [results[job] for job in plan if job in results]
-    outcome.seconds = round(time.monotonic() - started, 2)
+    except Exception as error:
+        outcome.complete = False
+        vars(error)["partial_run"] = outcome
+        raise
+    finally:
+        for (number, _), result in results.items():
+            result.optional = is_optional(result.op, selection, described[number])
+        kept = results if outcome.complete else _telling(results, described)
+        outcome.results = [kept[job] for job in plan if job in kept]
+        outcome.seconds = round(time.monotonic() - started, 2)
     return outcome
 
 
+def _telling(results: dict[Job, Result], described: dict[int, Description]) -> dict[Job, Result]:
+    """Of a run cut short. An operator whose only finished checks are those it lacks would read as unsupported."""
+    tried = {(job[0], r.op) for job, r in results.items() if r.status != "unsupported"}
+    return {
+        job: result
+        for job, result in results.items()
+        if (job[0], result.op) in tried or result.op not in described[job[0]].operators
+    }
+
+
 def selected_cells(operators: Registry, ops: Any, dtypes: Names, checks: Names) -> list[Cell]:
-    chosen_dtypes, chosen_checks = chosen("dtype", dtypes, DTYPES), chosen("check", checks, CHECKS)
-    cells = [
-        Cell(op, dtype, check)
-        for op in operators.selected(ops)
-        for dtype in chosen_dtypes
-        for check in chosen_checks
-        if dtype in CHECKS[check].dtypes and CHECKS[check].applies_to(operators[op])
-    ]
-    if not cells:
-        raise UsageError(f"{', '.join(chosen_checks)} does not apply to the chosen operators and dtypes")
-    return cells
+    return cells_of(operators, selection_of(operators, ops, dtypes, checks))
 
 
-def new_run(seed: int, profile: str, strict: bool = False, shard: str | None = None) -> Run:
+def new_run(
+    selection: Selection, seed: int, profile: str, strict: bool = False, shard: str | None = None
+) -> Run:
     return Run(
         results=[],
         seed=seed,
@@ -128,24 +145,8 @@ def new_run(seed: int, profile: str, strict: bool = False, shard: str | None = N
         created=machine.now(),
         versions=machine.versions("lodcheck", "numpy", "hypothesis"),
         machine=machine.hardware(),
+        selection=selection,
     )
-
-
-def _shard_filter(shard: str | None) -> Callable[[Cell], bool]:
-    """A cell's shard depends on nothing but its own name, so that machines cannot disagree about it."""
-    if shard is None:
-        return lambda cell: True
-    match = re.fullmatch(r"([1-9]\d{0,5})/([1-9]\d{0,5})", shard)
-    if not match or int(match[1]) > int(match[2]):
-        raise UsageError(f"shard is {shard!r}; expected I/N with I from 1 to N, such as 2/4")
-    places = [(dtype, check) for dtype in DTYPES for check in CHECKS]
-
-    def in_shard(cell: Cell) -> bool:
-        # An operator's cells are dealt out in turn, from a start that its name decides.
-        place = zlib.crc32(cell.op.encode()) + places.index((cell.dtype, cell.check))
-        return place % int(match[2]) == int(match[1]) - 1
-
-    return in_shard
 
 
 def _longest_first(operators: Registry, job: Job) -> tuple[int, float]:
@@ -154,17 +155,26 @@ def _longest_first(operators: Registry, job: Job) -> tuple[int, float]:
     return number, -operators[cell.op].effort * CHECKS[cell.check].effort
 
 
-def _backend_info(operators: Registry, name: str, description: Description) -> BackendInfo:
-    supports = {}
+def backend_info(operators: Registry, name: str, description: Description) -> BackendInfo:
+    info = BackendInfo(name, description.info, list(description.dtypes), {}, description.precision)
+    info.unknown = description.unknown
     for op, support in description.operators.items():
-        axes = operators[op].axes
-        limits = {
-            axis: [value for value in values if value in axes.get(axis, values)] or list(values[:8])
-            for axis, values in support.limits.items()
-            if not set(values) >= set(axes.get(axis, (True,)))
-        }
+        limits, backward = (
+            _narrowing(operators[op].axes, x) for x in (support.limits, support.backward_limits)
+        )
+        if further := {axis: values for axis, values in backward.items() if values != limits.get(axis)}:
+            info.backward_supports[op] = further
         if support.dtypes != description.dtypes:
             limits["dtype"] = list(support.dtypes)
         if limits:
-            supports[op] = limits
-    return BackendInfo(name, description.info, list(description.dtypes), supports, description.precision)
+            info.supports[op] = limits
+    return info
+
+
+def _narrowing(axes: Axes, limits: Limits) -> dict[str, list[Value]]:
+    """The limits that rule out a value which the search would draw."""
+    return {
+        axis: [value for value in values if value in axes.get(axis, values)] or list(values[:8])
+        for axis, values in limits.items()
+        if not set(values) >= set(axes.get(axis, (True,)))
+    }
