@@ -1,12 +1,12 @@
 """The `lodcheck` command."""
 
-import signal
 from importlib import import_module
 from typing import Any
 
 import click
 
 from lodcheck.backends import BackendError
+from lodcheck.conformance.cli import process
 from lodcheck.conformance.errors import UsageError
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.render.terminal import printable
@@ -46,11 +46,12 @@ class _Commands(click.Group):
 def lodcheck() -> None:
     """Check ragged-sequence kernels against the reference.
 
-    Exit status: 0 conforms; 1 does not; 2 wrong usage, bad file or backend unavailable; 3 nothing was checked.
+    Exit status: 0 conforms; 1 does not; 2 wrong usage, bad file or backend unavailable; 3 nothing was checked,
+    or nothing of what was asked for by name.
     """
 
 
 def main() -> None:
-    # A job scheduler's SIGTERM keeps the results so far, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    lodcheck(prog_name="lodcheck")
+    process.stop_on_signals()
+    with process.forgiving_streams():
+        lodcheck(prog_name="lodcheck")

@@ -2,14 +2,18 @@
 
 import functools
 import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
+from lodcheck.conformance.cli.process import hold_signals
 from lodcheck.conformance.errors import UsageError
 from lodcheck.reports.compare.baseline import counterparts
 from lodcheck.reports.compare.columns import Column, Source
@@ -30,6 +34,16 @@ def _render_html(report: Report) -> str:
 
 
 _RENDERERS = {"html": _render_html, "markdown": render_markdown, "junit": render_junit}
+# What a backend or a definition imports is not known in advance, and saved cases are read by their folder.
+_INPUT_SUFFIXES = (*all_suffixes(), ".safetensors")
+# How each file that holds a verdict begins.
+_OUR_OUTPUT = re.compile(
+    rb'{\s*"schema": \d+,\s*("results"|"kind": "lodcheck-)'
+    rb"|## lodcheck report"
+    rb"|<!doctype.*<title>lodcheck report"
+    rb'|<\?xml.*<testsuites name="lodcheck"',
+    re.DOTALL,
+)
 
 
 @dataclass
@@ -40,8 +54,30 @@ class Outputs:
     baseline_files: tuple[str, ...] = ()
     baseline: list[Column] = field(default_factory=list)
 
+    def begin(
+        self,
+        backends: Sequence[str] = (),
+        writes: Sequence[str | None] = (),
+        reads: Sequence[str | None] = (),
+    ) -> None:
+        """Remove what an earlier command left under the names to be written, then `check`.
+
+        However this command ends, no earlier verdict can then be taken for its own.
+        """
+        inputs = self._inputs(reads)
+        for path in filter(None, (*writes, *self.files.values())):
+            if os.path.realpath(path) not in inputs:
+                _withdraw(path)
+        if "" in self.files.values():
+            raise UsageError("the name of a report file is empty")
+        self.baseline = _read_baseline(self.baseline_files) if self.baseline_files else []
+        self.check(backends, writes, reads)
+
     def check(
-        self, backends: Sequence[str] = (), writes: Sequence[str | None] = (), reads: Sequence[str] = ()
+        self,
+        backends: Sequence[str] = (),
+        writes: Sequence[str | None] = (),
+        reads: Sequence[str | None] = (),
     ) -> None:
         """Refuse, before the work starts, what would go wrong after it.
 
@@ -51,16 +87,33 @@ class Outputs:
         """
         if self.baseline:
             counterparts(self.baseline, backends)
-        taken = {os.path.realpath(path) for path in (*reads, *self.baseline_files)}
+        taken = self._inputs(reads)
         for path in filter(None, (*writes, *self.files.values())):
             check_writable(path)
-            if os.path.realpath(path) in taken and not Path(path).is_char_device():
+            target = os.path.realpath(path)
+            if target in taken and not Path(path).is_char_device():
                 raise UsageError(f"cannot write {path}: it is also an input, a baseline or another output")
-            taken.add(os.path.realpath(path))
+            if os.path.isfile(path) and (path.endswith(_INPUT_SUFFIXES) or target.endswith(_INPUT_SUFFIXES)):
+                raise UsageError(f"cannot write {path}: it holds code or a case, and so may be an input")
+            taken.add(target)
+
+    def _inputs(self, reads: Sequence[str | None]) -> set[str]:
+        return {os.path.realpath(path) for path in (*reads, *self.baseline_files) if path}
+
+
+def _withdraw(path: str) -> None:
+    """Only a file that lodcheck wrote: any other stays until there is something to put in its place."""
+    if not os.path.isfile(path):
+        return
+    with suppress(OSError):  # `check` and the write itself say what is wrong with the path
+        with open(path, "rb") as file:
+            is_ours = _OUR_OUTPUT.match(file.read(1000))
+        if is_ours:
+            os.unlink(os.path.realpath(path))
 
 
 def output_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --html, --markdown, --junit and --baseline. The command gets them as `outputs: Outputs`."""
+    """Add --html, --markdown, --junit and --baseline. The command gets `outputs`, and must `begin` them."""
 
     @click.option("--html", metavar="FILE", help="Write one self-contained page.")
     @click.option("--markdown", metavar="FILE", help="Write a summary for a pull request or a CI job.")
@@ -74,42 +127,69 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def with_outputs(baseline: tuple[str, ...], **arguments: Any) -> None:
         files = {name: path for name in _RENDERERS if (path := arguments.pop(name)) is not None}
-        if "" in files.values():
-            raise UsageError("the name of a report file is empty")
-        outputs = Outputs(files, baseline, _read_baseline(baseline) if baseline else [])
-        outputs.check()
-        command(outputs=outputs, **arguments)
+        command(outputs=Outputs(files, baseline), **arguments)
 
     return with_outputs
+
+
+def begin_judging(
+    outputs: Outputs,
+    backends: Sequence[str],
+    result_file: str,
+    known: str | None,
+    write_known: str | None,
+    reads: Sequence[str],
+) -> None:
+    """`Outputs.begin`, for `run` and `verify`. The known-failures file may be written again, to add to it."""
+    adds = known and write_known and os.path.realpath(known) == os.path.realpath(write_known)
+    outputs.begin(backends, [result_file, None if adds else write_known], [*reads, known])
+    if write_known:
+        check_writable(write_known)
 
 
 def publish(
     run: Run, outputs: Outputs, result_file: str, write_known: str | None, known: Sequence[Any]
 ) -> NoReturn:
     """Save a run, print it, write the files asked for, and exit with its status."""
-    save_run(run, result_file)
+    settings = f"{run.profile} profile, seed {run.seed}, {run.seconds:.1f} s"
+    writes = {f"Result file: {result_file} ({settings})": lambda: save_run(run, result_file)}
     if write_known:
         from lodcheck.conformance.known.file import known_failures_text  # it brings Hypothesis with it
 
-        write_atomically(write_known, known_failures_text(run, known))
-    status = publish_report(Report([Source(Path(result_file).name, run)], baseline=outputs.baseline), outputs)
-    settings = f"{run.profile} profile, seed {run.seed}, {run.seconds:.1f} s"
-    click.echo(printable(f"Result file: {result_file} ({settings})"))
-    if write_known:
-        click.echo(printable(f"Known failures: {write_known}"))
-    sys.exit(status)
+        writes[f"Known failures: {write_known}"] = lambda: write_atomically(
+            write_known, known_failures_text(run, known)
+        )
+    report = Report([Source(Path(result_file).name, run)], baseline=outputs.baseline)
+    sys.exit(publish_report(report, outputs, writes))
 
 
-def publish_report(report: Report, outputs: Outputs) -> int:
+def publish_report(report: Report, outputs: Outputs, writes: Mapping[str, Callable[[], None]]) -> int:
+    """Writes every file that it can, and prints the report.
+
+    `writes` are further files, by the line that tells of each. Returns the report's exit status; if a file was
+    not written, any but 1 becomes 2.
+    """
+    hold_signals()
+    reports: dict[str, Callable[[], None]] = {
+        f"Report: {path}": functools.partial(_write_report, report, name, path)
+        for name, path in outputs.files.items()
+    }
+    failed: dict[str, FileError] = {}
+    for line, write in {**writes, **reports}.items():
+        try:
+            write()
+        except FileError as error:
+            failed[line] = error
     sections = [render_columns(report.columns, report.notes), *map(benchmark_table, report.benchmarks)]
     sections += [render_changes(report.changes)] if report.changes else []
-    # The files come first, so that a closed pipe, as in `| head`, does not lose them.
-    for name, path in outputs.files.items():
-        write_atomically(path, _RENDERERS[name](report))
     click.echo("\n\n".join(filter(None, sections)) or "Nothing was checked.")
-    for path in outputs.files.values():
-        click.echo(printable(f"Report: {path}"))
-    return report.exit_status
+    for line in (*reports, *writes):
+        click.echo(printable(f"Error: {failed[line]}" if line in failed else line), err=line in failed)
+    return 2 if failed and report.exit_status != 1 else report.exit_status
+
+
+def _write_report(report: Report, name: str, path: str) -> None:
+    write_atomically(path, _RENDERERS[name](report))
 
 
 def run_order(result: Result) -> list[tuple[int, str]]:

@@ -8,13 +8,16 @@ from typing import Any
 import click
 from tqdm import tqdm
 
+from lodcheck.backends import BackendError
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.cli import options
-from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
+from lodcheck.conformance.cli.outputs import Outputs, begin_judging, output_options, publish
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running import runner
-from lodcheck.reports.model.run import FAILING, Result
+from lodcheck.reports.model.run import FAILING, Result, Run
+from lodcheck.reports.render.terminal import printable
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -76,15 +79,18 @@ def run(
     cases_dir = Path(json_file).parent / "lodcheck-cases" if json_file else Path(runner.DEFAULT_CASES_DIR)
     shard = f"-{settings['shard'].replace('/', '-of-')}" if settings["shard"] else ""
     json_file = json_file or options.DEFAULT_RESULT_FILE.replace(".json", f"{shard}.json")
-    outputs.check(backends, writes=[json_file, write_known_failures])
+    known_file, define = settings["known_failures"], settings["define"]
+    reads = [name for name in (*backends, *define) if name.endswith(".py")]
+    begin_judging(outputs, backends, json_file, known_file, write_known_failures, reads)
+    known = load_known_failures(known_file, load_registry(define)) if known_file else ()
     progress, earlier = _Progress(), [result for column in outputs.baseline for result in column.results]
     try:
         outcome = runner.run(backends, cases_dir=cases_dir, progress=progress, earlier=earlier, **settings)
+    except (UsageError, BackendError, ChildProcessError) as error:
+        outcome = getattr(error, "partial_run", Run([]))
+        if outcome.exit_status != 1:
+            raise
+        click.echo(printable(f"Error: {error}"), err=True)  # what was found before it still stands
     finally:
         progress.close()
-    known = (
-        load_known_failures(settings["known_failures"], load_registry(settings["define"]))
-        if settings["known_failures"]
-        else ()
-    )
     publish(outcome, outputs, json_file, write_known_failures, known)

@@ -6,7 +6,7 @@ import click
 
 from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS
 from lodcheck.conformance.cli import options
-from lodcheck.conformance.cli.outputs import Outputs, output_options, publish
+from lodcheck.conformance.cli.outputs import Outputs, begin_judging, output_options, publish
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.exchange import verifying
 from lodcheck.conformance.exchange.manifest import FILE_NAME
@@ -51,7 +51,8 @@ def verify(
     A result that is missing, cut short or left from an earlier export is a failure.
     """
     name = name or folder.resolve().name
-    outputs.check([name], writes=[json_file, write_known_failures], reads=[str(folder / FILE_NAME)])
+    reads = [str(folder / FILE_NAME), *define]
+    begin_judging(outputs, [name], json_file, known_failures, write_known_failures, reads)
     operators = load_registry(define)
     known = load_known_failures(known_failures, operators) if known_failures else ()
     outcome = verifying.verify(folder, operators, name, known, strict, dict(map(_precision, precisions)))

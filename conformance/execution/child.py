@@ -54,6 +54,14 @@ class Child:
         )
         self._pipe = self.process.stdout
         self._ended = False
+        # However this process dies, the pipe closes, and what the child started does not stay behind.
+        self._undertaker = subprocess.Popen(
+            ["/bin/sh", "-c", f"read line; kill -s KILL -- -{self.process.pid}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
 
     def wait(self, seconds: float) -> int | None:
         """Its exit code, or None if it still runs after so long."""
@@ -70,6 +78,8 @@ class Child:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self._ended = True
+        with self._undertaker:
+            self._undertaker.kill()
         self._watch([], 0)
         self._close_pipe()
         return self.process.wait()
