@@ -1,9 +1,15 @@
 """Runs the command line as a user would."""
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from lodcheck.conformance import cli
 
 COMMAND = [sys.executable, "-m", "lodcheck.conformance.cli"]
 
@@ -25,6 +31,20 @@ def lodcheck(folder, *arguments):
     )
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return done
+
+
+def here(line):
+    """The exit status and output of a command, run in this process and in the working folder."""
+    done = CliRunner().invoke(cli.lodcheck, line.split(), catch_exceptions=False)
+    return done.exit_code, " ".join(done.output.split())
+
+
+def quick_run(source, options):
+    """`lodcheck run` in float32, on a file that has `np` and `reference`."""
+    top = "import numpy as np\nfrom lodcheck import reference\ndtypes = ('float32',)\n"
+    write_backend(Path(), top + textwrap.dedent(source), "k.py")
+    shutil.rmtree("__pycache__", ignore_errors=True)  # it would miss a change within the same second
+    return here(f"run k.py --in-process --profile quick {options}")
 
 
 def results(folder):

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from lodcheck.conformance.cases.files import DTYPE_CODES, flattened
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.conformance.exchange.manifest import load_manifest
+from lodcheck.conformance.exchange.recording import Recording
 from lodcheck.reports import load_run
 from tests.conformance.builtin import OPERATORS, decode_case, load_case
 
@@ -358,3 +359,45 @@ def test_the_c_example_conforms_and_a_fault_in_it_is_found():
     run_program(source.replace("value = pad_value;", "value = 0 * pad_value;"))
     status, output = verify()
     assert status == 1 and "fails when a sequence is empty" in output
+
+
+def test_a_baseline_excuses_only_the_very_results_that_it_lacked(answered):
+    (FOLDER / answered[0].result_file).unlink()
+    assert command("verify", FOLDER, "--json", "old.json")[0] == 1
+    assert verify("--baseline", "old.json")[0] == 0
+    (FOLDER / answered[1].result_file).unlink()
+    status, output = verify("--baseline", "old.json")
+    assert status == 1 and f"now also forward, missing result ({answered[1].result_file})" in output
+    answer(answered[:1])
+    assert verify("--baseline", "old.json")[0] == 1
+
+
+def test_an_entry_covers_only_its_own_tensor():
+    entries = export("--op", "add", "--check", "gradient")
+    answer(entries, lambda case, tensors: tensors | {"gradient.y": tensors["gradient.y"] + 1})
+    assert verify("--write-known-failures", "known.toml")[0] == 1
+    assert verify("--known-failures", "known.toml")[0] == 0
+    answer(entries, lambda case, tensors: {name: rows + 1 for name, rows in tensors.items()})
+    assert verify("--known-failures", "known.toml")[0] == 1
+
+
+def test_an_operator_that_was_exported_by_name_and_declined_throughout_is_not_exit_0():
+    entries = export("--op", "relu", "--op", "tanh", "--check", "output")
+    answer(entries)
+    answer([entry for entry in entries if entry.op == "tanh"], declined="some day")
+    status, output = verify()
+    assert status == 3 and "asked for by name: op tanh." in output
+
+
+def test_ctrl_c_keeps_what_was_verified(monkeypatch):
+    entries = export(*RELU)
+    answer(entries, lambda case, tensors: {name: rows + 1 for name, rows in tensors.items()})
+
+    def verdict(self, entry, case, real=Recording.verdict):
+        if entry.name == entries[3].name:
+            raise KeyboardInterrupt
+        return real(self, entry, case)
+
+    monkeypatch.setattr(Recording, "verdict", verdict)
+    status, output = verify()
+    assert status == 1 and "INCOMPLETE" in output and findings()[0].occurrences == 3

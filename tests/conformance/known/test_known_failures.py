@@ -94,7 +94,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, resave):
 
 
 def test_a_file_of_version_2_reads():
-    (entry,) = load_known_failures(SAMPLE.with_name("known-failures-v2.toml"))
+    entry, other = load_known_failures(SAMPLE.with_name("known-failures-v2.toml"))
+    assert (entry.tensors, other.tensors) == ((), ("bias",))
     assert entry.when == (Condition("has_h0", (True,)), Condition("width", min=8, max=64, multiple_of=8))
     assert entry.example.cell == Cell("gru", "float32", "gradient")
     assert entry.example.source.items() >= {"lengths": [2, 0], "seed": 7, "width": 8, "has_h0": True}.items()
@@ -126,6 +127,7 @@ def test_a_reason_keeps_its_letters(saved, quoted):
         ("when.is_reverse = true", "the cases of sequence_pool have no feature 'is_reverse'"),
         ('when.pool_type = "avrage"', "did you mean 'average'?"),
         ('check = "gradients"', "did you mean 'gradient'?"),
+        ('tensor = "outt"', "did you mean 'out'?"),
         ("dtype = []", "expected text"),
         ('when.has_empty = "yes"', "expected true or false"),
         ('when.width = "eight"', "expected a number"),

@@ -69,8 +69,22 @@ def test_what_was_not_judged_is_skipped_and_a_forward_only_pass_says_so(project,
 
 def test_strict_fails_what_would_be_skipped(project):
     result = project(RIGHT, "dtypes='float32', checks=['output', 'gradient']")("--lodcheck-strict")
-    result.assert_outcomes(passed=2, failed=1)
+    result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(["Strict run: no backward pass was judged"])
+
+
+def test_strict_does_not_expect_an_operator_that_is_only_defined(project):
+    scan = TOY_PACKAGE.with_name("linear_scan") / "scan.py"
+    run = project(RIGHT, f"{ONLY_OUTPUT}, strict=True, define={str(scan)!r}", ops=None)
+    outcomes = run("-k", "relu or linear_scan or tanh").parseoutcomes()
+    assert [outcomes[each] for each in ("passed", "skipped", "failed")] == [1, 1, 1]
+
+
+def test_an_operator_that_is_named_and_missing_fails_and_its_misspelling_is_shown(project):
+    result = project(f"{RIGHT}def lsmt(x): ...", ops=["relu", "lstm"])()
+    result.assert_outcomes(passed=1, skipped=1, failed=1)
+    result.stdout.fnmatch_lines(["NOT CHECKED on *, though asked for by name: op lstm."])
+    result.stdout.fnmatch_lines(["*has lsmt, which was never used: did you mean 'lstm'?"])
 
 
 def test_a_failure_shows_the_whole_finding_and_stops_under_x(project, pytester):
