@@ -400,4 +400,4 @@ def test_ctrl_c_keeps_what_was_verified(monkeypatch):
 
     monkeypatch.setattr(Recording, "verdict", verdict)
     status, output = verify()
-    assert status == 1 and "INCOMPLETE" in output and findings()[0].occurrences == 3
+    assert status == 1 and "INCOMPLETE" in output and load_run("result.json").results[0].cases == 3

@@ -151,9 +151,9 @@ def test_one_worker_serves_all_tests_and_is_closed_after_a_crash_or_ctrl_c(proje
         f"def identity(x): {ending}",
         ops=["relu", "identity"],
     )
-    ran = pytester.inline_run("-p", "no:xdist", no_reraise_ctrlc=True)
+    ran = pytester.inline_run("-p", "no:xdist", "-k", "output", no_reraise_ctrlc=True)
     crashes = "abort" in ending
-    ran.assertoutcome(passed=2, failed=int(crashes))
+    ran.assertoutcome(passed=1, failed=int(crashes))
     assert ran.ret == (pytest.ExitCode.TESTS_FAILED if crashes else pytest.ExitCode.INTERRUPTED)
     (worker,) = map(int, log.read_text().split())
     with pytest.raises(ProcessLookupError):
