@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 
 from lodcheck.conformance.cases.bounds import clipped_to
+from lodcheck.conformance.checks.sameness import Sameness
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, all_judged
@@ -45,9 +46,23 @@ def check_numeric_gradient(session: Session, operator: Operator, case: Case) -> 
             check_structure(name, case.inputs[name], gradients[name], differences.rounding, "backward")
         differences.check(name, widened(rows_of(gradients[name])), own=bool(routes))
 
-    all_judged(partial(check, name) for name, rows in inputs.items() if name in gradients and rows.size)
+    try:
+        all_judged(partial(check, name) for name, rows in inputs.items() if name in gradients and rows.size)
+    except Stop as stop:
+        # If the forward pass is wrong, the gradients are not to blame for disagreeing with it.
+        blamed = isinstance(stop.verdict, Failure) and stop.verdict.phase == "backward"
+        if blamed and (failure := _failure_of(Sameness(session, operator, case, "forward"), outputs)):
+            raise Stop(failure) from None
+        raise
     missing = frozenset(label("backward", name) for name in inputs if name not in gradients)
     return Passed(unsupported=missing, backward=bool(routes))
+
+
+def _failure_of(sameness: Sameness, outputs: Tensors) -> Failure | None:
+    try:
+        return sameness.failure(outputs)
+    except Stop:  # the outputs cannot be judged
+        return None
 
 
 class _Differences:
