@@ -37,12 +37,12 @@ class KnownFailure:
         return named and _matches((self.ops, op), (self.dtypes, dtype), (self.checks, check))
 
     def covers(self, flaw: Flaw, features: Features) -> bool:
-        return _matches(
-            (self.kinds, flaw.kind),
-            (self.phases, flaw.phase),
-            (self.symptoms, flaw.symptom),
-            (self.tensors, flaw.tensor),
-        ) and all_hold(self.conditions, features)
+        return (
+            _matches((self.kinds, flaw.kind), (self.phases, flaw.phase))
+            and (not self.tensors or flaw.tensor in self.tensors)  # a definition may have both `a` and `A`
+            and any(_matches((self.symptoms, each.symptom)) for each in (flaw, flaw.in_essence))
+            and all_hold(self.conditions, features)
+        )
 
     def was_tried_by(self, passed: Passed) -> bool:
         """A forward pass alone says nothing of an entry about gradients."""

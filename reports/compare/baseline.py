@@ -162,13 +162,8 @@ class _Step:
             and any(_accounts_for(earlier, later) for earlier in old.members for later in cause.members)
             for _, finding in old.members
         ]
-        return distinct(
-            flaw
-            for result, finding in cause.members
-            # Finite differences blame the gradients for a rare fault of the forward pass, if a case meets it.
-            if olds and (self.same_cases or result.check != "numeric_gradient" or result is cause.result)
-            for flaw in growth.new_flaws(olds, finding)
-        )
+        news = [finding for _, finding in cause.members] if olds else []
+        return distinct(flaw for finding in news for flaw in growth.new_flaws(olds, finding))
 
     def _failed_before(self, seen: Seen) -> bool:
         before = _counterpart(self.old, seen[0])

@@ -74,9 +74,10 @@ SECOND_FAULTS = {
 def test_a_second_fault_is_not_covered(source, change, selection):
     before, after = source.replace("CHANGE", "pass"), source.replace("CHANGE", change)
     assert quick_run(before, f"{selection} {RECORD}")[0] == 1
-    for excuse in EXCUSES:
-        assert quick_run(before, f"{selection} {excuse} --seed 1")[0] == 0, excuse
-        assert quick_run(after, f"{selection} {excuse}")[0] == 1, excuse
+    for source, status in ((before, 0), (after, 1)):
+        options = f"{selection} --known-failures known.toml --seed {1 - status}"
+        assert quick_run(source, options)[0] == status
+    assert quick_run(after, f"{selection} --baseline old.json")[0] == 1
 
 
 def test_what_is_new_is_named():
@@ -108,3 +109,28 @@ def test_a_known_crash_hides_no_wrong_value():
     source = TANH.replace("FIRST", "assert x.shape[-1] != 2")
     options = "--op tanh --check output --known-failures known.toml"
     assert [quick_run(source.replace("CHANGE", c), options)[0] for c in ("pass", "out = -out")] == [0, 1]
+
+
+@pytest.mark.parametrize("fault", ["tanh = reference.sigmoid", "tanh_grad = reference.sigmoid_grad"])
+def test_finite_differences_show_the_same_fault_and_no_other(fault):
+    source = f"tanh, tanh_grad = reference.tanh, reference.tanh_grad\n{fault}"
+    phase = "backward" if "grad" in fault else "forward"
+    entry = f'[[known]]\nreason = "why"\nop = "tanh"\nsymptom = "wrong values"\nphase = "{phase}"'
+    options = "--op tanh --check numeric_gradient --known-failures known.toml"
+    Path("known.toml").write_text(entry)
+    status, output = quick_run(source, options)
+    assert status == 0 and "known: tanh" in output
+    Path("known.toml").write_text(entry.replace(phase, "forward" if "grad" in fault else "backward"))
+    assert quick_run(source, options)[0] == 1
+
+
+def test_it_holds_for_a_defined_operator():
+    example = Path(__file__).parents[3] / "examples" / "linear_scan"
+    kernel = (
+        example / "my_kernels.py"
+    ).read_text() + "supports = {'linear_scan': {'D': [1], 'lod_depth': [1]}}"
+    first = kernel.replace('"gain": (', '"gain": 2 * (')
+    options = f"--define {example / 'scan.py'} --op linear_scan --check gradient --known-failures known.toml"
+    Path("known.toml").write_text('[[known]]\nreason = "why"\nop = "linear_scan"\ntensor = "gain"')
+    assert quick_run(first, options)[0] == 0
+    assert quick_run(first.replace('"h0": d_h', '"h0": -d_h'), options)[0] == 1
