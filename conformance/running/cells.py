@@ -115,7 +115,9 @@ class _Search:
                 self._try(recipe, case)
 
         def spent() -> float:
-            return result.cases + result.inconclusive + result.skipped / 3
+            # A case that shows a fault again counts as a skipped one, so that the search gets beyond the fault.
+            repeats = sum(fault.occurrences - 1 for fault in self._faults)
+            return result.cases - repeats + result.inconclusive + (result.skipped + repeats) / 3
 
         budget, is_scale = (
             options.profile.budget(self._operator, self._check, cell.dtype),
