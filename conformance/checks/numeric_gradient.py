@@ -5,15 +5,16 @@ One random direction per input costs two forward passes, however many elements t
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 
 from lodcheck.conformance.cases.bounds import clipped_to
+from lodcheck.conformance.checks.sameness import Sameness
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, all_judged
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import check_structure
@@ -39,13 +40,29 @@ def check_numeric_gradient(session: Session, operator: Operator, case: Case) -> 
     differences = _Differences(session, operator, case)
     gradients = session.backward(case, routes[0]) if routes else differences.reference_gradients
     inputs = float_arrays(case.inputs)
-    for name, rows in inputs.items():
-        if name in gradients and rows.size:
-            if routes:
-                check_structure(name, case.inputs[name], gradients[name], differences.rounding, "backward")
-            differences.check(name, widened(rows_of(gradients[name])), own=bool(routes))
+
+    def check(name: str) -> None:
+        if routes:
+            check_structure(name, case.inputs[name], gradients[name], differences.rounding, "backward")
+        differences.check(name, widened(rows_of(gradients[name])), own=bool(routes))
+
+    try:
+        all_judged(partial(check, name) for name, rows in inputs.items() if name in gradients and rows.size)
+    except Stop as stop:
+        # If the forward pass is wrong, the gradients are not to blame for disagreeing with it.
+        blamed = isinstance(stop.verdict, Failure) and stop.verdict.phase == "backward"
+        if blamed and (failure := _failure_of(Sameness(session, operator, case, "forward"), outputs)):
+            raise Stop(failure) from None
+        raise
     missing = frozenset(label("backward", name) for name in inputs if name not in gradients)
     return Passed(unsupported=missing, backward=bool(routes))
+
+
+def _failure_of(sameness: Sameness, outputs: Tensors) -> Failure | None:
+    try:
+        return sameness.failure(outputs)
+    except Stop:  # the outputs cannot be judged
+        return None
 
 
 class _Differences:
@@ -98,7 +115,11 @@ class _Differences:
             )
             raise Stop(
                 Failure(
-                    "fail", "backward" if own else "forward", "disagrees with finite differences", message
+                    "fail",
+                    "backward" if own else "forward",
+                    "disagrees with finite differences",
+                    message,
+                    tensors=(name,) if own else (),
                 )
             )
         raise Stop(Inconclusive("no step is both clear of kinks and above rounding"))

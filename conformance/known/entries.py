@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.search.precedents import Precedent
 from lodcheck.reports.model.conditions import Condition, Features, all_hold
-
-# `lodcheck verify` has no result to judge. No entry covers these: a result that is not there never passes.
-MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
-WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
+from lodcheck.reports.model.run import Flaw
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,7 @@ class KnownFailure:
     symptoms: tuple[str, ...] = ()
     when: tuple[Condition, ...] = ()
     example: Precedent | None = field(default=None, compare=False)  # a case that shows it, to run first
+    tensors: tuple[str, ...] = ()
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -38,10 +36,13 @@ class KnownFailure:
         )
         return named and _matches((self.ops, op), (self.dtypes, dtype), (self.checks, check))
 
-    def covers(self, failure: Failure, features: Features) -> bool:
-        return _matches(
-            (self.kinds, failure.kind), (self.phases, failure.phase), (self.symptoms, failure.symptom)
-        ) and all_hold(self.conditions, features)
+    def covers(self, flaw: Flaw, features: Features) -> bool:
+        return (
+            _matches((self.kinds, flaw.kind), (self.phases, flaw.phase))
+            and (not self.tensors or flaw.tensor in self.tensors)  # a definition may have both `a` and `A`
+            and any(_matches((self.symptoms, each.symptom)) for each in (flaw, flaw.in_essence))
+            and all_hold(self.conditions, features)
+        )
 
     def was_tried_by(self, passed: Passed) -> bool:
         """A forward pass alone says nothing of an entry about gradients."""
