@@ -61,7 +61,7 @@ def _fault(session: Session, failing: list[Judged], judged: Sequence[Judged]) ->
     # A pass with nearly the error of a failure is the same fault, just under the allowance.
     least = min(trial.share for trial in trials)
     clear = [trial for trial in passing if trial.share < least / CLEAR_SHARE]
-    conditions = _beyond_chance(infer(trials, clear, necessary_only=True).conditions, trials, clear)
+    conditions = _beyond_chance(infer(trials, clear).conditions, trials, clear)
     inference = Inference(conditions, sum(all_hold(conditions, trial.features) for trial in passing))
     fault = Fault(trials[0], Evidence(trials, clear), inference, bool(inference.conditions) or not passing)
 

@@ -14,6 +14,7 @@ Phase = Literal["forward", "backward"]
 STATUSES: tuple[Status, ...] = ("fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported")
 FAILING: tuple[Kind, ...] = ("fail", "crash", "timeout")
 KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
+MOSTLY = 0.75  # the least `failing_share` that is called so
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
 
@@ -72,14 +73,19 @@ class Finding:
     known: str | None = None  # the reason of the known-failures entry that covers it
     mistake: str | None = None  # the description of the known mistake that gives the same result
     recipe: dict[str, Value | list[int]] | None = None  # the seed, lengths and choices that rebuild the case
+    failing_share: float | None = None  # of the fresh cases that were tried inside `conditions`
 
     @property
     def when(self) -> str:
         """For example "fails in float32 when D is a multiple of 8"; empty if nothing is known."""
         verb = {"fail": "fails", "crash": "crashes", "timeout": "hangs"}[self.kind]
-        if not self.conditions:
-            return f"{verb} in every variation tried" if self.explained else ""
-        return f"{verb} {describe(self.conditions)}"
+        share = 1.0 if self.failing_share is None else self.failing_share
+        if self.conditions:
+            how_often = "" if share == 1 else "mostly " if share >= MOSTLY else "sometimes "
+            return f"{how_often}{verb} {describe(self.conditions)}"
+        if self.explained:
+            return f"{verb} in {'every variation' if share == 1 else 'most variations'} tried"
+        return "" if self.failing_share is None else f"{verb} in some cases; the conditions were not found"
 
     @property
     def explanation(self) -> str:

@@ -45,7 +45,7 @@ def _backend_suite(column: Column) -> Element:
     # A cause is told in full where it is clearest. Its other tests point there.
     told = {}
     for cause in column.causes:
-        told[id(cause.finding)] = f"{title(cause)}\n{render_finding(cause.finding)}"
+        told[id(cause.members[0][1])] = f"{title(cause)}\n{render_finding(cause.finding)}"
         for _, finding in cause.repeats:
             told[id(finding)] = f"{title(cause)}: see {_name(cause.result)}\n  {finding.message}"
     for result in column.results:
