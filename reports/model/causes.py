@@ -1,13 +1,14 @@
 """Findings grouped by cause: one fault usually shows in several checks and dtypes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from lodcheck.reports.model.conditions import all_hold, essentially_hold
-from lodcheck.reports.model.run import FAILING, Finding, Result
+from lodcheck.reports.model.conditions import all_hold, essentially_hold, widened
+from lodcheck.reports.model.run import FAILING, MOSTLY, Finding, Result
 
 # The plainest view of a fault comes from the first of these checks that sees it.
 _PREFERRED_CHECKS = ("output", "gradient")
+_MARGIN = 16
 _WRONG_NUMBERS = ("wrong values", "disagrees with finite differences")
 
 
@@ -16,12 +17,21 @@ class Cause:
     """The clearest finding of a fault, and the other places where it showed."""
 
     result: Result
-    finding: Finding
+    finding: Finding  # less any claim that one of the repeats contradicts
     repeats: list[tuple[Result, Finding]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._own = self.finding
 
     @property
     def members(self) -> list[tuple[Result, Finding]]:
-        return [(self.result, self.finding), *self.repeats]
+        """Each finding as its result holds it."""
+        return [(self.result, self._own), *self.repeats]
+
+    def add(self, result: Result, finding: Finding) -> None:
+        self.repeats.append((result, finding))
+        if finding.known is None:
+            self.finding = _reconciled(self.finding, result, finding)
 
     @property
     def seen_in(self) -> dict[str, list[str]]:
@@ -42,9 +52,9 @@ def causes(results: Iterable[Result]) -> list[Cause]:
     for result, finding in sorted(found, key=lambda pair: _clarity(*pair)):
         for cause in grouped:
             if (cause.result.backend, cause.result.op) == (result.backend, result.op) and _accounts_for(
-                cause.finding, finding
+                cause.members[0][1], finding
             ):
-                cause.repeats.append((result, finding))
+                cause.add(result, finding)
                 break
         else:
             grouped.append(Cause(result, finding))
@@ -78,12 +88,37 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return True
     if first.mistake and other.mistake:
         return first.mistake == other.mistake
+    if _by_chance(first) and _by_chance(other) and set(first.hints) & set(other.hints):
+        return True
+    if _is_marginal(first) and _by_chance(other) and all_hold(other.conditions, first.features):
+        return True
     if essentially_hold(first.conditions, other.features) and essentially_hold(
         other.conditions, first.features
     ):
         return True
     # A small error crosses the allowance at another threshold in another dtype or check.
-    return bool(_outline(first)) and _outline(first) == _outline(other)
+    return first.phase == other.phase and bool(_outline(first)) and _outline(first) == _outline(other)
+
+
+def _by_chance(finding: Finding) -> bool:
+    return finding.failing_share is not None and finding.failing_share < MOSTLY
+
+
+def _is_marginal(finding: Finding) -> bool:
+    return finding.mismatch is not None and finding.mismatch.error < _MARGIN * finding.mismatch.allowance
+
+
+def _reconciled(first: Finding, result: Result, other: Finding) -> Finding:
+    """`first`, so that it says nothing which the other's failure disproves."""
+    # A large case lacks the features of its values, and so says nothing against conditions on them.
+    unread = [each for each in first.conditions if each.feature not in other.features]
+    conditions = widened((each for each in first.conditions if each not in unread), other.features)
+    conditions = widened(conditions, {**other.features, "dtype": result.dtype}) + unread
+    if set(conditions) == set(first.conditions):
+        return first
+    # What was seen to pass lay outside the old conditions, and some of it lies inside the new ones.
+    share = MOSTLY if first.failing_share is None else min(first.failing_share, MOSTLY)
+    return replace(first, conditions=conditions, passes=[], failing_share=share)
 
 
 def _outline(finding: Finding) -> set[tuple[object, ...]]:

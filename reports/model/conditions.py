@@ -1,14 +1,19 @@
 """Conditions on a case's features: what a failure needs, and what a known-failures entry matches."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 Value = bool | int | float | str | None
 Features = Mapping[str, Value]
 
 WIDTH = "width"  # the only size of a result that does not list its own
+SOME_INPUT, SOME_MAGNITUDE = BANDS = ("some_input", "some_input_abs")
 
 _SUBJECTS = {
+    SOME_INPUT: "some input",
+    SOME_MAGNITUDE: "the magnitude of some input",
     WIDTH: "D",
     "lod_depth": "the number of LoD levels",
     "values": "the kind of values",
@@ -50,6 +55,21 @@ _STATEMENTS = _LENGTH_STATEMENTS | {
 }
 
 
+class Several(float):
+    """A feature with a value for each element of an array. It meets a condition if any element does."""
+
+    array: Any
+
+    def __new__(cls, array: Any) -> Self:
+        several = super().__new__(cls)
+        several.array = array
+        return several
+
+    def within(self, low: float | None, high: float | None) -> Any:
+        low, high = -math.inf if low is None else low, math.inf if high is None else high
+        return self.array[(self.array >= low) & (self.array <= high)]
+
+
 @dataclass(frozen=True)
 class Condition:
     """A test of one feature. Every part that is set must hold; a case without the feature fails it."""
@@ -65,6 +85,9 @@ class Condition:
         if self.feature not in features:
             return False
         value = features[self.feature]
+        if isinstance(value, Several):
+            inside = value.within(self.min, self.max)
+            return bool(len(inside)) and any(each in inside for each in self.one_of or inside[:1])
         if self.one_of is not None and value not in self.one_of:
             return False
         if (self.min, self.max, self.multiple_of, self.not_multiple_of) == (None,) * 4:
@@ -76,6 +99,23 @@ class Condition:
             or (self.not_multiple_of and value % self.not_multiple_of == 0)
         )
 
+    def admitting(self, features: Features) -> "Condition | None":
+        """Widened until it holds for these features. None if nothing is left of it then."""
+        if self.holds(features):
+            return self
+        value = features.get(self.feature)
+        if self.feature not in features or isinstance(value, bool | Several):
+            return None
+        if self.one_of is not None:
+            is_listable = isinstance(value, str) and value != "normal"  # the ordinary kind of values
+            return replace(self, one_of=(*self.one_of, value)) if is_listable else None
+        if not isinstance(value, int | float) or self.multiple_of or self.not_multiple_of:
+            return None
+        if self.min is not None and value < self.min:
+            wider = replace(self, min=rounded(value, up=False))
+            return wider if value > 1 or self.max is not None else None
+        return replace(self, max=rounded(value, up=True)) if self.feature.endswith(("min", *BANDS)) else None
+
     @property
     def only_gives_room(self) -> bool:
         """Whether many faults need this merely to show, and can do with something else in its place.
@@ -83,7 +123,7 @@ class Condition:
         A wrongly carried state shows from the second row, or in the first if an optional input starts it.
         """
         if self == Condition(self.feature, min=self.min):
-            return (self.min or 0) <= 3
+            return (self.min or 0) <= 3 and self.feature not in BANDS
         if self.feature.endswith("activation"):
             return len(self.one_of or ()) > 1
         given = self.feature.startswith("has_") and self.feature not in _STATEMENTS and self.one_of == (True,)
@@ -96,8 +136,8 @@ class Condition:
         if self.one_of is not None:
             parts.append(listed(map(str, self.one_of), "or"))
         if self.min is not None:
-            parts.append(f"at least {self.min:g}")
-        if self.max is not None:
+            parts.append(f"{self.min:g}" if self.min == self.max else f"at least {self.min:g}")
+        if self.max is not None and self.max != self.min:
             parts.append(f"at most {self.max:g}")
         if self.multiple_of:
             parts.append(f"a multiple of {self.multiple_of}")
@@ -112,6 +152,32 @@ def all_hold(conditions: Iterable[Condition], features: Features) -> bool:
 
 def essentially_hold(conditions: Iterable[Condition], features: Features) -> bool:
     return all(condition.only_gives_room or condition.holds(features) for condition in conditions)
+
+
+def widened(conditions: Iterable[Condition], features: Features) -> list[Condition]:
+    """What is left of them once a case with these features has failed too."""
+    return [wider for condition in conditions if (wider := condition.admitting(features))]
+
+
+def rounded(value: float, up: bool) -> float:
+    """To three digits. A count stays as it is."""
+    if isinstance(value, int) or not 1e-300 < abs(value) < 1e300:
+        return value
+    unit = 10.0 ** (math.floor(math.log10(abs(value))) - 2)
+    near = float(f"{(math.ceil if up else math.floor)(value / unit) * unit:.3g}")
+    return max(near, value) if up else min(near, value)
+
+
+def storable(features: Features, conditions: Iterable[Condition]) -> dict[str, Value]:
+    """With one element in place of several: one that meets its condition, or else the largest that is finite."""
+    stored, bands = dict(features), {condition.feature: condition for condition in conditions}
+    for name, value in features.items():
+        if isinstance(value, Several):
+            band = bands.get(name, Condition(name))
+            elements = value.within(band.min, band.max)
+            finite = elements[abs(elements) < math.inf]
+            stored[name] = float(finite[abs(finite).argmax()]) if len(finite) else 0.0
+    return stored
 
 
 def describe(conditions: Iterable[Condition]) -> str:

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from lodcheck.reports import load_run
 from lodcheck.reports.model.causes import causes
+from lodcheck.reports.model.conditions import Condition, all_hold
 from tests.reports.made_up import EMPTY, SAMPLE, WIDE, finding, result
 
 
@@ -39,7 +42,7 @@ def test_a_known_failure_never_absorbs_a_new_one_and_comes_last():
 
 def test_every_finding_of_a_real_run_is_in_exactly_one_cause():
     results = load_run(SAMPLE).results
-    grouped = [each for c in causes(results) for each in (c.finding, *(found for _, found in c.repeats))]
+    grouped = [each for cause in causes(results) for _, each in cause.members]
     assert sorted(map(id, grouped)) == sorted(id(each) for checked in results for each in checked.findings)
 
 
@@ -47,3 +50,23 @@ def test_every_finding_of_a_real_run_is_in_exactly_one_cause():
 def test_findings_of_one_known_mistake_are_one_cause(mistake, count):
     other = result(finding(EMPTY, width=1, has_empty=True, mistake=mistake), check="gradient")
     assert len(causes([result(finding(WIDE, mistake="gates swapped")), other])) == count
+
+
+def clamped(threshold, *more, phase="forward", **features):
+    made = finding(Condition("sigmoid_input_max", min=threshold), *more, phase=phase)
+    return replace(made, features=features, passes=["in float32"] * bool(more))
+
+
+def test_a_backward_finding_is_not_folded_into_a_forward_one_that_denies_it():
+    forward = clamped(13, Condition("dtype", ("float64",)), dtype="float64", sigmoid_input_max=20.0)
+    backward = clamped(15, phase="backward", dtype="float32", sigmoid_input_max=30.0)
+    found = causes([result(forward, dtype="float64"), result(backward, check="gradient")])
+    assert [cause.finding for cause in found] == [forward, backward]
+
+
+def test_a_cause_never_says_that_one_of_its_cells_passes():
+    one = clamped(13, Condition("dtype", ("float64",)), dtype="float64", sigmoid_input_max=20.0)
+    other = clamped(11, Condition("dtype", ("float32",)), dtype="float32", sigmoid_input_max=12.0)
+    (cause,) = causes([result(one, dtype="float64"), result(other)])
+    assert all(all_hold(cause.finding.conditions, each.features) for each in (one, other))
+    assert "passes" not in cause.finding.explanation and cause.members[0][1] is one

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
-from lodcheck.reports.model.conditions import Condition, describe
+from lodcheck.reports.model.conditions import Condition, Several, describe, storable
 from tests.reports.made_up import EMPTY, WIDE, finding
 
 
@@ -63,3 +66,22 @@ def test_a_small_minimum_of_any_size_only_gives_room():
     assert Condition("heads", min=3).only_gives_room
     assert not Condition("heads", min=4).only_gives_room
     assert not Condition("heads", min=2, max=3).only_gives_room
+
+
+@pytest.mark.parametrize(
+    ("made", "share", "words"),
+    [
+        (finding(WIDE), 0.9, "mostly fails when D is a multiple of 8"),
+        (finding(WIDE), 0.3, "sometimes fails when D is a multiple of 8"),
+        (finding(), 0.9, "fails in most variations tried"),
+        (finding(explained=False), 0.3, "fails in some cases; the conditions were not found"),
+    ],
+)
+def test_a_finding_says_how_often_fresh_cases_failed(made, share, words):
+    assert replace(made, failing_share=share).when == words
+
+
+def test_one_element_meets_a_band_and_is_the_one_stored():
+    band, features = Condition("some_input", min=8, max=9), {"some_input": Several(np.array([1, 8.5, 20]))}
+    assert band.holds(features) and storable(features, [band]) == {"some_input": 8.5}
+    assert not band.holds({"some_input": Several(np.array([1, 20, np.nan]))})
