@@ -10,6 +10,7 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.steering import own_inputs, steered
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
@@ -22,18 +23,17 @@ FEW_SEQUENCES = "few_sequences"
 
 
 def build(operator: Operator, recipe: Recipe) -> Case:
-    values = Values(recipe)
+    values = Values(recipe.choosing(values=operator.regimes[0]) if recipe.triggers else recipe)
     filled = operator.fill(values) if operator.fill else fill_declared(operator, values)
     inputs = {
         tensor.name: filled[tensor.name]
         for tensor in operator.inputs
         if tensor.axis is None or recipe[tensor.axis]
     }
-    if recipe["values"] in operator.extremes:
+    if values["values"] in operator.extremes:
         inputs |= _with_extremes(operator, inputs, values)
-    if recipe.gain != 1 and (floats := float_arrays(inputs)):
-        name, rows = next(iter(floats.items()))
-        inputs[name] = like(inputs[name], rows * recipe.gain)
+    if recipe != recipe.plain:
+        inputs = steered(operator, inputs, values)
     attributes = {name: filled.get(name, recipe[name]) for name in operator.attributes}
     case = Case(recipe.op, recipe.dtype, inputs, attributes, choices=recipe.choices)
     with np.errstate(all="ignore"):
@@ -66,9 +66,7 @@ def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[s
 
 def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
     """Extremes go into the first input that belongs to sequences, and a NaN now and then into another."""
-    names = [name for name in float_arrays(inputs) if operator.tensors[name].scope is not Scope.SHARED]
-    names = names or list(float_arrays(inputs))
-    random = values.stream("target")
+    names, random = own_inputs(operator, inputs), values.stream("target")
     if operator.confines_extremes:
         return _in_one_sequence(operator, {name: inputs[name] for name in names}, values)
     anywhere = values.recipe["values"] == "nan" and random.random() < 0.5

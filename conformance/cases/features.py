@@ -12,7 +12,7 @@ from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.operators.case import Case, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array
-from lodcheck.reports.model.conditions import Value
+from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Several, Value
 
 NON_FINITE = ("has_nan", "has_inf")
 COUNTS = ("sequences", "max_length", "rows")
@@ -76,6 +76,7 @@ def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
     for lod in operator.other_lods:
         shape |= other_lod_features(lod, [], [])
     values = {**dict.fromkeys(NON_FINITE, False), **range_features("", []), **operator.value_features}
+    values |= {SOME_INPUT: 0.0, SOME_MAGNITUDE: 0.0}
     return {
         "dtype": tuple(DTYPES),
         **{axis: drawn for axis, drawn in every_axis(operator).items() if axis != "upstream"},
@@ -97,7 +98,9 @@ def features_of(operator: Operator, case: Case) -> dict[str, Value]:
     inputs = [widened(rows) for rows in float_arrays(case.inputs).values()]
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)
-    return features | dict(operator.measure(case)) | range_features("", inputs[:1])
+    features |= dict(operator.measure(case)) | range_features("", inputs[:1])
+    first = inputs[0] if inputs else np.zeros(0)
+    return features | {SOME_INPUT: Several(first), SOME_MAGNITUDE: Several(np.abs(first))}
 
 
 def range_features(prefix: str, arrays: list[Array]) -> dict[str, Value]:

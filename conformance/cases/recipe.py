@@ -2,13 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from lodcheck.reports.model.conditions import Value
 
 Lengths = tuple[int, ...]
 Record = dict[str, Value | list[int]]
 _MOST_RECORDED_SEQUENCES = 200
+
+
+class Trigger(NamedTuple):
+    """A value that a fault needs, and its place in terms that outlast a change of shape."""
+
+    input: str
+    sequence: int  # among those that are not empty
+    step: int
+    across: float  # how far along the row, from 0 to 1
+    value: float
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,10 @@ class Recipe:
     lengths: Lengths  # an operator that is not ragged has one entry: its number of rows
     choices: Mapping[str, Value]  # axis -> value; see Operator.axes
     seed: int = 0
-    gain: float = 1.0  # a factor on the first input
+    # Only explanations use the rest.
+    gain: float = 1.0  # a factor on the inputs that belong to sequences
+    span: tuple[float, float] | None = None  # the first float input is drawn between these, of one sign
+    triggers: tuple[Trigger, ...] = ()  # put among ordinary values, which stand in for the chosen kind
 
     def __getitem__(self, axis: str) -> Any:
         return self.choices[axis]
@@ -31,13 +44,19 @@ class Recipe:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return self.dtype, self.lengths, tuple(sorted(self.choices.items())), self.seed, self.gain
+        changes = self.gain, self.span, repr(self.triggers)  # as text, since a NaN does not equal itself
+        return self.dtype, self.lengths, tuple(sorted(self.choices.items())), self.seed, *changes
+
+    @property
+    def plain(self) -> "Recipe":
+        """With the values that its choices and seed give."""
+        return replace(self, gain=1.0, span=None, triggers=())
 
     def choosing(self, **choices: Value) -> "Recipe":
         return replace(self, choices={**self.choices, **choices})
 
     def record(self) -> Record | None:
         """The arguments of `make_case` that rebuild it, for a file to hold. None if it is too long for that."""
-        if self.gain != 1 or len(self.lengths) > _MOST_RECORDED_SEQUENCES:
+        if self != self.plain or len(self.lengths) > _MOST_RECORDED_SEQUENCES:
             return None
         return {"lengths": list(self.lengths), "seed": self.seed, **self.choices}
