@@ -4,13 +4,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lodcheck.conformance.execution.verdict import Failure
-from lodcheck.conformance.explain.inference import Inference, infer, passes_in_words
+from lodcheck.conformance.explain.challenging import failing_share
+from lodcheck.conformance.explain.inference import Inference, counted, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.reproducer import case_in_words, replay_command, reproducer, saved_case_path
 from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.explain.wording import passes_in_words
 from lodcheck.conformance.known.entries import KnownFailure
-from lodcheck.reports.model.conditions import Condition, Features, all_hold, essentially_hold
-from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding
+from lodcheck.reports.model.conditions import (
+    Condition,
+    Features,
+    all_hold,
+    essentially_hold,
+    storable,
+    widened,
+)
+from lodcheck.reports.model.run import KNOWN_MISTAKE, MOSTLY, Finding
 
 
 @dataclass(eq=False)
@@ -33,6 +42,11 @@ class Fault:
     def conditions(self) -> list[Condition]:
         return list(self.known.conditions) if self.known else self.inference.conditions
 
+    @property
+    def shows_by_chance(self) -> bool:
+        share = failing_share(self.evidence, self.conditions)
+        return share is not None and share < MOSTLY
+
     def expects(self, features: Features) -> bool:
         """Whether a case with these features would show this fault again."""
         return self.repeatable and all_hold(self.conditions, features)
@@ -40,31 +54,56 @@ class Fault:
     def covers(self, trial: Trial) -> bool:
         return trial.failure.signature == self.failure.signature and self.expects(trial.features)
 
-    def absorb(self, other: "Fault", regardless: bool = False) -> bool:
+    def admit(self, failing: list[Trial]) -> None:
+        """Widens the conditions until these trials meet them."""
+        conditions = self.conditions
+        for trial in failing:
+            conditions = widened(conditions, trial.features)
+        self.evidence += Evidence(failing)
+        self.inference = _counted(conditions, self.evidence)
+
+    def absorb(self, other: "Fault") -> bool:
         """Take in another fault if one set of conditions explains both, or they differ only in how they show."""
         if other.failure.signature != self.failure.signature or self.known or not self.repeatable:
             return False
         if self.mistake and other.mistake and self.mistake != other.mistake:
             return False
-        regardless |= all(
-            essentially_hold(one.conditions, another.smallest.features)
-            for one, another in ((self, other), (other, self))
-        )
         evidence = self.evidence + other.evidence
-        inference = infer(evidence.failing, evidence.passing, necessary_only=True)
-        if (
-            not regardless
-            and inference.unexplained > self.inference.unexplained + other.inference.unexplained
-        ):
+        # Only conditions that were tested are kept: those of either, as far as the other's cases allow.
+        common: list[Condition] = []
+        for one, another in ((self, other), (other, self)):
+            conditions = [each for each in one.conditions if each.feature not in (c.feature for c in common)]
+            for trial in another.evidence.failing:
+                conditions = widened(conditions, trial.features)
+            common += conditions
+        joint = _counted(_without_idle(common, evidence), evidence)
+        same_hint = self.shows_by_chance and other.shows_by_chance and set(self.hints) & set(other.hints)
+        alike = (
+            (self.mistake and other.mistake)
+            or same_hint
+            or all(
+                essentially_hold(one.conditions, another.smallest.features)
+                for one, another in ((self, other), (other, self))
+            )
+        )
+        if not alike and joint.unexplained > self.inference.unexplained + other.inference.unexplained:
             return False
-        self.evidence, self.inference = evidence, inference
+        self.evidence, self.inference = evidence, joint
         self.occurrences += other.occurrences
         return True
+
+    def learn(self, failing: Trial, passing: list[Trial]) -> None:
+        """A fault that was too costly to vary takes its conditions from the search's own cases."""
+        self.evidence += Evidence([failing], passing)
+        self.inference = infer(self.evidence.failing, self.evidence.passing)
+        self.occurrences += 1
 
     def finding(self, backend: str, check: str, cases_dir: Path | None) -> Finding:
         failure, trial = self.failure, self.smallest
         record = trial.recipe.record() if trial.rebuilds else None
         path = saved_case_path(trial.case, check, record, cases_dir) if cases_dir and not self.known else None
+        share = failing_share(self.evidence, self.conditions)
+        is_general = not self.inference.unexplained if share is None else share >= MOSTLY
         return Finding(
             failure.kind,
             failure.phase,
@@ -74,11 +113,11 @@ class Fault:
                 trial.operator, trial.case if failure.phase == "backward" else replace(trial.case, grads={})
             ),
             lengths=trial.case.lengths[:100],
-            features=trial.features,
+            features=storable(trial.features, self.conditions),
             conditions=self.conditions,
             passes=passes_in_words(self.conditions, trial, self.evidence.passing),
-            explained=self.explained
-            and bool(self.conditions or not (self.evidence.doubtful or self.inference.unexplained)),
+            explained=self.explained and bool(self.conditions or is_general),
+            failing_share=share,
             hints=self.hints + ([f"{KNOWN_MISTAKE}{self.mistake}."] if self.mistake else []),
             mistake=self.mistake,
             recipe=record,
@@ -91,3 +130,16 @@ class Fault:
             occurrences=self.occurrences,
             known=self.known.reason if self.known else None,
         )
+
+
+def _counted(conditions: list[Condition], evidence: Evidence) -> Inference:
+    return counted(conditions, evidence.failing, evidence.passing)
+
+
+def _without_idle(conditions: list[Condition], evidence: Evidence) -> list[Condition]:
+    """Less those that rule out no passing trial which the others admit."""
+    kept, unexplained = list(conditions), _counted(conditions, evidence).unexplained
+    for condition in reversed(conditions):
+        others = [each for each in kept if each != condition]
+        kept = others if _counted(others, evidence).unexplained == unexplained else kept
+    return kept

@@ -1,20 +1,19 @@
 """From failing and passing variations of a case to the few conditions that tell them apart."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodcheck.conformance.cases.features import NON_FINITE, is_count, is_magnitude, length_features
+from lodcheck.conformance.cases.features import NON_FINITE, is_count, is_magnitude
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reports.model.conditions import Condition, all_hold, statement, subject
+from lodcheck.reports.model.conditions import BANDS, Condition, all_hold, rounded
 
 # Ordinary values stay below this, so a smaller threshold would be an accident of the values drawn.
 NOTABLE_MAGNITUDE = 5.0
-_LENGTH_FEATURES = tuple(length_features([]))
-# How a case's values were made. Used only where nothing measured on the case explains as much.
-_REGIMES = ("values", "upstream_values")
+# How a case's values were made.
+REGIMES = ("values", "upstream_values")
 _MOST_LISTED = 9
 
 
@@ -24,71 +23,71 @@ class Inference:
     unexplained: int  # passing variations that meet the conditions all the same
 
 
-def infer(failing: Sequence[Trial], passing: Sequence[Trial], necessary_only: bool = False) -> Inference:
-    """Conditions that the failing trials meet and the passing ones do not. The first failing one leads."""
-    left = _informative(passing, failing[0])
+def infer(
+    failing: Sequence[Trial],
+    passing: Sequence[Trial],
+    proposed: Sequence[Condition] = (),
+    barred: Collection[Condition] = (),
+) -> Inference:
+    """Conditions that all failing trials meet and the passing ones do not. The first failing one leads.
+
+    `proposed` ones are considered too, and `barred` ones never.
+    """
+    passing, operator = informative(passing, failing[0]), failing[0].operator
     names = [name for name in failing[0].features if all(name in trial.features for trial in failing)]
     values: dict[str, list[Any]] = {name: [trial.features[name] for trial in failing] for name in names}
-    operator = failing[0].operator
-    own = operator.value_features
-    flags = (*(name for name in own if own[name] is False and not name.startswith("uses_")), *NON_FINITE)
-    measured = sorted((name for name in names if name not in (*_REGIMES, *flags)), key=is_magnitude)
-    candidates = [Condition(name, (True,)) for name in flags if all(values.get(name, [False]))]
-    candidates += [condition for name in measured for condition in _necessary(operator, name, values[name])]
-    chosen, left = _greedily(candidates, left)
-    if any(condition.feature in flags or is_magnitude(condition.feature) for condition in chosen):
-        # It depends on particular values, so what else passes may do so by luck, or by masking them.
-        if any(c.feature in own and not c.feature.startswith("uses_") for c in chosen):
-            # What the activations receive says all that their choice would.
-            chosen = [condition for condition in chosen if condition.feature not in operator.activations]
-        magnitudes = [condition for condition in chosen if is_magnitude(condition.feature)]
-        chosen = [condition for condition in chosen if condition not in magnitudes[1:]]
-        return Inference(_without_redundant(chosen, passing), 0)
-
+    flags = value_flags(operator)
+    measured = sorted((name for name in names if name not in (*REGIMES, *flags, *BANDS)), key=is_magnitude)
+    plain = [Condition(name, (True,)) for name in flags if all(values.get(name, [False]))]
+    plain += [each for each in proposed if all(each.holds(trial.features) for trial in failing)]
+    plain += [condition for name in measured for condition in _necessary(operator, name, values[name])]
+    # These say less, so they are for what nothing plainer explains.
     regimes = [
         Condition(name, tuple(dict.fromkeys(values[name])))
-        for name in _REGIMES
+        for name in REGIMES
         if "normal" not in values.get(name, ["normal"])
     ]
-    more, left = _greedily(regimes, left)
-    for size in operator.sizes:
-        listed = Condition(size, tuple(sorted(set(values[size]))))  # they have nothing plain in common
-        if left and len(set(values[size])) < _MOST_LISTED and not any(listed.holds(t.features) for t in left):
-            more, left = [*more, listed], []
-    if left and not necessary_only and (sufficient := _sufficient(failing, left)):
-        more, left = more + sufficient, [trial for trial in left if all_hold(sufficient, trial.features)]
-    return Inference(_without_redundant(chosen + more, passing), len(left))
+    lists = [Condition(size, tuple(sorted(set(values[size])))) for size in operator.sizes]
+    lists = [each for each in lists if len(each.one_of or ()) < _MOST_LISTED]
+
+    rules_out = {
+        condition: {trial for trial in passing if not condition.holds(trial.features)}
+        for condition in (*plain, *regimes, *lists)
+        if condition not in barred
+    }
+    chosen: list[Condition] = []
+    left = set(passing)
+    for candidates in (plain, regimes, lists):
+        gains = {each: rules_out[each] & left for each in candidates if each in rules_out}
+        if candidates is not plain and any(is_about_values(operator, each.feature) for each in chosen):
+            break  # what else passes may do so by luck, or by masking those values
+        while gains := {each: gain & left for each, gain in gains.items() if gain & left}:
+            chosen.append(max(gains, key=lambda each: len(gains[each])))
+            left -= gains[chosen[-1]]
+    for condition in list(chosen):
+        others = [rules_out[each] for each in chosen if each != condition]
+        if rules_out[condition] <= set().union(*others):
+            chosen.remove(condition)
+    return Inference(chosen, len(left))
 
 
-def _informative(passing: Sequence[Trial], smallest: Trial) -> list[Trial]:
+def counted(conditions: list[Condition], failing: Sequence[Trial], passing: Sequence[Trial]) -> Inference:
+    unexplained = sum(all_hold(conditions, trial.features) for trial in informative(passing, failing[0]))
+    return Inference(conditions, unexplained)
+
+
+def value_flags(operator: Operator) -> tuple[str, ...]:
+    own = operator.value_features
+    return (*(name for name in own if own[name] is False and not name.startswith("uses_")), *NON_FINITE)
+
+
+def is_about_values(operator: Operator, feature: str) -> bool:
+    return feature in (*value_flags(operator), *BANDS) or is_magnitude(feature)
+
+
+def informative(passing: Sequence[Trial], smallest: Trial) -> list[Trial]:
     """With no rows there is nothing to get wrong, which says nothing about the fault."""
     return [trial for trial in passing if trial.features["rows"] or not smallest.features["rows"]]
-
-
-def _greedily(candidates: list[Condition], passing: list[Trial]) -> tuple[list[Condition], list[Trial]]:
-    """Each time, the condition that rules out the most passing trials. Returns those left over too."""
-    chosen = []
-    while passing and candidates:
-        best = max(candidates, key=lambda condition: sum(not condition.holds(t.features) for t in passing))
-        if len(rest := [trial for trial in passing if best.holds(trial.features)]) == len(passing):
-            break
-        chosen.append(best)
-        passing = rest
-    return chosen, passing
-
-
-def passes_in_words(conditions: Sequence[Condition], smallest: Trial, passing: Sequence[Trial]) -> list[str]:
-    """For each condition, the nearest variations that break it and pass."""
-    phrases, passing = [], _informative(passing, smallest)
-    for condition in sorted(conditions, key=lambda condition: condition.feature == "dtype"):
-        feature = condition.feature
-        breaking = [
-            trial for trial in passing if feature in trial.features and not condition.holds(trial.features)
-        ]
-        alone = [t for t in breaking if sum(not each.holds(t.features) for each in conditions) == 1]
-        if trials := alone or breaking:
-            phrases.append(_phrase(feature, smallest, trials))
-    return list(dict.fromkeys(phrases))
 
 
 def _necessary(operator: Operator, name: str, values: list[Any]) -> Iterator[Condition]:
@@ -96,9 +95,9 @@ def _necessary(operator: Operator, name: str, values: list[Any]) -> Iterator[Con
     is_size = name in operator.sizes
     if is_magnitude(name):
         if name.endswith("max") and min(values) >= NOTABLE_MAGNITUDE:
-            yield Condition(name, min=_toward_zero(min(values)))
+            yield Condition(name, min=rounded(min(values), up=False))
         if name.endswith("min") and max(values) <= -NOTABLE_MAGNITUDE:
-            yield Condition(name, max=_toward_zero(max(values)))
+            yield Condition(name, max=rounded(max(values), up=True))
     elif name.startswith("uses_"):
         yield from [Condition(name, (True,))] if all(values) else []
     elif is_size or is_count(operator, name):
@@ -114,57 +113,3 @@ def _necessary(operator: Operator, name: str, values: list[Any]) -> Iterator[Con
             yield from (Condition(name, not_multiple_of=n) for n in divisors[-1:])
     else:
         yield Condition(name, tuple(dict.fromkeys(values)))
-
-
-def _sufficient(failing: Sequence[Trial], left: list[Trial]) -> list[Condition]:
-    """When two faults answer to different lengths, no condition is common to both. Describe this one's."""
-    smallest = failing[0]
-    others = [trial for trial in left if trial.recipe.lengths != smallest.recipe.lengths]
-    for name in _LENGTH_FEATURES:
-        shared = sum(trial.features.get(name) is True for trial in failing) > len(failing) / 2
-        if (
-            others
-            and shared
-            and smallest.features[name]
-            and not any(trial.features[name] for trial in others)
-        ):
-            return [Condition(name, (True,))]
-    return []
-
-
-def _without_redundant(chosen: list[Condition], passing: Sequence[Trial]) -> list[Condition]:
-    kept = list(chosen)
-    for condition in chosen:
-        others = [each for each in kept if each is not condition]
-        if not any(all_hold(others, t.features) and not condition.holds(t.features) for t in passing):
-            kept = others
-    return kept
-
-
-def _toward_zero(value: float) -> float:
-    """To three digits."""
-    unit = 10.0 ** (math.floor(math.log10(abs(value))) - 2)
-    return float(f"{math.trunc(value / unit) * unit:.3g}")
-
-
-def _phrase(feature: str, smallest: Trial, trials: list[Trial]) -> str:
-    own: Any = smallest.features[feature]
-    seen: list[Any] = list(dict.fromkeys(trial.features[feature] for trial in trials))
-    if feature == "dtype":
-        return f"in {', '.join(seen)}"
-    if feature in _LENGTH_FEATURES and "sequences" in smallest.features and smallest.recipe.rows < 12:
-        batches = list(dict.fromkeys(trial.recipe.lengths for trial in trials))
-        return f"with lengths {', '.join(str(list(lengths)) for lengths in batches[:2])}"
-    if isinstance(own, bool):
-        return f"when {statement(feature, not own)}"
-    if feature in smallest.operator.sizes or is_count(smallest.operator, feature) or is_magnitude(feature):
-        nearest = sorted(
-            sorted(seen, key=lambda value: abs(value - own))[: 1 if is_magnitude(feature) else 2]
-        )
-        shown = ", ".join(f"{value:.6g}" if is_magnitude(feature) else str(value) for value in nearest)
-        return (
-            f"at {subject(feature)} = {shown}"
-            if feature in smallest.operator.sizes
-            else f"when {subject(feature)} is {shown}"
-        )
-    return f"when {subject(feature)} is {', '.join(map(str, seen))}"

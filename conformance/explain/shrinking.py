@@ -6,16 +6,32 @@ and the case has to stay outside the conditions of the faults already found.
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
-from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
+from lodcheck.conformance.execution.verdict import Passed
+from lodcheck.conformance.explain.extents import between, extent, resized
+from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials, is_slow
 
 _SMALLEST: tuple[Lengths, ...] = ((1,), (0,), (2,), (1, 1), (1, 2), (2, 1), (0, 1), (1, 0), (3,), (2, 2))
+# Where a fault that shows by luck shows best: with nothing in the way, or with errors piled up.
+_PLAIN: tuple[Lengths, ...] = ((2,), (1, 1), (1024,))
 _FEW = 10
 
 
 def shrink(trials: Trials, failing: Trial) -> Trial:
-    return _Shrinker(trials, failing).run()
+    shrinker = _Shrinker(trials, failing)
+    shrinker.run()
+    if shrinker.start_over():
+        shrinker.run()
+    return shrinker.best
+
+
+def shrink_within(trials: Trials, failing: Trial, allowed: Callable[[Trial], bool]) -> Trial:
+    """Quickly, and only to cases that are allowed."""
+    shrinker = _Shrinker(trials, failing, allowed)
+    shrinker.simplify()
+    return shrinker.best
 
 
 def _size(lengths: Lengths) -> tuple[object, ...]:
@@ -24,35 +40,68 @@ def _size(lengths: Lengths) -> tuple[object, ...]:
 
 
 class _Shrinker:
-    def __init__(self, trials: Trials, failing: Trial) -> None:
-        self._trials, self._best = trials, failing
-        self._seeds = 3 if failing.failure.kind == "fail" else 1
+    def __init__(
+        self, trials: Trials, failing: Trial, allowed: Callable[[Trial], bool] | None = None
+    ) -> None:
+        self._trials, self.best, self._allowed = trials, failing, allowed
+        self._domain, self._sizes = trials.domain, trials.domain.operator.sizes
+        self._seeds = 3 if failing.failure.kind == "fail" and not allowed else 1
         # A case at the very edge of its allowance would not replay on another machine.
-        self._least_share = min(failing.share, CLEAR_SHARE) / 2
+        self._least_share = 0 if allowed else min(failing.share, CLEAR_SHARE) / 2
 
     @property
     def _recipe(self) -> Recipe:
-        return self._best.recipe
+        return self.best.recipe
 
-    def run(self) -> Trial:
-        if simplest := self._trials.domain.simplest():
+    def run(self) -> None:
+        if simplest := self._domain.simplest():
             for lengths in ((1,), self._recipe.lengths):
                 if self._accept(replace(self._recipe, choices=simplest, lengths=lengths)):
                     break
         before = None
-        while before is not self._best:
-            before = self._best
-            # Lengths come after the first axes: a narrow or mild case may need its steps to show the fault.
-            self._simplify_choices(skip=self._trials.domain.operator.sizes)
-            self._simplify_lengths()
-            self._simplify_choices()
-        return self._best
+        while before is not self.best:
+            before = self.best
+            self.simplify()
 
-    def _accept(self, recipe: Recipe) -> bool:
-        attempts = self._trials.attempts(recipe, self._seeds)
-        if attempts and self._trials.shows_fault(attempts[-1]) and attempts[-1].share >= self._least_share:
-            self._best = attempts[-1]
-            return True
+    def simplify(self) -> None:
+        # Lengths come after the first axes: a narrow or mild case may need its steps to show the fault.
+        if not self.best.is_large:
+            self._simplify_choices(skip=self._sizes)
+        self._simplify_lengths()
+        self._simplify_choices()
+
+    def start_over(self) -> bool:
+        """A case that fails by luck is wide only to have more chances. Other values or one long sequence may do."""
+        recipe, operator = self._recipe, self._domain.operator
+        narrow = recipe.choosing(**{size: self._domain.axes[size][0] for size in self._sizes})
+        is_plain = narrow == recipe and len(recipe.lengths) <= 2 and recipe.rows <= _FEW
+        if is_plain or self.best.failure.mismatch is None or self._trials.is_dependable(self.best):
+            return False
+        regimes = [each for each in self._domain.axes["values"] if each in operator.regimes]
+        candidates = [
+            replace(narrow, lengths=lengths, seed=0).choosing(values=regime)
+            for lengths in _PLAIN
+            if sum(lengths) <= _FEW or not is_slow(operator)
+            for regime in dict.fromkeys([recipe["values"], *regimes])
+        ]
+        for share in (CLEAR_SHARE / 2, self._least_share):  # a clear failure, if there is one
+            self._least_share = share
+            if any(self._accept(each, 2 * self._seeds if each.rows <= _FEW else 1) for each in candidates):
+                return True
+        return False
+
+    def _accept(self, recipe: Recipe, seeds: int = 0) -> bool:
+        """With one of a few seeds, since a small case can pass, or fail only just, by luck."""
+        for number in range(seeds or self._seeds):
+            trial = self._trials.run(replace(recipe, seed=recipe.seed + number))
+            if trial and self._trials.shows_fault(trial):
+                if trial.share >= self._least_share and (not self._allowed or self._allowed(trial)):
+                    self.best = trial
+                    return True
+            elif not (trial and isinstance(trial.verdict, Passed)):
+                break
+            if trial.is_large:
+                break
         return False
 
     def _accept_lengths(self, lengths: Lengths) -> bool:
@@ -61,19 +110,37 @@ class _Shrinker:
         )
 
     def _simplify_choices(self, skip: Collection[str] = ()) -> None:
-        for axis, values in self._trials.domain.axes.items():
+        for axis, values in self._domain.axes.items():
+            if axis in skip:
+                continue
+            if axis in self._domain.operator.free_sizes:
+                self._simplify_size(axis, [value for value in values if isinstance(value, int)])
+                continue
             current = self._recipe[axis]
             simpler = values[: values.index(current)] if current in values else values
-            if axis not in skip:
-                any(self._accept(self._recipe.choosing(**{axis: value})) for value in simpler)
+            any(self._accept(self._recipe.choosing(**{axis: value})) for value in simpler)
+
+    def _simplify_size(self, size: str, drawn: list[int]) -> None:
+        cut = partial(resized, self._recipe, size)
+        any(self._accept(cut(value)) for value in sorted(drawn) if value < self._recipe[size])
+        if passing := [value for value in drawn if value < self._recipe[size]]:  # the limit may lie between
+            self._bisect(max(passing), self._recipe[size], cut)
 
     def _simplify_lengths(self) -> None:
         if any(self._accept_lengths(lengths) for lengths in _SMALLEST):
             return
-        self._descend(lambda lengths: len(lengths), lambda lengths, count: lengths[:count])
-        self._descend(lambda lengths: len(lengths), lambda lengths, count: lengths[-count:])
+        recipe = self._recipe
+        # Is it the sequences that count, or the rows? Asked first, since each step here is costly.
+        many = self.best.is_large and len(recipe.lengths) > _FEW
+        if many and max(recipe.lengths) > 1 and not self._accept_lengths((1,) * len(recipe.lengths)):
+            self._descend("rows")
+            if self.best.is_large:
+                return
+        self._descend("sequences")
+        lengths = self._recipe.lengths
+        self._bisect(0, len(lengths), lambda count: replace(self._recipe, lengths=lengths[-count:]), True)
         self._accept_lengths(tuple(max(length, 1) for length in self._recipe.lengths))
-        self._descend(max, lambda lengths, cap: tuple(min(length, cap) for length in lengths))
+        self._descend("max_length")
         if len(self._recipe.lengths) > _FEW:
             return
         for n in reversed(range(len(self._recipe.lengths))):
@@ -81,23 +148,24 @@ class _Shrinker:
         for n in range(len(self._recipe.lengths)):
             self._descend_one(n)
 
+    def _descend(self, count: str) -> None:
+        self._bisect(0, extent(self._recipe, count), partial(resized, self._recipe, count))
+
     def _descend_one(self, n: int) -> None:
-        self._descend(
-            lambda lengths: lengths[n], lambda lengths, value: (*lengths[:n], value, *lengths[n + 1 :])
+        recipe, lengths = self._recipe, self._recipe.lengths
+        self._bisect(
+            0, lengths[n], lambda value: replace(recipe, lengths=(*lengths[:n], value, *lengths[n + 1 :]))
         )
 
-    def _descend(self, measure: Callable[[Lengths], int], cut: Callable[[Lengths, int], Lengths]) -> None:
-        """Bisect a number down to where the failure begins. One less is tried early: limits are often exact."""
-        lengths = self._recipe.lengths
-        passing, failing = 1, measure(lengths)
-        if failing <= 1 or self._accept_lengths(cut(lengths, 1)):
+    def _bisect(self, passing: int, failing: int, cut: Callable[[int], Recipe], doubt: bool = False) -> None:
+        """A number, down to where the failure begins. With `doubt`, only if one less fails too."""
+        if failing <= 1 or (not passing and self._accept(cut(1))):
             return
-        if failing > _FEW and not self._accept_lengths(cut(lengths, failing - 1)):
-            self._accept_lengths(cut(lengths, failing // 2))
+        if doubt and not self._accept(cut(failing - 1)):
             return
-        while failing - passing > 1:
-            middle = (passing + failing) // 2
-            if self._accept_lengths(cut(lengths, middle)):
-                failing = middle
+        passing = max(passing, 1)
+        while (numbers := between(passing, failing)) and not self._trials.exhausted:
+            if self._accept(cut(numbers[0])):
+                failing = numbers[0]
             else:
-                passing = middle
+                passing = numbers[0]

@@ -20,6 +20,8 @@ from lodcheck.reports.model.conditions import Value
 # In units of one small call. It counts work and not time, so that a seed always gives the same findings.
 BUDGET = 900
 ROWS_PER_UNIT, ELEMENTS_PER_UNIT, WORK_PER_UNIT = 150, 50_000, 500_000
+MOST_UNITS = 150  # for one trial, so that even the largest case gets a few
+_MOST_KEPT_ELEMENTS = 500_000
 # Below this share a failure is marginal: changing anything at all may tip it back under the allowance.
 CLEAR_SHARE = 16.0
 
@@ -42,6 +44,18 @@ class Trial:
         return self.verdict
 
     @property
+    def is_large(self) -> bool:
+        """Whether only a few like it can be afforded."""
+        rows = ROWS_PER_UNIT * (1 if is_slow(self.operator) else 10)
+        return self.recipe.rows >= rows or elements_of(self.case) >= ELEMENTS_PER_UNIT
+
+    def gets_past(self, failure: Failure) -> bool:
+        """Whether it came beyond the point of that failure: a call that returns wrong values did not crash."""
+        if isinstance(self.verdict, Failure):
+            return _stage(self.verdict) > _stage(failure)
+        return isinstance(self.verdict, Passed)
+
+    @property
     def share(self) -> float:
         """Its error over its allowance. A failure that is not a matter of degree counts as infinite."""
         if isinstance(self.verdict, Passed):
@@ -52,6 +66,15 @@ class Trial:
             if mismatch and mismatch.allowance > 0 and mismatch.error < math.inf
             else math.inf
         )
+
+
+def is_slow(operator: Operator) -> bool:
+    """Whether its reference takes one step at a time."""
+    return bool(operator.as_single_steps or operator.work or operator.compose)
+
+
+def _stage(failure: Failure) -> tuple[bool, bool, bool]:
+    return failure.phase == "backward", failure.kind == "fail", failure.mismatch is not None
 
 
 def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = None) -> Trial:
@@ -69,19 +92,45 @@ class Trials:
         self.session, self.check, self.domain = session, check, domain
         self._is_same_fault = is_same_fault
         self._done: dict[object, Trial] = {}
+        self._facts: tuple[object, dict[str, Value]] = (None, {})
         self._left: float = BUDGET
         self._afresh = False
         self.most_work = 4 * ORDINARY_WORK  # of the reference, on one trial
 
-    def in_new_processes(self) -> "Trials":
-        """The same, with nothing done yet, and each trial as the first call of a new process."""
-        trials = Trials(self.session, self.check, self.domain, self._is_same_fault)
-        trials._afresh, trials.most_work = True, self.most_work
+    def anew(self, check: Check, domain: Domain) -> "Trials":
+        """For the same fault, with nothing done yet."""
+        trials = Trials(self.session, check, domain, self._is_same_fault)
+        trials._afresh, trials.most_work = self._afresh, self.most_work
         return trials
+
+    def in_new_processes(self) -> "Trials":
+        """With each trial as the first call of a new process."""
+        trials = self.anew(self.check, self.domain)
+        trials._afresh = True
+        return trials
+
+    def features(self, recipe: Recipe) -> dict[str, Value]:
+        """Of its case, without a call of the backend."""
+        if self._facts[0] != recipe.key:
+            operator = self.domain.operator
+            self._facts = recipe.key, features_of(operator, build(operator, recipe))
+            self._left -= min(recipe.rows / ROWS_PER_UNIT, MOST_UNITS) / 10
+        return self._facts[1]
+
+    def affords(self, recipe: Recipe) -> bool:
+        return (
+            not self.exhausted
+            and self.domain.contains(recipe)
+            and work_of(self.domain.operator, recipe) <= self.most_work
+        )
 
     @property
     def exhausted(self) -> bool:
         return self._left <= 0
+
+    @property
+    def half_spent(self) -> bool:
+        return self._left <= BUDGET / 2
 
     def renew_budget(self) -> None:
         self._left = BUDGET
@@ -90,33 +139,41 @@ class Trials:
         """None if the recipe is outside the domain or too costly, or the budget is spent."""
         if recipe.key in self._done:
             return self._done[recipe.key]
-        if self.exhausted or not self.domain.contains(recipe):
+        if not self.affords(recipe):
             return None
-        if (work := work_of(self.domain.operator, recipe)) > self.most_work:
-            return None
-        expense = self.session.expense
+        expense, work = self.session.expense, work_of(self.domain.operator, recipe)
         if self._afresh:
             self.session.restart()
         trial = judged(self.session, self.check, recipe)
+        if self._facts[0] == recipe.key:
+            trial.features = self._facts[1]
         elements = elements_of(trial.case)
-        self._left -= 1 + max(
-            recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT, work / WORK_PER_UNIT
-        )
-        self._left -= self.session.expense - expense
-        if elements < ELEMENTS_PER_UNIT:
+        units = max(recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT, work / WORK_PER_UNIT)
+        self._left -= 1 + min(units, MOST_UNITS) + self.session.expense - expense
+        if elements < _MOST_KEPT_ELEMENTS:
             self._done[recipe.key] = trial
         return trial
 
     def shows_fault(self, trial: Trial) -> bool:
         return isinstance(trial.verdict, Failure) and self._is_same_fault(trial)
 
+    def failing(self, recipe: Recipe, seeds: int = 1) -> Trial | None:
+        """The first of its `attempts` that shows the fault."""
+        attempts = self.attempts(recipe, seeds)
+        return attempts[-1] if attempts and self.shows_fault(attempts[-1]) else None
+
+    def is_dependable(self, trial: Trial) -> bool:
+        """Whether it fails clearly, and with other values too."""
+        others = (replace(trial.recipe, seed=trial.recipe.seed + n) for n in (1, 2, 3))
+        return trial.share >= CLEAR_SHARE and (trial.is_large or all(map(self.failing, others)))
+
     def attempts(self, recipe: Recipe, seeds: int) -> list[Trial]:
         """The recipe with one seed after another, until one does not pass: a small case can pass by luck."""
         trials = []
-        for number in range(seeds if recipe.rows < ROWS_PER_UNIT else 1):
+        for number in range(seeds):
             if (trial := self.run(replace(recipe, seed=recipe.seed + number))) is None:
                 break
             trials.append(trial)
-            if not isinstance(trial.verdict, Passed):
+            if trial.is_large or not isinstance(trial.verdict, Passed):
                 break
         return trials

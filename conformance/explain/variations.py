@@ -8,9 +8,9 @@ from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.reports.model.conditions import Value
 
 _TELLING_SIZES = (3, 8, 64, 7, 129, 16)
-_TELLING_LENGTHS: tuple[Lengths, ...] = ((5,), (2, 4, 3), (3, 2, 1), (2, 2), (2, 0, 4))
+_TELLING_LENGTHS: tuple[Lengths, ...] = ((1,), (5,), (2, 4, 3), (3, 2, 1), (2, 2), (2, 0, 4))
 _MORE_LENGTHS: tuple[Lengths, ...] = (
-    *((1,), (2,), (3,), (1, 1), (2, 1), (1, 2), (2, 3, 3), (3, 3, 2)),
+    *((2,), (3,), (1, 1), (2, 1), (1, 2), (2, 3, 3), (3, 3, 2)),
     *((0,), (0, 0), (0, 2), (2, 0), (0, 0, 1), (1, 0, 0), (3, 0, 0, 2)),
 )
 
@@ -21,12 +21,11 @@ class Group:
 
     sample: list[Recipe]
     rest: list["Group"] = field(default_factory=list)
-    one_at_a_time: bool = True  # False: a pass in the sample does not say which change made it
 
 
 def variations(domain: Domain, recipe: Recipe, dtypes: list[str]) -> Iterator[Group]:
     """Those likeliest to pass come first, since a failing one may be what uses up the budget."""
-    near = _neighbours(recipe.lengths)
+    near = neighbours(recipe.lengths)
     first_lengths = list(dict.fromkeys([*near[:3], *_TELLING_LENGTHS]))
     more_lengths = [
         lengths for lengths in dict.fromkeys([*_MORE_LENGTHS, *near]) if lengths not in first_lengths
@@ -35,11 +34,10 @@ def variations(domain: Domain, recipe: Recipe, dtypes: list[str]) -> Iterator[Gr
         [replace(recipe, lengths=each) for each in batch] for batch in (first_lengths, more_lengths)
     )
     yield Group(sample[:3])
-    # Shrinking left an axis off its simplest value only where that matters.
+    # Shrinking left an axis off its simplest value only where that matters. Fresh cases try the others.
     plain = [axis for axis, values in domain.axes.items() if recipe[axis] == values[0]]
     yield from (_along(domain, recipe, axis) for axis in domain.axes if axis not in plain)
     yield Group([replace(recipe, dtype=dtype) for dtype in dtypes])
-    yield Group(_all_changed(domain, recipe, plain), [_along(domain, recipe, axis) for axis in plain], False)
     yield Group(sample, [Group(rest)])
     if units := [size for size in domain.operator.free_sizes if size in plain]:
         yield Group(
@@ -61,31 +59,12 @@ def _alternatives(domain: Domain, recipe: Recipe, axis: str) -> list[Value]:
 
 
 def _along(domain: Domain, recipe: Recipe, axis: str) -> Group:
-    recipes = [recipe.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis)]
+    varied = recipe.plain if axis == "values" else recipe
+    recipes = [varied.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis)]
     return Group(recipes[:7], [Group(recipes[7:])]) if axis in domain.operator.sizes else Group(recipes)
 
 
-def _all_changed(domain: Domain, recipe: Recipe, axes: list[str]) -> list[Recipe]:
-    """A few recipes that between them have each of these axes at each of its first other values."""
-    fixed = {axis: value for axis, value in recipe.choices.items() if axis not in axes}
-    waiting = {axis: _alternatives(domain, recipe, axis)[:7] for axis in axes}
-    recipes = []
-    while any(waiting.values()):
-        choices = dict(fixed)
-        for axis in sorted(axes, key=lambda axis: -len(waiting[axis])):
-            fitting = [value for value in (*waiting[axis], recipe[axis]) if domain.fits(choices, axis, value)]
-            choices[axis] = (fitting or domain.options(choices, axis) or [recipe[axis]])[0]
-        left = {
-            axis: [value for value in values if value != choices[axis]] for axis, values in waiting.items()
-        }
-        if left == waiting:  # the rest do not go with the axes that matter
-            break
-        recipes.append(replace(recipe, choices=choices))
-        waiting = left
-    return recipes
-
-
-def _neighbours(lengths: Lengths) -> list[Lengths]:
+def neighbours(lengths: Lengths) -> list[Lengths]:
     longest = max(lengths)
     candidates = [
         tuple(max(length, 1) for length in lengths),

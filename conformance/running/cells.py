@@ -71,11 +71,22 @@ class Options:
         )
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a search. `result` has the cases judged until then, and their failures."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+
 def search(session: Session, cell: Cell, options: Options) -> Result:
-    started = time.monotonic()
-    result = _Search(session, cell, options).run()
-    result.seconds = round(time.monotonic() - started, 3)
-    return result
+    """Raises `Interrupted` on Ctrl-C."""
+    started, searching = time.monotonic(), _Search(session, cell, options)
+    try:
+        searching.run()
+        return searching.result(started)
+    except KeyboardInterrupt as interrupt:
+        raise Interrupted(searching.result(started)) from interrupt
 
 
 class _Search:
@@ -86,23 +97,28 @@ class _Search:
         self._domain = search_space(self._operator, self._support, self._check)
         self._tally = Tally(session.name, self._operator, cell, options.known)
         self._faults: list[Fault] = []
+        self._unexplained: list[Fault] = []  # the failure that is being explained, if any
         self._passed: list[Recipe] = []
         self._last_expense = session.expense + MOST_EXPENSE
 
-    def run(self) -> Result:
-        result, options, cell = self._tally.result, self._options, self._cell
+    def run(self) -> None:
         lacks_backward = self._check is checks.GRADIENT and not self._support.routes
-        if cell.dtype not in self._support.dtypes or lacks_backward:
-            return result
+        if self._cell.dtype not in self._support.dtypes or lacks_backward:
+            return
         try:
             self._search()
         finally:
             self._session.impatient = False
         if any(not fault.known for fault in self._faults):  # it may have left state behind for the next check
             self._session.restart()
+
+    def result(self, started: float) -> Result:
+        """As it stands. It calls the backend no more."""
+        result, faults = self._tally.result, self._faults + self._unexplained
         result.findings = [
-            fault.finding(self._session.name, cell.check, options.cases_dir) for fault in self._faults
+            fault.finding(self._session.name, self._cell.check, self._options.cases_dir) for fault in faults
         ]
+        result.seconds = round(time.monotonic() - started, 3)
         return self._tally.finish()
 
     def _search(self) -> None:
@@ -160,11 +176,14 @@ class _Search:
         if isinstance(trial.verdict, Inconclusive) and self._check is not checks.SCALE:
             # Other values in the same structure: these came too near a kink, or into chaos.
             trial = judged(self._session, self._check, replace(recipe, seed=recipe.seed + 1))
+        if isinstance(trial.verdict, Failure):
+            self._unexplained = [Fault(trial, known=next(iter(self._tally.known_as(trial)), None))]
         self._tally.add(trial)
         if isinstance(trial.verdict, Passed):
             self._passed.append(trial.recipe)
         elif isinstance(trial.verdict, Failure):
             self._record(trial)
+            self._unexplained = []
         return trial.verdict
 
     def _would_repeat_a_fault(self, case: Case) -> bool:
@@ -213,9 +232,8 @@ class _Search:
         if not hang and not self._repeats(trial):
             self._add_intermittent(trial, alike)
             return
-        # A fault that was too costly to vary takes its conditions from the search's own cases.
         if costly := [fault for fault in alike if fault.repeatable and not fault.explained]:
-            costly[0].absorb(Fault(trial, Evidence([trial], self._passed_trials())), regardless=True)
+            costly[0].learn(trial, self._passed_trials())
             return
 
         trials = Trials(self._session, self._check, self._domain, self._is_new_fault(signature))
@@ -223,7 +241,10 @@ class _Search:
         # A case from a file is studied through a recipe that fails as it does, if there is one.
         twins = [trial] if trial.rebuilds else trials.attempts(trial.recipe, TWIN_SEEDS)
         studied = twins and trials.shows_fault(twins[-1])
-        fault = study(trials, twins[-1], self._passed_trials) if studied else Fault(trial, Evidence([trial]))
+        context = tuple(self._tally.known), tuple(tuple(f.conditions) for f in alike if f.repeatable)
+        fault = Fault(trial, Evidence([trial]))
+        if studied:
+            fault = study(trials, twins[-1], self._passed_trials, context)
         if not any(earlier.absorb(fault) for earlier in alike):
             self._faults.append(fault)
 

@@ -1,0 +1,217 @@
+"""Tests conditions on fresh cases, on both sides of each, and infers them anew from what refutes them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lodcheck.conformance.cases.features import COUNTS, is_magnitude
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.explain.extents import between, extent, resized
+from lodcheck.conformance.explain.fresh import Fresh
+from lodcheck.conformance.explain.inference import Inference, counted, infer, informative
+from lodcheck.conformance.explain.kinship import differences
+from lodcheck.conformance.explain.magnitudes import band, threshold
+from lodcheck.conformance.explain.probing import Base, Evidence, widened
+from lodcheck.conformance.explain.shrinking import shrink_within
+from lodcheck.conformance.explain.trials import Trial, Trials
+from lodcheck.reports.model.conditions import Condition, Value, all_hold
+
+_FIRST_INSIDE, _INSIDE, _LARGE_INSIDE = 6, 24, 3
+_FEWEST_OUTSIDE, _MOST_OUTSIDE = 6, 40
+_CHANCE = 0.01  # that so many cases outside a condition all pass, if it plays no part
+_MOST_ROUNDS, _MOST_BRIDGES, _CARRIERS = 60, 6, 4
+
+
+def challenge(trials: Trials, base: Base, evidence: Evidence) -> tuple[Evidence, Inference]:
+    """The conditions that stood the test, and all the evidence."""
+    return _Challenge(trials, base, evidence).run()
+
+
+def failing_share(evidence: Evidence, conditions: list[Condition]) -> float | None:
+    """Of the fresh cases that meet the conditions. Any other case that meets them and passes counts once."""
+    failed = [fails for trial, fails in evidence.fresh if all_hold(conditions, trial.features)]
+    if not failed:
+        return None
+    others = informative(evidence.passing, evidence.failing[0])
+    failed += [False] if all(failed) and any(all_hold(conditions, t.features) for t in others) else []
+    return math.floor(100 * sum(failed) / len(failed)) / 100
+
+
+class _Challenge:
+    def __init__(self, trials: Trials, base: Base, evidence: Evidence) -> None:
+        self._trials, self._base, self._evidence = trials, base, evidence
+        self._smallest, self._fresh = evidence.failing[0], Fresh(trials, base)
+        self._proposed: list[Condition] = []
+        self._barred: set[Condition] = set()  # no case could be made to test them
+        self._upheld: set[object] = set()  # conditions, and values that a condition leaves out
+        self._bisected: set[object] = set()
+        self._bridges = 0
+
+    def run(self) -> tuple[Evidence, Inference]:
+        if held := next((trial for trial in self._evidence.failing if trial.recipe.triggers), None):
+            self._proposed, more = band(self._trials, self._base, held)
+            self._evidence += more
+        inside = _LARGE_INSIDE if self._smallest.is_large else _INSIDE
+        for _ in range(_MOST_ROUNDS):
+            conditions = self._inferred()
+            # Each step says whether it has learnt something that may change the conditions.
+            if self._trials.exhausted or not (
+                self._inside(conditions, min(inside, _FIRST_INSIDE))
+                or any(self._bisect(each, conditions) for each in conditions)
+                or any(self._outside(each, conditions) for each in conditions)
+                or self._inside(conditions, inside)
+            ):
+                break
+        conditions = self._inferred()
+        kept = [
+            each for each in conditions if each in self._upheld or self._stands_untested(each, conditions)
+        ]
+        return self._evidence, counted(kept, self._evidence.failing, self._evidence.passing)
+
+    def _inferred(self) -> list[Condition]:
+        return infer(self._evidence.failing, self._evidence.passing, self._proposed, self._barred).conditions
+
+    def _stands_untested(self, condition: Condition, conditions: list[Condition]) -> bool:
+        """Where cases are too costly for more, one that breaks only this condition and passes must do."""
+        others = [each for each in conditions if each != condition]
+        return not self._base.is_faint and any(
+            all_hold(others, trial.features) and not condition.holds(trial.features)
+            for trial in self._evidence.passing
+        )
+
+    def _models(self) -> list[Trial]:
+        """The failing trials that fresh cases take after."""
+        failing = [trial for trial in self._evidence.failing if not trial.recipe.span]
+        return [trial for trial in failing if not trial.is_large] or failing
+
+    def _inside(self, conditions: list[Condition], wanted: int) -> bool:
+        evidence, aims = self._evidence, dict.fromkeys(conditions, True)
+        for _ in range(wanted - sum(all_hold(conditions, trial.features) for trial, _ in evidence.fresh)):
+            recipe = self._fresh.draw(aims, self._models(), 0.0)
+            if not (recipe and (trial := self._trials.run(recipe)) and informative([trial], self._smallest)):
+                continue
+            if self._trials.shows_fault(trial):
+                evidence.fresh.append((trial, True))
+                evidence.failing.append(trial)
+            elif trial.gets_past(self._base.failure):
+                evidence.fresh.append((trial, False))
+                if self._base.is_cleared_by(trial) and self._bridges < _MOST_BRIDGES:
+                    self._bridge(trial, conditions)
+                    return True
+        return False
+
+    def _bridge(self, passing: Trial, conditions: list[Condition]) -> None:
+        """Takes a passing case towards the failing base, to leave only the difference that makes it pass."""
+        self._bridges += 1
+        base, evidence = self._base.recipe, self._evidence
+        if twin := self._trials.failing(passing.recipe, 1 + self._base.seeds):  # it is the values
+            evidence.failing.append(twin)
+            evidence.passing.append(passing)
+            return
+        for name in ("dtype", *self._trials.domain.axes, "lengths"):
+            recipe = passing.recipe
+            if name in base.choices:
+                nearer = recipe.choosing(**{name: base[name]})
+            else:
+                nearer = replace(recipe, **{name: getattr(base, name)})
+            if nearer == recipe or not (attempts := self._trials.attempts(nearer, self._base.seeds)):
+                continue
+            if not all_hold(conditions, attempts[-1].features):
+                continue
+            if self._trials.shows_fault(attempts[-1]):
+                evidence.failing.append(attempts[-1])
+            elif all(map(self._base.is_cleared_by, attempts)) and informative(attempts, self._smallest):
+                passing = attempts[-1]
+        evidence.passing.append(passing)
+
+    def _outside(self, condition: Condition, conditions: list[Condition]) -> bool:
+        if condition in self._upheld:
+            return False
+        others = [each for each in conditions if each != condition]
+        aims, tested = dict.fromkeys(others, True) | {condition: False}, False
+        for fixed, wanted in self._sides(condition, conditions):
+            if (side := (condition.feature, *fixed.values())) in self._upheld:
+                tested = True
+                continue
+            for number in range(wanted):
+                # Near a failing case it has the best chance to fail. Far from one, it tests more.
+                recipe = self._fresh.draw(aims, self._models(), 0.7 if number % 2 else 0.2, **fixed)
+                if recipe is None and (self._trials.exhausted or not number):
+                    break
+                if not (recipe and (trial := self._trials.run(recipe))):
+                    continue
+                if self._trials.shows_fault(trial) and self._refutes(trial, condition, others):
+                    return True
+                tested |= trial.gets_past(self._base.failure)
+            if fixed and tested:
+                self._upheld.add(side)
+        if not self._trials.exhausted:
+            (self._upheld.add if tested else self._barred.add)(condition)
+        return not tested
+
+    def _sides(
+        self, condition: Condition, conditions: list[Condition]
+    ) -> Iterator[tuple[dict[str, Value], int]]:
+        """Each value that it leaves out, if they can be listed, and how many cases must pass there."""
+        share = min(max(failing_share(self._evidence, conditions) or 0, 0.1), 0.99)
+        wanted = min(max(math.ceil(math.log(_CHANCE) / math.log(1 - share)), _FEWEST_OUTSIDE), _MOST_OUTSIDE)
+        if self._smallest.is_large:
+            wanted = 2
+        domain, name = self._trials.domain, condition.feature
+        values = self._base.dtypes if name == "dtype" else domain.axes.get(name, ())
+        left_out = [value for value in values if not condition.holds({name: value})]
+        if not left_out or name in domain.operator.free_sizes:
+            yield {}, wanted
+        else:
+            yield from (({name: value}, max(wanted // min(len(left_out), 3), 1)) for value in left_out)
+
+    def _refutes(self, failing: Trial, condition: Condition, others: list[Condition]) -> bool:
+        shrunk = shrink_within(self._trials, failing, lambda trial: not condition.holds(trial.features))
+        needs = differences(self._trials, self._base, self._smallest, shrunk, condition, others)
+        if needs is None:
+            self._evidence.failing += [failing, shrunk]
+        else:
+            self._fresh.frozen |= needs
+        return needs is None
+
+    def _bisect(self, condition: Condition, conditions: list[Condition]) -> bool:
+        """Closes the gap between a threshold and the nearest case that passes."""
+        name, operator = condition.feature, self._smallest.operator
+        if condition in self._bisected or (condition.min is None) == (condition.max is None):
+            return False
+        self._bisected.add(condition)
+        count = len(self._evidence.failing)
+        if is_magnitude(name):
+            failing = sorted(self._models(), key=lambda trial: abs(trial.features[name]))  # type: ignore[arg-type]
+            wide = (replace(widened(self._trials, self._smallest.recipe), seed=n) for n in range(_CARRIERS))
+            carriers = [failing[0], *filter(None, map(self._trials.failing, wide))]
+            self._evidence += threshold(self._trials, self._base, name, carriers)
+            self._bisected |= {each for each in self._inferred() if each.feature == name}
+        elif name in (*COUNTS, *operator.free_sizes):
+            for recipe in self._towards_passing(condition, conditions):
+                if not (attempts := self._trials.attempts(recipe, self._base.seeds)):
+                    break
+                if self._trials.shows_fault(attempts[-1]):
+                    self._evidence.failing.append(attempts[-1])
+                elif all(map(self._base.is_cleared_by, attempts)):
+                    self._evidence.passing.append(attempts[-1])
+                else:
+                    break
+        return len(self._evidence.failing) > count
+
+    def _towards_passing(self, condition: Condition, conditions: list[Condition]) -> Iterator[Recipe]:
+        """Recipes in the gap, as the evidence stands when each is asked for."""
+        name, sign = condition.feature, 1 if condition.min is None else -1
+        others = [each for each in conditions if each != condition]
+        while True:
+            edge = max(self._evidence.failing, key=lambda trial: sign * extent(trial.recipe, name)).recipe
+            passing = [extent(t.recipe, name) for t in self._evidence.passing if all_hold(others, t.features)]
+            beyond = [value for value in passing if sign * value > sign * extent(edge, name)]
+            gap = between(extent(edge, name), min(beyond, key=lambda value: sign * value)) if beyond else []
+            recipes = (resized(edge, name, value) for value in gap)
+            fitting = (
+                r for r in recipes if self._trials.affords(r) and all_hold(others, self._trials.features(r))
+            )
+            if not (recipe := next(fitting, None)):
+                return
+            yield recipe

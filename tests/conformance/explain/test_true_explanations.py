@@ -1,0 +1,199 @@
+"""What a finding says holds for cases other than those it was drawn from."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from calibration.faults import FAULTS
+from lodcheck import reference
+from lodcheck.backends import load
+from lodcheck.conformance import run
+from lodcheck.conformance.known.file import known_failures_text
+from lodcheck.reports.model.causes import causes
+
+BY_NAME = {fault.name: fault for fault in FAULTS}
+SCAN = Path(__file__).parents[3] / "examples/linear_scan"
+
+
+def kernels(**functions):
+    return SimpleNamespace(
+        __name__="kernels", dtypes=("float32", "float64", "float16", "bfloat16"), **functions
+    )
+
+
+def checked(backend, op, checks, dtypes="float32", profile="quick", **options):
+    return run(backend, ops=op, dtypes=dtypes, checks=checks, profile=profile, cases_dir=None, **options)
+
+
+def findings(*arguments, **options):
+    return [cause.finding for cause in causes(checked(*arguments, **options).results)]
+
+
+def conditions(finding):
+    return {condition.feature: condition for condition in finding.conditions}
+
+
+def pooling(kind, pool):
+    """`pool(x)` is a row for each sequence, of which those of empty ones are not used."""
+
+    def sequence_pool(x, *, pool_type, pad_value=0.0):
+        out = np.array(pool(x), x.data.dtype).reshape(len(x.lengths), *x.data.shape[1:])
+        out[x.lengths == 0] = pad_value
+        return out
+
+    return kernels(sequence_pool=sequence_pool, supports={"sequence_pool": {"pool_type": [kind]}})
+
+
+def by_sequence(function):
+    return lambda x: [function(rows) if len(rows) else np.zeros(rows.shape[1:]) for rows in x.sequences()]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_threshold_is_found_where_the_fault_begins(tmp_path, seed):
+    (finding,) = findings(
+        BY_NAME["sigmoid clamped at 13"].load(tmp_path), "gru", "output", "float64", seed=seed
+    )
+    assert 13 <= conditions(finding)["sigmoid_input_max"].min < 13.3
+    assert "float32" not in finding.explanation  # whose allowance hides the error in some cases only
+
+
+def test_a_band_of_values_has_both_its_ends():
+    def tanh(x):
+        wrong = (abs(x) > 8.25) & (abs(x) < 9) & (x.view("u4") % 3 == 0)
+        return np.where(wrong, np.sign(x) * np.float32(1.0000001), np.tanh(x))
+
+    backend = kernels(tanh=lambda x: tanh(x) if x.dtype == np.float32 else np.tanh(x))
+    (finding,) = findings(backend, "tanh", "output", profile="standard")
+    band = conditions(finding)["some_input_abs"]
+    assert 8.1 < band.min <= 8.25 and 9 <= band.max < 9.2
+    assert finding.when.startswith("sometimes fails") and band.holds(finding.features)
+
+
+def test_a_band_of_sizes_has_both_its_ends_and_its_parity():
+    def softmax(x):
+        out = reference.softmax(x)
+        rows = getattr(out, "data", out) if isinstance(out, reference.LoDTensor) else out
+        if 101 <= rows.shape[-1] <= 201 and rows.shape[-1] % 2:
+            rows[..., -1] = 0
+        return out
+
+    (finding,) = findings(kernels(softmax=softmax), "softmax", "output", profile="standard")
+    widths = [width for width in range(1, 500) if all(c.holds({"width": width}) for c in finding.conditions)]
+    assert widths == list(range(101, 202, 2))
+
+
+def test_a_choice_that_hides_the_fault_in_the_smallest_case_is_no_condition():
+    def gru(x, weight, h0=None, *, gate_activation="sigmoid"):
+        hidden = reference.gru(x, weight, h0=h0, gate_activation=gate_activation)
+        hides = gate_activation == "relu" and len(weight) == 1 and len(x.data) < 3
+        return hidden.with_data(hidden.data + (h0 is not None and 0 in x.lengths and not hides))
+
+    (finding,) = findings(kernels(gru=gru), "gru", "output")
+    assert set(conditions(finding)) == {"has_h0", "has_empty"} and "relu" not in finding.explanation
+
+
+def test_sums_in_16_bits_are_one_finding_whatever_the_vocabulary():
+    def embedding_grad(grads, ids, table):
+        gradient = np.zeros_like(table)
+        np.add.at(gradient, (ids.data if isinstance(ids, reference.LoDTensor) else ids).ravel(), grads["out"])
+        return {"table": gradient}
+
+    backend = kernels(embedding=reference.embedding, embedding_grad=embedding_grad)
+    (finding,) = findings(backend, "embedding", ["gradient", "scale"], ["float16", "bfloat16"], "standard")
+    assert set(conditions(finding)["dtype"].one_of) == {"float16", "bfloat16"}
+    assert "vocabulary" not in finding.explanation
+
+
+def test_a_nan_stays_in_place_while_the_lengths_vary(tmp_path):
+    backend = pooling(
+        "max", by_sequence(lambda rows: np.where(np.isnan(rows[0]), np.nan, np.fmax.reduce(rows)))
+    )
+    outcome = checked(backend, "sequence_pool", "extremes", profile="standard")
+    (cause,) = causes(outcome.results)
+    assert set(map(str, cause.finding.conditions)) == {
+        "an input is NaN",
+        "the longest sequence's length is at least 2",
+    }
+    (known := tmp_path / "known.toml").write_text(known_failures_text(outcome))
+    for seed in range(3):
+        again = checked(
+            backend, "sequence_pool", "extremes", profile="standard", seed=seed, known_failures=known
+        )
+        assert again.results[0].status == "known"
+
+
+def test_a_difference_of_prefix_sums_is_one_sequence_changing_another():
+    def differences(x):
+        totals = np.cumsum(np.concatenate([np.zeros((1, *x.data.shape[1:]), x.data.dtype), x.data]), axis=0)
+        return np.diff(totals[x.offsets], axis=0)
+
+    backend = pooling("sum", differences)
+    (finding,) = findings(backend, "sequence_pool", ["output", "extremes"], ["float32", "float64"])
+    assert finding.lengths == [1, 1] and finding.features["width"] == 1
+    assert "An earlier sequence changes a later one" in finding.hints[0]
+    assert set(conditions(finding)) <= {"sequences", "rows", "dtype"}
+
+
+def test_a_leak_in_a_defined_operator():
+    right = load(str(SCAN / "my_kernels.py"))
+
+    def linear_scan(x, log_decay, gain, h0=None, *, squash=False):
+        hidden, last = right.linear_scan_vjp(x, log_decay, gain, h0, squash=squash)[0]
+        return hidden, last + np.concatenate([last[1:], 0 * last[:1]])
+
+    (finding,) = findings(kernels(linear_scan=linear_scan), "linear_scan", "output", define=SCAN / "scan.py")
+    assert "the number of sequences is at least 2" in finding.when
+    assert "A later sequence changes an earlier one" in finding.hints[0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "hint"),
+    [
+        (lambda rows: rows.astype(ml_dtypes.bfloat16), "fit bfloat16 arithmetic"),
+        (lambda rows: rows.astype(np.float16), "fit tf32 or float16 arithmetic"),
+        (lambda rows: rows * 1.002, ""),  # as small, but no rounding
+    ],
+)
+def test_a_lower_precision_is_named(spoil, hint):
+    def lstm(x, weight):
+        return reference.lstm(
+            x.with_data(spoil(x.data).astype(weight.dtype)), spoil(weight).astype(weight.dtype)
+        )
+
+    (finding,) = findings(kernels(lstm=lstm), "lstm", "output")
+    assert [hint in each for each in finding.hints if "precision = " in each] == [True] * bool(hint)
+
+
+def test_a_case_that_is_only_wrong_does_not_crash():
+    def wrong(x):
+        if x.lengths.tolist() == [0]:
+            raise ZeroDivisionError
+        return by_sequence(lambda rows: rows.sum(axis=0) + 1)(x)
+
+    found = findings(pooling("sum", wrong), "sequence_pool", "output", profile="standard")
+    (crash,) = (finding for finding in found if finding.kind == "crash")
+    assert set(map(str, crash.conditions)) == {
+        "every sequence is empty",
+        "the number of sequences is at most 1",
+    }
+    assert "[1]" not in crash.explanation  # which does not pass either
+
+
+@pytest.mark.parametrize("check", ["output", "scale"])
+def test_a_stalling_sum_shrinks_to_one_sequence_of_one_column(check):
+    backend = pooling("sum", by_sequence(lambda rows: np.cumsum(rows, axis=0)[-1]))
+    (finding,) = findings(backend, "sequence_pool", check, "bfloat16", "standard")
+    assert len(finding.lengths) == 1 and finding.features["width"] == 1
+    assert "sums that are kept in bfloat16" in finding.hints[0]
+
+
+def test_a_cell_finds_the_same_alone_and_after_others(tmp_path):
+    backend = BY_NAME["remainder rows lost from length 9"].load(tmp_path)
+    after, alone = (
+        checked(backend, "sequence_pool", "output", dtypes).results[-1]
+        for dtypes in (["float32", "float64"], "float64")
+    )
+    assert after.findings and after.findings == alone.findings
