@@ -5,7 +5,7 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test lint detection false-alarms gpu-check
+.PHONY: run test lint detection explanations false-alarms gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -22,6 +22,9 @@ lint: $(VENV)/.with-lint .namespace
 
 detection: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection
+
+explanations: $(VENV)/.installed
+	$(ONE_THREAD) $(BIN)/python -m calibration.explanations
 
 false-alarms: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms
