@@ -26,6 +26,13 @@ def _method(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **options: self._call(function, (self, *args), options)
 
 
+def _reduction(function: Any) -> Callable[..., Any]:
+    def method(self: Variable, axis: Any = None, *more: Any, keepdims: bool = False, **options: Any) -> Any:
+        return self._call(function, (self, axis, *more), options | ({"keepdims": True} if keepdims else {}))
+
+    return method
+
+
 def _operators(ufunc: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """An operator and its reflection. They skip numpy's dispatch, which costs as much as a small product."""
     rule = RULES[ufunc]
@@ -94,10 +101,20 @@ class Variable(NDArrayOperatorsMixin):
     def flatten(self, *order: str) -> Any:
         return self.ravel(*order).copy()
 
-    ravel, squeeze, swapaxes, repeat = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat))
-    take, diagonal, trace, dot, clip = map(_method, (np.take, np.diagonal, np.trace, np.dot, np.clip))
-    sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
-    max, min, argmax, argmin, argsort = map(_method, (np.max, np.min, np.argmax, np.argmin, np.argsort))
+    def squeeze(self, axis: Any = None) -> Any:
+        return self._call(np.squeeze, (self, axis), {})
+
+    def dot(self, other: Any) -> Any:
+        return self._call(np.dot, (self, other), {})
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return self._call(np.clip, (self, min, max), {})
+
+    sum, mean, max, min = map(_reduction, (np.sum, np.mean, np.max, np.min))
+    argmax, argmin = map(_reduction, (np.argmax, np.argmin))
+    ravel, swapaxes, repeat, argsort = map(_method, (np.ravel, np.swapaxes, np.repeat, np.argsort))
+    take, diagonal, trace = map(_method, (np.take, np.diagonal, np.trace))
+    prod, var, std = map(_method, (np.prod, np.var, np.std))
     cumsum, cumprod, any, all = map(_method, (np.cumsum, np.cumprod, np.any, np.all))
     round, nonzero = map(_method, (np.round, np.nonzero))
 

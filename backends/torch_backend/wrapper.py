@@ -1,5 +1,6 @@
 """Turns functions of PyTorch tensors into a backend with gradients and device hooks."""
 
+import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -233,6 +234,10 @@ def wrap(
     """
     if not operators:
         raise BackendError("wrap was given no operator; expected for example wrap(sequence_pool=my_pool)")
+    for op in operators.keys() - reference.SIGNATURES.keys():
+        for meant in difflib.get_close_matches(op, reference.SIGNATURES, 1, 0.9):
+            if meant not in op and abs(len(meant) - len(op)) <= 1:  # any other may be the user's own operator
+                raise BackendError(f"wrap was given the operator {op!r}; did you mean {meant!r}?")
     backend = Wrapped(operators, device)
     declared = {"dtypes": dtypes, "supports": supports, "precision": precision}
     vars(backend).update({name: value for name, value in declared.items() if value is not None})

@@ -66,9 +66,9 @@ def test_the_built_in_backends_have_none(name):
 def test_a_name_given_to_wrap_is_named_once():
     from lodcheck.backends.torch_backend import wrap
 
-    found = unknown(wrap(sequence_pol=abs, attention=abs, relu=abs))
-    assert found.keys() == {"sequence_pol", "attention"}
-    assert "'sequence_pool'" in found["sequence_pol"] and "--define" in found["attention"]
+    found = unknown(wrap(sequence_pooling=abs, attention=abs, relu=abs))
+    assert found.keys() == {"sequence_pooling", "attention"}
+    assert "'sequence_pool'" in found["sequence_pooling"] and "--define" in found["attention"]
 
 
 def test_every_report_names_them_and_the_run_still_passes(scratch):
