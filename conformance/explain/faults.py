@@ -11,7 +11,6 @@ from lodcheck.conformance.explain.reproducer import case_in_words, replay_comman
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.explain.wording import passes_in_words
 from lodcheck.conformance.known.entries import KnownFailure
-from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.conditions import (
     Condition,
     Features,
@@ -20,6 +19,7 @@ from lodcheck.reports.model.conditions import (
     storable,
     widened,
 )
+from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.run import KNOWN_MISTAKE, MOSTLY, Finding
 
 
