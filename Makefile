@@ -5,7 +5,7 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test lint detection explanations false-alarms defined gpu-check
+.PHONY: run test lint detection explanations mutation false-alarms defined gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -26,6 +26,9 @@ detection: $(VENV)/.installed
 
 explanations: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.explanations
+
+mutation: $(VENV)/.installed
+	$(ONE_THREAD) $(BIN)/python -m calibration.mutation
 
 false-alarms: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms

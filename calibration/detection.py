@@ -42,12 +42,13 @@ def _operators(fault: PlantedFault) -> Registry:
 def catching_cell(
     fault: PlantedFault, profile: str, seed: int, folder: Path, first: Cell | None = None
 ) -> Cell | None:
-    """A cell of that run which fails. Cells are independent, so trying `first` first only saves time."""
+    """A cell that fails in the planted operator and pass. Trying `first` first only saves time."""
     options = Options(PROFILES[profile], seed, explain=False)
     for cell in sorted(
         selected_cells(_operators(fault), fault.op, None, None), key=lambda cell: cell != first
     ):
-        if search(InProcessSession(fault.load(folder), _operators(fault)), cell, options).findings:
+        found = search(InProcessSession(fault.load(folder), _operators(fault)), cell, options).findings
+        if any(finding.phase == fault.phase for finding in found):
             return cell
     return None
 

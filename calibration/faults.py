@@ -1,5 +1,6 @@
 """The planted faults. Many model a fault reported in a framework; none is that framework's own code."""
 
+import re
 from dataclasses import dataclass
 
 from calibration.edits import TF32_PRODUCTS, Edited
@@ -9,6 +10,11 @@ from calibration.edits import TF32_PRODUCTS, Edited
 class PlantedFault(Edited):
     op: str
     kind: str
+
+    @property
+    def phase(self) -> str:
+        """The name of a fault in the backward pass has one of these words."""
+        return "backward" if re.search("gradient|back(ward|prop)|derivative|slope", self.name) else "forward"
 
 
 FAULTS: list[PlantedFault] = []
@@ -178,6 +184,7 @@ _kind(
 _kind(
     "Range",
     ("tanh", "tanh as a ratio of exponentials", _TANH, "return (np.exp(2 * x) - 1) / (np.exp(2 * x) + 1)"),
+    ("tanh", "tanh from sigmoid loses small inputs", _TANH, "return 2 * logistic(2 * x) - 1"),
     ("lstm", "sigmoid as exp(x) / (1 + exp(x))", _SIGMOID, "return np.exp(x) / (1 + np.exp(x))"),
     ("sigmoid", "sigmoid leaves [0, 1] by one bit",
      _SIGMOID, "return 1 / (1 + np.exp(-x)) + np.finfo(x.dtype).eps * ((x > 17) & (x < 18))"),

@@ -41,6 +41,11 @@ def flush(array):
     return np.where(np.abs(array) < ml_dtypes.finfo(array.dtype).smallest_normal, 0, array).astype(array.dtype)
 """
 _SIGMOID, _TANH = "return 1 / (1 + np.exp(-x))", "return np.tanh(x)"
+# A tanh that loses small inputs is right inside a recurrence, and a planted fault as an operator of its own.
+_OWN_TANH = (
+    "y = activate(kind, load(x))",
+    'y = np.tanh(load(x)) if kind == "tanh" else activate(kind, load(x))',
+)
 _TIES = "d_out[n] * (tied & (tied.cumsum(axis=0) == 1))"
 
 VARIANTS = (
@@ -57,10 +62,12 @@ VARIANTS = (
         "sigmoid from tanh, and tanh from exp",
         *(_TANH, "return 1 - 2 / (np.exp(2 * x) + 1)"),
         *(_SIGMOID, "return 0.5 * np.tanh(0.5 * x) + 0.5"),
+        *_OWN_TANH,
     ),
     edited(
         "tanh from sigmoid, interpolated states, means of scaled rows",
         *(_TANH, "return 2 * logistic(2 * x) - 1"),
+        *_OWN_TANH,
         *("[old * h + new * c]", "[h + new * (c - h)]"),
         *("total(rows) / divisor(len(rows))", "total(rows * (1 / divisor(len(rows))))"),
     ),

@@ -7,13 +7,14 @@ import numpy as np
 
 from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.every_value import EVERY_VALUE, sorted_stretch, stretch
 from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.steering import own_inputs, steered
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
-from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.declaration import MASKS, Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Scope
 
@@ -30,7 +31,9 @@ def build(operator: Operator, recipe: Recipe) -> Case:
         for tensor in operator.inputs
         if tensor.axis is None or recipe[tensor.axis]
     }
-    if values["values"] in operator.extremes:
+    if values["values"] == EVERY_VALUE:
+        inputs |= _with_every_value(operator, inputs, recipe)
+    elif values["values"] in operator.extremes:
         inputs |= _with_extremes(operator, inputs, values)
     if recipe != recipe.plain:
         inputs = steered(operator, inputs, values)
@@ -64,6 +67,14 @@ def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[s
     return grads
 
 
+def _with_every_value(operator: Operator, inputs: Tensors, recipe: Recipe) -> dict[str, Any]:
+    name = own_inputs(operator, inputs)[0]
+    tensor, value = operator.tensors[name], inputs[name]
+    walk = stretch if tensor.scope is Scope.ELEMENTS else sorted_stretch
+    rows = walk(recipe.dtype, recipe.seed, rows_of(value).shape)
+    return {name: like(value, np.where(np.isnan(rows), 0.0, rows) if tensor.within else rows)}
+
+
 def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
     """Extremes go into the first input that belongs to sequences, and a NaN now and then into another."""
     names, random = own_inputs(operator, inputs), values.stream("target")
@@ -76,9 +87,10 @@ def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[
 
 
 def _in_one_sequence(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
-    """Of any input. A bounded one ends up on its bounds, and never holds a NaN."""
-    random, is_nan = values.stream("target"), "nan" in values.recipe["values"]
-    names = [name for name in inputs if not (is_nan and operator.tensors[name].within)]
+    """Of any input. A bounded one ends up on its bounds, and never holds a NaN or a mask."""
+    random, regime = values.stream("target"), values["values"]
+    unbounded = "nan" in regime or regime in MASKS
+    names = [name for name in inputs if not (unbounded and operator.tensors[name].within)]
     name = names[random.integers(len(names))]
     value, rows = inputs[name], np.array(rows_of(inputs[name]))
     offsets = value.offsets if isinstance(value, LoDTensor) else np.arange(len(rows) + 1)

@@ -11,6 +11,7 @@ from lodcheck.backends.limits import word
 from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.operators.declaration import Operator
@@ -63,7 +64,7 @@ def every_axis(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
     """The operator's own, with those that the checks add."""
     outputs = [tensor.name for tensor in operator.outputs if not tensor.integer]
     return operator.axes | {
-        "values": operator.regimes + operator.extremes,
+        "values": (*operator.regimes, *operator.extremes, *[EVERY_VALUE] * operator.maps_one_input),
         "upstream": (*outputs, "all", "returned", None),
         "upstream_values": (*UPSTREAM_VALUES, FEW_SEQUENCES),
     }

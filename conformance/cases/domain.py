@@ -14,7 +14,7 @@ from lodcheck.reports.model.conditions import Value
 Choices = Mapping[str, Value]
 Limits = dict[str, tuple[Value, ...]]  # axis -> the values allowed on it
 FEWEST_SIZES = 4
-ASKED_SIZES = range(1, 4097)
+ASKED_SIZES = range(1, 8193)
 
 
 def limit_keys(operator: Outline) -> list[str]:

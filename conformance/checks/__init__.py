@@ -7,6 +7,7 @@ import numpy as np
 
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks.gradient import check_both_passes, check_gradient
+from lodcheck.conformance.checks.huge import check_huge
 from lodcheck.conformance.checks.layout import check_layout
 from lodcheck.conformance.checks.numeric_gradient import check_numeric_gradient
 from lodcheck.conformance.checks.output import check_output
@@ -15,6 +16,7 @@ from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Passed, Stop, Verdict
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.reports.model.run import OPT_IN
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Check:
     def applies_to(self, operator: Operator) -> bool:
         if not (self.forward or operator.differentiable):
             return False
-        return {"scale": operator.scale_rounds > 0, "extremes": bool(operator.extremes)}.get(self.name, True)
+        if self.name in ("scale", "huge"):
+            return operator.scale_rounds > 0
+        return self.name != "extremes" or bool(operator.extremes)
 
     def judge(self, session: Session, case: Case) -> Verdict:
         try:
@@ -49,7 +53,9 @@ LAYOUT = Check("layout", check_layout, 0.1)
 # These two differ from `output` and `gradient` in their cases.
 EXTREMES = Check("extremes", check_both_passes, 0.35)
 SCALE = Check("scale", check_both_passes, 1.0)
+HUGE = Check("huge", check_huge, 0.0)
 
 CHECKS = {
-    check.name: check for check in (OUTPUT, GRADIENT, NUMERIC_GRADIENT, PURITY, LAYOUT, EXTREMES, SCALE)
+    check.name: check for check in (OUTPUT, GRADIENT, NUMERIC_GRADIENT, PURITY, LAYOUT, EXTREMES, SCALE, HUGE)
 }
+DEFAULT_CHECKS = [name for name in CHECKS if name not in OPT_IN]

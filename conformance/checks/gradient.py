@@ -24,6 +24,8 @@ def check_gradient(session: Session, operator: Operator, case: Case) -> Passed:
 def check_both_passes(session: Session, operator: Operator, case: Case) -> Passed:
     outputs = session.forward(case)
     passed = compare_outputs(operator, case, rounding_on(session, case.dtype), outputs)
+    if not case.grads:
+        return passed
     return and_backward(passed, lambda: _judge_backward(session, operator, case, outputs))
 
 

@@ -55,6 +55,9 @@ class _Progress:
 @click.argument("backends", nargs=-1, required=True, metavar="BACKEND...")
 @options.selection(CHECKS)
 @click.option(
+    "--huge", is_flag=True, help="Add the check huge: a batch of over 2^31 values, in 5 GB or more."
+)
+@click.option(
     "--jobs", type=click.IntRange(1, 256), metavar="N", help="Searches at a time. [default: cores, up to 8]"
 )
 @click.option("--shard", metavar="I/N", help="Do only part I of N. `lodcheck report` merges the parts.")

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from lodcheck.backends.limits import word
@@ -13,7 +13,7 @@ from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Limits
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.checks import CHECKS, SCALE
+from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.exchange.limit_flags import limits_of
 from lodcheck.conformance.exchange.manifest import (
@@ -30,7 +30,7 @@ from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.running.selection import Names, selection_of
-from lodcheck.conformance.search.planning import Cell, Profile, planned, profile_named, search_space
+from lodcheck.conformance.search.planning import Cell, Profile, fixed, planned, profile_named, search_space
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reference.signature import Tensor
@@ -133,8 +133,8 @@ def _recipes(program: Program, cell: Cell, profile: Profile, seed: int) -> Itera
         domain = domain.with_axes(upstream=(*own, "all") if len(own) > 1 else tuple(own or [None]))
     if domain.simplest() is None:
         return iter(())
-    plan = planned(domain, check, cell.dtype, profile, seed)
-    return plan if check is SCALE else islice(plan, profile.budget(operator, check, cell.dtype))
+    plan, budget = (domain, check, cell.dtype, profile, seed), profile.budget(operator, check, cell.dtype)
+    return chain(islice(planned(*plan), budget), fixed(*plan, exhaustive=False))
 
 
 def _written(folder: Path, manifest: Manifest, program: Program, cell: Cell, profile: Profile) -> list[Entry]:

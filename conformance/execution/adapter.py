@@ -25,14 +25,17 @@ class Adapter:
         self._kernel, self._backend, self._signature = kernel, kernel.backend, kernel.signature
         self.on_host = self._backend.to_device is None
 
-    def to_device(self, array: Array) -> Any:
-        """A copy that the backend may do anything to."""
+    def to_device(self, array: Array, copy: bool = True) -> Any:
+        """The backend may do anything to it."""
+        array = array.copy() if copy else array
         with _guarded("forward", "to_device"):
-            return self._backend.to_device(array.copy()) if self._backend.to_device else array.copy()
+            return self._backend.to_device(array) if self._backend.to_device else array
 
-    def upload(self, tensors: Tensors) -> Tensors:
+    def upload(self, tensors: Tensors, copy: bool = True) -> Tensors:
         with _guarded("forward", "to_device"):
-            return {name: like(value, self.to_device(rows_of(value))) for name, value in tensors.items()}
+            return {
+                name: like(value, self.to_device(rows_of(value), copy)) for name, value in tensors.items()
+            }
 
     def download(self, tensors: Tensors, phase: Phase) -> Tensors:
         """Copies on the host."""

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from lodcheck.backends import BackendError
 from lodcheck.conformance.execution import scenarios, worker
 from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death, connected_pair
+from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case, elements_of
@@ -41,7 +42,7 @@ class IsolatedSession(Session):
 
     def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         request, phase = (scenario, case, route, *arguments), scenarios.phase_of(route)
-        large = elements_of(case) > LARGE_CASE
+        large = elements_of(case) > LARGE_CASE or scenario is at_the_end
         limit = min(self._timeout, max(1.0, 5 * self._slowest)) if self.impatient else self._timeout
         limit *= LARGE_CASE_PATIENCE if large else 1
         child = self._child or self._import()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from lodcheck.conformance.operators.case import Tensors
-from lodcheck.reports.model.run import ErrorMap, Flaw, Kind, Mismatch, Phase
+from lodcheck.reports.model.run import ErrorMap, Flaw, Kind, Mismatch, Phase, Ulps
 
 WRONG_VALUES = "wrong values"
 
@@ -15,6 +15,7 @@ class Passed:
     unsupported: frozenset[str] = frozenset()  # outputs and gradients that the backend did not return
     backward: bool = False  # whether its own backward pass was judged
     declined: str = ""  # why it declined a backward pass, if it did
+    ulps: tuple[Ulps, ...] = ()
 
     def __or__(self, other: "Passed") -> "Passed":
         shares = [share for share in (self.share, other.share) if share is not None]
@@ -23,6 +24,7 @@ class Passed:
             self.unsupported | other.unsupported,
             self.backward or other.backward,
             self.declined or other.declined,
+            self.ulps + other.ulps,
         )
 
 
@@ -50,6 +52,7 @@ class Failure:
     tensors: tuple[str, ...] = ()  # those that show the symptom
     also: tuple["Failure", ...] = ()  # what else is wrong in the same case
     raised: bool = False  # the crash is an ordinary exception, and the process lives
+    ulps: tuple[Ulps, ...] = ()
 
     @property
     def flaws(self) -> list[Flaw]:
@@ -94,7 +97,8 @@ def all_judged(parts: Iterable[Callable[[], Passed | None]]) -> Passed:
                 if stop.verdict.is_fatal:
                     break
     if failures:
-        raise Stop(_together(*failures))
+        ulps = sum((failure.ulps for failure in failures), passed.ulps)
+        raise Stop(replace(_together(*failures), ulps=ulps))
     if stops:
         raise stops[0]
     return passed

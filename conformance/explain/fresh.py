@@ -9,7 +9,7 @@ from lodcheck.conformance.cases.features import length_features
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.explain.inference import is_about_values
 from lodcheck.conformance.explain.probing import Base
-from lodcheck.conformance.explain.trials import Trial, Trials, is_slow
+from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.conformance.explain.variations import neighbours
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.reports.model.conditions import BANDS, SOME_MAGNITUDE, Condition, Features, Value
@@ -112,7 +112,7 @@ class Fresh:
             count, longest = random.choice(((2, 2), (3, 6), (3, 6), (6, 3), (6, 5), (12, 2), (2, 20)))
             batch = tuple(random.randint(least, longest) for _ in range(random.randint(1, count)))
             if roomy and number < _BATCHES / 4:
-                batch = tuple(length * (2 if is_slow(self._domain.operator) else 8) for length in batch) * 2
+                batch = tuple(length * (2 if self._domain.operator.is_slow else 8) for length in batch) * 2
             if number > _BATCHES / 2 or LENGTHS in self.frozen or (any(own) and not any(batch)):
                 batch = random.choice([random.choice(near), random.choice(near) + batch[:2], batch[:2] + own])
             yield batch if self._domain.operator.ragged else (sum(batch),)

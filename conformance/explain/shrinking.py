@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
+from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.explain.extents import between, extent, resized
-from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials, is_slow
+from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
+from lodcheck.conformance.operators.case import elements_of
 
 _SMALLEST: tuple[Lengths, ...] = ((1,), (0,), (2,), (1, 1), (1, 2), (2, 1), (0, 1), (1, 0), (3,), (2, 2))
 # Where a fault that shows by luck shows best: with nothing in the way, or with errors piled up.
@@ -21,6 +23,7 @@ _FEW = 10
 
 def shrink(trials: Trials, failing: Trial) -> Trial:
     shrinker = _Shrinker(trials, failing)
+    shrinker.halve_sweep()
     shrinker.run()
     if shrinker.start_over():
         shrinker.run()
@@ -30,6 +33,7 @@ def shrink(trials: Trials, failing: Trial) -> Trial:
 def shrink_within(trials: Trials, failing: Trial, allowed: Callable[[Trial], bool]) -> Trial:
     """Quickly, and only to cases that are allowed."""
     shrinker = _Shrinker(trials, failing, allowed)
+    shrinker.halve_sweep()
     shrinker.simplify()
     return shrinker.best
 
@@ -63,6 +67,16 @@ class _Shrinker:
             before = self.best
             self.simplify()
 
+    def halve_sweep(self) -> None:
+        """A stretch of the walk through a dtype comes down to the one value that fails."""
+        for name in ("rows", *self._domain.operator.free_sizes[:1]):
+            while self._recipe["values"] == EVERY_VALUE and (whole := extent(self._recipe, name)) > 1:
+                recipe, half = self._recipe, whole // 2
+                later = replace(recipe, seed=recipe.seed + elements_of(self.best.case) // whole * half)
+                halves = resized(recipe, name, half), resized(later, name, whole - half)
+                if not any(self._accept(each, 1) for each in halves):
+                    return
+
     def simplify(self) -> None:
         # Lengths come after the first axes: a narrow or mild case may need its steps to show the fault.
         if not self.best.is_large:
@@ -81,7 +95,7 @@ class _Shrinker:
         candidates = [
             replace(narrow, lengths=lengths, seed=0).choosing(values=regime)
             for lengths in _PLAIN
-            if sum(lengths) <= _FEW or not is_slow(operator)
+            if sum(lengths) <= _FEW or not operator.is_slow
             for regime in dict.fromkeys([recipe["values"], *regimes])
         ]
         for share in (CLEAR_SHARE / 2, self._least_share):  # a clear failure, if there is one

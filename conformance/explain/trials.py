@@ -46,7 +46,7 @@ class Trial:
     @property
     def is_large(self) -> bool:
         """Whether only a few like it can be afforded."""
-        rows = ROWS_PER_UNIT * (1 if is_slow(self.operator) else 10)
+        rows = ROWS_PER_UNIT * (1 if self.operator.is_slow else 10)
         return self.recipe.rows >= rows or elements_of(self.case) >= ELEMENTS_PER_UNIT
 
     def gets_past(self, failure: Failure) -> bool:
@@ -66,11 +66,6 @@ class Trial:
             if mismatch and mismatch.allowance > 0 and mismatch.error < math.inf
             else math.inf
         )
-
-
-def is_slow(operator: Operator) -> bool:
-    """Whether its reference takes one step at a time."""
-    return bool(operator.as_single_steps or operator.work or operator.compose)
 
 
 def _stage(failure: Failure) -> tuple[bool, bool, bool]:

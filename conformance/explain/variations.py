@@ -49,7 +49,7 @@ def _alternatives(domain: Domain, recipe: Recipe, axis: str) -> list[Value]:
     values, own = list(domain.axes[axis]), recipe[axis]
     if axis in domain.operator.free_sizes:
         values = [*([own - 1] if own > 1 else []), own + 1, *_TELLING_SIZES, *values]
-    elif axis == "values" and own not in domain.operator.extremes:
+    elif axis == "values" and own in domain.operator.regimes:
         values = [value for value in values if value not in domain.operator.extremes]
     return [
         value

@@ -80,6 +80,8 @@ class Operator(Outline):
 
     extremes: tuple[str, ...] = EXTREMES  # more of the axis "values", which the suite puts into normal values
     confines_extremes: bool = False  # they go into one sequence, since its result may then be anything
+    # Whether each element of the output depends on the input's element in that place alone. It is then swept.
+    is_elementwise: Callable[[], bool] = lambda: False
     requirements: tuple[Requirement, ...] = ()
     ragged: bool = True  # False: a recipe has only a number of rows
 
@@ -103,6 +105,17 @@ class Operator(Outline):
     @property
     def differentiable(self) -> bool:
         return not all(tensor.integer for tensor in self.outputs)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether its reference takes one step or one sequence at a time."""
+        return bool(self.as_single_steps or self.work or self.compose)
+
+    @property
+    def maps_one_input(self) -> bool:
+        """Whether it has the form of an element-wise function: one float input, and one output like it."""
+        forms = {(each.scope, each.dims, each.lod, each.integer) for each in self.tensors.values()}
+        return len(self.inputs) == len(self.outputs) == len(forms) == 1 and self.differentiable
 
     def for_user(self, case: Case) -> Case:
         """So that `assert_conforms` needs nothing else."""

@@ -29,7 +29,7 @@ from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.drawing import climb
 from lodcheck.conformance.search.large import substitutes
-from lodcheck.conformance.search.planning import Cell, Profile, planned, profile_named, search_space
+from lodcheck.conformance.search.planning import Cell, Profile, fixed, planned, profile_named, search_space
 from lodcheck.conformance.search.precedents import Precedent, cases_of, found_in, saved_in
 from lodcheck.reports.model.files import PathLike
 from lodcheck.reports.model.run import Result
@@ -135,18 +135,19 @@ class _Search:
             repeats = sum(fault.occurrences - 1 for fault in self._faults)
             return result.cases - repeats + result.inconclusive + (result.skipped + repeats) / 3
 
-        budget, is_scale = (
-            options.profile.budget(self._operator, self._check, cell.dtype),
-            self._check is checks.SCALE,
-        )
+        budget = options.profile.budget(self._operator, self._check, cell.dtype)
         plan, enough = (
-            planned(self._domain, self._check, cell.dtype, options.profile, options.seed),
+            (self._domain, self._check, cell.dtype, options.profile, options.seed),
             spent() + budget,
         )
-        for recipe in islice(plan, max(FEWEST_DRAWS, DRAWS_PER_CASE * budget)):
-            if self._is_over() or (spent() >= enough and not is_scale):
+        for recipe in islice(planned(*plan), max(FEWEST_DRAWS, DRAWS_PER_CASE * budget)):
+            if self._is_over() or spent() >= enough:
                 break
-            if isinstance(self._try(recipe), Declined) and is_scale:
+            self._try(recipe)
+        for recipe in fixed(*plan):
+            if self._is_over():
+                break
+            if isinstance(self._try(recipe), Declined):
                 any(not isinstance(self._try(other), Declined) for other in substitutes(self._domain, recipe))
         if options.profile.climbs and self._check in (checks.OUTPUT, checks.GRADIENT) and result.cases:
             seed = Random(f"{options.seed} {cell}").getrandbits(32)
@@ -175,7 +176,7 @@ class _Search:
         trial.rebuilds = case is built or (
             identical(case.inputs, built.inputs) and identical(case.grads, built.grads)
         )
-        if isinstance(trial.verdict, Inconclusive) and self._check is not checks.SCALE:
+        if isinstance(trial.verdict, Inconclusive) and self._check not in (checks.SCALE, checks.HUGE):
             # Other values in the same structure: these came too near a kink, or into chaos.
             trial = judged(self._session, self._check, replace(recipe, seed=recipe.seed + 1))
         if isinstance(trial.verdict, Failure):
@@ -212,7 +213,7 @@ class _Search:
             (fault for fault in self._faults if not fault.known and fault.covers(trial)), None
         ):
             fault.occurrences += 1
-        elif not self._options.explain:
+        elif not self._options.explain or self._check is checks.HUGE:  # each variation would take minutes
             self._faults.append(Fault(trial))
         else:
             self._investigate(trial)

@@ -4,12 +4,13 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 from lodcheck.backends.interface import backend_name
 from lodcheck.conformance.cases.domain import Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
-from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.checks import CHECKS, HUGE
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
@@ -17,6 +18,7 @@ from lodcheck.conformance.operators.declaration import Axes
 from lodcheck.conformance.operators.registry import Registry, load_registry, several
 from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.cells import Options
+from lodcheck.conformance.running.huge_cells import huge_cells
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
 from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of, shard_filter
 from lodcheck.conformance.search.planning import Cell
@@ -46,6 +48,7 @@ def run(
     progress: Callable[[Result, int], None] | None = None,
     earlier: Iterable[Result] = (),
     define: Any = None,
+    huge: bool = False,
 ) -> Run:
     """Check one backend, or a list of them, as `lodcheck run` does. `Run.exit_status` is 0 if they conform.
 
@@ -60,6 +63,7 @@ def run(
         earlier: Results of an earlier run, such as a baseline's. Their failing cases run first.
         define: Operators of your own: a file, a module, a definition, or a list of these. `ops` takes
             definitions too. Only with paths and names of modules can several searches run at a time.
+        huge: Add the check of that name, a batch of more than 2^31 values.
 
     On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
     `FileError` if the run cannot start or go on; the error's `partial_run`, if any, has the results so far.
@@ -72,7 +76,7 @@ def run(
         raise UsageError(f"timeout and jobs must be positive; they are {timeout} and {jobs}")
     ops = several(ops)
     operators = load_registry(define, ops)
-    selection = selection_of(operators, ops, dtypes, checks)
+    selection = selection_of(operators, ops, dtypes, checks, huge)
     cells, in_shard = cells_of(operators, selection), shard_filter(shard)
     options = Options.of(operators, profile, seed, known_failures, cases_dir, earlier)
     outcome, started = new_run(selection, seed, options.profile.name, strict, shard), time.monotonic()
@@ -95,9 +99,13 @@ def run(
             for number, name in enumerate(names):
                 outcome.backends.append(backend_info(operators, name, described[number]))
                 wanted = DTYPES if "dtype" in selection.named else described[number].dtypes
-                plan += [(number, cell) for cell in cells if cell.dtype in wanted and in_shard(cell)]
+                large = huge_cells(cells, operators, described[number], options, wanted is DTYPES)
+                own = [c for c in cells if c in large or (c.check != HUGE.name and c.dtype in wanted)]
+                plan += [(number, cell) for cell in own if in_shard(cell)]
+            alone = [job for job in plan if job[1] and job[1].check == HUGE.name]
+            together = sorted((j for j in plan if j not in alone), key=lambda j: _longest_first(operators, j))
             try:
-                for job, result in workers.map(sorted(plan, key=lambda job: _longest_first(operators, job))):
+                for job, result in chain.from_iterable(map(workers.map, [together, *([j] for j in alone)])):
                     results[job] = result
                     if progress:
                         progress(result, len(plan))

@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lodcheck.conformance.cases.dtypes import DTYPES
-from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.checks import CHECKS, DEFAULT_CHECKS, HUGE
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.operators.registry import Registry, is_core, several
 from lodcheck.conformance.search.planning import Cell
-from lodcheck.reports.model.run import Axis, Selection
+from lodcheck.reports.model.run import OPT_IN, Axis, Selection
 
 Names = str | Iterable[str] | None
 
 
-def selection_of(operators: Registry, ops: Any, dtypes: Names, checks: Names) -> Selection:
+def selection_of(
+    operators: Registry, ops: Any, dtypes: Names, checks: Names, huge: bool = False
+) -> Selection:
     given: dict[Axis, list[Any]] = {"op": several(ops), "dtype": several(dtypes), "check": several(checks)}
     return Selection(
         operators.selected(given["op"]),
         chosen("dtype", given["dtype"], DTYPES),
-        chosen("check", given["check"], CHECKS),
+        chosen("check", [*(given["check"] or DEFAULT_CHECKS), *[HUGE.name] * huge], CHECKS),
         named=[axis for axis, names in given.items() if names],
     )
 
@@ -51,7 +53,7 @@ def shard_filter(shard: str | None) -> Callable[[Cell], bool]:
     match = re.fullmatch(r"([1-9]\d{0,5})/([1-9]\d{0,5})", shard)
     if not match or int(match[1]) > int(match[2]):
         raise UsageError(f"shard is {shard!r}; expected I/N with I from 1 to N, such as 2/4")
-    places = [(dtype, check) for dtype in DTYPES for check in CHECKS]
+    places = [(dtype, check) for checks in (DEFAULT_CHECKS, OPT_IN) for dtype in DTYPES for check in checks]
 
     def in_shard(cell: Cell) -> bool:
         # An operator's cells are dealt out in turn, from a start that its name decides.

@@ -52,6 +52,10 @@ class Tally:
             return
         result.cases += 1
         self._count(recipe, result.coverage)
+        if verdict.ulps:
+            rising = sorted([*self._accuracy().ulps, *verdict.ulps], key=lambda each: each.ulps)
+            worst = {each.phase: each for each in rising}
+            self._accuracy().ulps = [worst[phase] for phase in sorted(worst, reverse=True)]
         if isinstance(verdict, Failure):
             self._add_failure(trial)
         else:

@@ -13,6 +13,7 @@ from lodcheck.reports.model.conditions import Value
 
 QUICK, STANDARD, DEEP = range(3)
 _SUBSTITUTES, _SMALL, _NARROW = 6, 3, 64
+_TILE_SIZE, _TILE_LENGTHS = 128, (127, 128, 126)
 _WORK = {QUICK: 5e6, STANDARD: 1e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
 _FORWARD_ALONE = 60  # times as much: it needs no tape
 
@@ -55,11 +56,11 @@ _CASES = (
 
 def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
     operator = domain.operator
-    slow = bool(operator.as_single_steps or operator.work)  # the reference goes by rows, or by sequences
+    slow = operator.is_slow
     # The costliest cases are about indices and launches, which a backend's dtypes share.
     costly = tier == DEEP or dtype == "float32" or (not slow and operator.effort >= 1)
     # One design for all, so that a flag which one large case leaves off is on in the next.
-    covering = Covering(_plain(domain), random)
+    covering = Covering(plain_domain(domain), random)
     for large in _CASES:
         rare = large.rare and tier < DEEP
         if (
@@ -87,6 +88,16 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
                 yield from _afforded(domain, recipe, _WORK[tier])
 
 
+def tile_recipes(domain: Domain, dtype: str, random: Random) -> Iterator[Recipe]:
+    """The small batch that `huge` repeats. It is wide, since a kernel pays for each row and sequence."""
+    operator = domain.operator
+    wide = _TILE_SIZE if len(operator.free_sizes) == 1 else _TILE_SIZE // 8
+    sizes = {size: nearest_size(domain, size, wide) for size in operator.sizes}
+    lengths = _TILE_LENGTHS if operator.ragged else (sum(_TILE_LENGTHS),)
+    if choices := domain.simplest(**sizes):
+        yield Recipe(operator.name, dtype, lengths, choices, random.randrange(1000))
+
+
 def _afforded(domain: Domain, recipe: Recipe, budget: float) -> Iterator[Recipe]:
     """As much of it as the budget allows. The forward pass alone may go much further."""
     work = work_of(domain.operator, recipe)
@@ -102,7 +113,7 @@ def _afforded(domain: Domain, recipe: Recipe, budget: float) -> Iterator[Recipe]
 def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
     """The same large case with other attributes and optional inputs. Without one, its size would go untried."""
     operator = domain.operator
-    covering = Covering(_plain(domain), Random(declined.seed))
+    covering = Covering(plain_domain(domain), Random(declined.seed))
     flags = [*operator.attributes, *operator.optional_axes]
     seen = {declined.key}
     # An operator with many rounds goes through its attribute's values anyway.
@@ -116,7 +127,7 @@ def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
 
 def _rounds(domain: Domain, covering: Covering, rounds: int) -> Iterator[dict[str, Value]]:
     """One round has every optional input. Two have each flag both ways. More go through an attribute's values."""
-    operator, plain = domain.operator, _plain(domain)
+    operator, plain = domain.operator, plain_domain(domain)
     if (row := covering.next(usual=False)) is None:
         return
     flags = [axis for axis, values in plain.axes.items() if values == (False, True)]
@@ -133,7 +144,7 @@ def _rounds(domain: Domain, covering: Covering, rounds: int) -> Iterator[dict[st
             yield choices
 
 
-def _plain(domain: Domain) -> Domain:
+def plain_domain(domain: Domain) -> Domain:
     fixed = (
         *domain.operator.activations,
         *domain.operator.free_sizes,
@@ -146,14 +157,14 @@ def _plain(domain: Domain) -> Domain:
 
 
 def _sizes(domain: Domain, large: _Large) -> list[dict[str, int]]:
-    small = {size: _nearest(domain, size, min(large.size, _SMALL)) for size in domain.operator.free_sizes}
+    small = {size: nearest_size(domain, size, min(large.size, _SMALL)) for size in domain.operator.free_sizes}
     if large.size <= _SMALL or not small:
         return [small]
-    grown = [small | {size: _nearest(domain, size, large.size)} for size in small]
+    grown = [small | {size: nearest_size(domain, size, large.size)} for size in small]
     return [sizes for sizes in grown if max(sizes.values()) > _NARROW] or grown[:1]
 
 
-def _nearest(domain: Domain, size: str, wanted: int) -> int:
+def nearest_size(domain: Domain, size: str, wanted: int) -> int:
     """The next that the backend supports, or else its largest."""
     allowed = [value for value in domain.limits.get(size, ()) if isinstance(value, int)]
     return min(allowed, key=lambda value: (value < wanted, abs(value - wanted)), default=wanted)

@@ -22,7 +22,9 @@ from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.drawing import endless, examples
-from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes
+from lodcheck.conformance.search.intervals import interval_recipes
+from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes, tile_recipes
+from lodcheck.conformance.search.sweeps import sweep_recipes
 
 _AT_ONCE, _EXAMPLES, _CANDIDATES = 60, 16, 6
 
@@ -91,15 +93,11 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
 
 
 def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: int) -> Iterator[Recipe]:
-    """The same for a seed whatever else is run, so that shards add up to the unsplit run."""
-    operator = domain.operator
+    """Endless. The same for a seed whatever else is run, so that shards add up to the unsplit run."""
+    operator, domain = domain.operator, _with_all_upstream(domain, check)
     random = Random(f"{seed} {operator.name} {dtype} {check.name}")
-    if "upstream" in domain.axes and check.forward:  # these checks are not about which output has one
-        domain = domain.with_axes(upstream=domain.axes["upstream"][-1:])
-    if domain.simplest() is None:
+    if domain.simplest() is None or check in (checks.SCALE, checks.HUGE):
         return iter(())
-    if check is checks.SCALE:
-        return large_recipes(domain, dtype, profile.tier, random)
     if check is checks.EXTREMES:
         domain = domain.with_axes(values=operator.extremes)
     budget = profile.budget(operator, check, dtype)
@@ -107,6 +105,32 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
     if check is checks.EXTREMES and operator.confines_extremes:
         varied = map(_with_two_sequences, varied)
     return (affordable(domain, recipe) for recipe in varied)
+
+
+def fixed(
+    domain: Domain, check: Check, dtype: str, profile: Profile, seed: int, exhaustive: bool = True
+) -> Iterator[Recipe]:
+    """The recipes that all run, after a budget's worth of the planned ones."""
+    operator, domain = domain.operator, _with_all_upstream(domain, check)
+    random = Random(f"{seed} {operator.name} {dtype} {check.name}")
+    if domain.simplest() is None:
+        return
+    if check is checks.SCALE:
+        large = list(large_recipes(domain, dtype, profile.tier, random))
+        # Rising sizes come first, so that a fault is met in nearly its smallest case.
+        yield from interval_recipes(domain, dtype, profile.tier, random)
+        yield from large
+    elif check is checks.EXTREMES:
+        yield from sweep_recipes(domain, dtype, profile.tier, exhaustive)
+    elif check is checks.HUGE:
+        yield from tile_recipes(domain, dtype, random)
+
+
+def _with_all_upstream(domain: Domain, check: Check) -> Domain:
+    """A check that judges the forward pass too is not about which output has a gradient."""
+    if "upstream" in domain.axes and check.forward:
+        return domain.with_axes(upstream=domain.axes["upstream"][-1:])
+    return domain
 
 
 def _with_two_sequences(recipe: Recipe) -> Recipe:

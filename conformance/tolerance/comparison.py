@@ -18,9 +18,10 @@ from lodcheck.conformance.operators.case import Tensors, widened
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
 from lodcheck.conformance.tolerance.mismatch import describe_mismatch, input_there, label
 from lodcheck.conformance.tolerance.rounding import Rounding
+from lodcheck.conformance.tolerance.ulps import worst_ulps
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
-from lodcheck.reports.model.run import Phase
+from lodcheck.reports.model.run import Phase, Ulps
 
 # Noise runs can only widen an allowance, so a result this far inside the first estimate needs none.
 CLEARLY_INSIDE = 0.25
@@ -78,6 +79,12 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
     errors = {name: _errors(expectation, name, expected[name], values[name]) for name in names}
     _require_something_judged(values, {name: expectation.free(name) for name in names})
 
+    ulps = tuple(
+        each
+        for name in (names if expectation.operator.is_elementwise() else ())
+        for each in worst_ulps(expectation, name, values[name], errors[name])
+    )
+
     first: Allowances | None = None
     expectation.shares = None
     for allowances in expectation.allowance.estimates(expectation):
@@ -102,6 +109,7 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
                 error_map,
                 actual=actual,
                 tensors=wrong,
+                ulps=ulps,
             )
         )
     if any(mask.any() for mask in unknown.values()):
@@ -110,10 +118,13 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
             raise Stop(Inconclusive("rounding alone can change the result entirely"))
         _require_something_judged(values, {name: expectation.free(name) | overflows[name] for name in names})
 
+    for name in names if expectation.allowance.keeps_sign else ():
+        _check_sign(expectation, name, values[name], ulps)
+
     outputs = expectation.operator.returned
     required = expectation.values if expectation.backward else outputs
     missing = frozenset(label(expectation.phase, name) for name in required if name not in actual)
-    return Passed(worst, missing, expectation.backward)
+    return Passed(worst, missing, expectation.backward, ulps=ulps)
 
 
 def _require_something_judged(values: dict[str, Array], free: dict[str, Array]) -> None:
@@ -191,3 +202,18 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
                     f"expected {expected[index]:.17g}.{input_there(expectation, tensor.name, index)}"
                 )
                 raise Stop(Failure("fail", "forward", "out of range", message, tensors=(tensor.name,)))
+
+
+def _check_sign(expectation: Expectation, name: str, actual: Array, ulps: tuple[Ulps, ...]) -> None:
+    """A value that is out of range is reported as that."""
+    expected = expectation.values[name]
+    flipped = (np.sign(actual) * np.sign(expected) < 0) & ~expectation.free(name)
+    if not expectation.backward and (within := expectation.operator.tensors[name].within):
+        flipped &= (within[0] <= actual) & (actual <= within[1])
+    if flipped.any():
+        index = tuple(np.argwhere(flipped)[0].tolist())
+        message = (
+            f"{label(expectation.phase, name)} at index {list(index)} is {actual[index]:.9g}; "
+            f"expected {expected[index]:.9g}, of the other sign.{input_there(expectation, name, index)}"
+        )
+        raise Stop(Failure("fail", expectation.phase, "wrong sign", message, tensors=(name,), ulps=ulps))

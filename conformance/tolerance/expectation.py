@@ -22,6 +22,7 @@ class Allowance:
 
     recurrent = False  # states are stored in the dtype between steps, so 16-bit noise applies
     takes_masks = False  # an input of -inf only switches its element off, so the gradients stay defined
+    keeps_sign = False  # nothing cancels, so a result of the other sign is wrong however near it is
     rounds_to_nearest = True  # the nearest number of the dtype counts as no error at all
 
     def estimates(self, expectation: "Expectation") -> Iterator[Allowances]:

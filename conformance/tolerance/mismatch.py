@@ -5,7 +5,6 @@ import numpy as np
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
 from lodcheck.reference.lod_tensor import Array, rows_of
-from lodcheck.reference.signature import Scope
 from lodcheck.reports.model.conditions import listed
 from lodcheck.reports.model.run import ErrorMap, Mismatch, Phase
 
@@ -57,7 +56,7 @@ def describe_mismatch(
 
 def input_there(expectation: Expectation, name: str, index: tuple[int, ...]) -> str:
     """For an element-wise operator, the one input that matters."""
-    if expectation.groupings[name].scope is not Scope.ELEMENTS or not index:
+    if not (index and expectation.operator.is_elementwise()):
         return ""
     return f" The input there is {float(rows_of(expectation.case.first)[index]):.9g}."
 

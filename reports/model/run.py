@@ -20,6 +20,7 @@ KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
 MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
 WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
+OPT_IN = ("huge",)  # the checks that run only when they are asked for
 MOSTLY = 0.75  # the least `failing_share` that is called so
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
@@ -122,6 +123,17 @@ class Finding:
         return self.when
 
 
+@dataclass(frozen=True)
+class Ulps:
+    """The element of an element-wise function that is furthest off, in units in the last place."""
+
+    phase: Phase
+    ulps: float
+    input: float
+    expected: float
+    actual: float
+
+
 @dataclass
 class Accuracy:
     """Each judged case's largest error, as a share of its allowance."""
@@ -130,6 +142,7 @@ class Accuracy:
     worst: float = 0.0  # among the cases that passed
     # The longest sequence, rounded up to a power of two -> the worst share among the cases that passed.
     by_length: dict[str, float] = field(default_factory=dict)
+    ulps: list[Ulps] = field(default_factory=list)  # one for each pass, among all judged cases
 
 
 @dataclass
@@ -199,7 +212,8 @@ class Selection:
 
     @property
     def asked(self) -> list[tuple[Axis, str]]:
-        return [(axis, name) for axis in self.named for name in self.by_axis[axis]]
+        named = [(axis, name) for axis in self.named for name in self.by_axis[axis]]
+        return list(dict.fromkeys([*named, *(("check", name) for name in self.checks if name in OPT_IN)]))
 
     def unchecked(self, results: Iterable[Result]) -> list[tuple[Axis, str]]:
         """What was asked for by name, and has no judged case among these results of one backend."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from lodcheck import reference
 from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.operators.builtin.allowances import Pointwise
 from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, shape_of
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator, declare
-from lodcheck.conformance.tolerance.allowance import Exact, Perturbed
+from lodcheck.conformance.tolerance.allowance import Exact
 from lodcheck.conformance.tolerance.expectation import Allowance
 from lodcheck.conformance.tolerance.rounding import rounding_of
 from lodcheck.reference.lod_tensor import rows_of
@@ -32,6 +33,7 @@ def _activation(name: str, allowance: Allowance) -> Operator:
         regimes=("normal", "sweep", "ties", "small", "large"),
         requirements=(ONE_COLUMN,),
         ragged=False,
+        is_elementwise=lambda: True,
     )
 
 
@@ -43,7 +45,7 @@ def _flushed_onto_the_kink(case: Case, expected: Tensors, actual: Tensors) -> Te
     return {"x": np.where(flushed, 0.0, expected["x"])}
 
 
-SIGMOID = _activation("sigmoid", Perturbed())
-TANH = _activation("tanh", Perturbed())
+SIGMOID = _activation("sigmoid", Pointwise(units=4, floor=1.0))
+TANH = _activation("tanh", Pointwise(units=8, floor=0.0))
 RELU = replace(_activation("relu", Exact()), nearest_gradients=_flushed_onto_the_kink)
 IDENTITY = _activation("identity", Exact())

@@ -10,6 +10,9 @@ from lodcheck.conformance.tolerance.allowance import Exact
 from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
 from lodcheck.reference.lod_tensor import Array, rows_of
 
+_DERIVATIVE_UNITS = 12
+_SMALL_COEFFICIENTS = 256  # a rational approximation multiplies its input by about 1/200 before it divides
+
 
 @dataclass(frozen=True)
 class Copied(Allowance):
@@ -47,3 +50,21 @@ class Normalized(Allowance):
             return
         upstream = self.largest(x, np.abs(case.grads.get("out", np.zeros_like(probabilities))))
         yield {"x": 2 * upstream * allowance + rounding.smallest}
+
+
+@dataclass(frozen=True)
+class Pointwise(Allowance):
+    """One function of one number, held to what mathematical libraries reach."""
+
+    units: int
+    floor: float  # the magnitude whose epsilon a result may always be off by
+    rounds_to_nearest = False
+    keeps_sign = True
+
+    def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        rounding, ((name, values),) = expectation.rounding, expectation.values.items()
+        # A derivative is computed from the result, as in 1 - y * y, and so inherits its absolute error.
+        floor = expectation.upstream_scale(name) if expectation.backward else self.floor
+        units = min(rounding.units, _DERIVATIVE_UNITS if expectation.backward else self.units)
+        flushed = rounding.smallest * (1 if rounding.dtype == np.float16 else _SMALL_COEFFICIENTS)
+        yield {name: units * rounding.epsilon * np.maximum(np.nan_to_num(np.abs(values)), floor) + flushed}

@@ -80,8 +80,11 @@ class EveryStep(Allowance):
         marks = [
             Grouping.of(tensors[name].scope, case.inputs[name]).largest(unusable)
             for name, rows in float_arrays(case.inputs).items()
-            if (unusable := ~np.isfinite(rows) if expectation.backward else np.isnan(rows)).any()
+            if (unusable := np.isnan(rows) | (np.isposinf(rows) & expectation.backward)).any()
         ]
+        if expectation.backward and any(np.isneginf(a).any() for a in float_arrays(case.inputs).values()):
+            # As a mask it leaves the outputs finite, and then the gradients count.
+            marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
         tame = None
         for name, values in expectation.values.items():
             beyond = ~(np.abs(values) <= expectation.rounding.largest)

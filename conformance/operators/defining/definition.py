@@ -10,7 +10,7 @@ import numpy as np
 from lodcheck.conformance.cases.filling import NEAR_BOUNDS, REGIMES
 from lodcheck.conformance.cases.lods import RELATIONS, relation_axis
 from lodcheck.conformance.operators.case import Tensors
-from lodcheck.conformance.operators.declaration import EDGES, EXTREMES, Declared, Operator, declare
+from lodcheck.conformance.operators.declaration import EDGES, EXTREMES, MASKS, Declared, Operator, declare
 from lodcheck.conformance.operators.defining import reading
 from lodcheck.conformance.operators.defining.batching import Library, Mathematics
 from lodcheck.conformance.operators.defining.rehearsal import Rehearsed, rehearse
@@ -118,7 +118,8 @@ class Definition(Declared):
             size_limits=limits,
             variants=variants,
             regimes=REGIMES + NEAR_BOUNDS * any(tensor.within for tensor in signature.inputs),
-            extremes=tuple(kind for kind in EXTREMES if own and (takes_nan or "nan" not in kind)),
+            extremes=EXTREMES + MASKS if takes_nan else tuple(k for k in EXTREMES if own and "nan" not in k),
+            is_elementwise=lambda: self._rehearsed.is_elementwise,
             confines_extremes=True,
             effort=1.0,
         )

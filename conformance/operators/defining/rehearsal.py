@@ -30,6 +30,7 @@ _DIFFERENCE_STEPS, _AGREEMENT = (1e-5, 1e-7), 1e-4
 class Rehearsed:
     allowance: Allowance
     works: list[Work]  # with the first and with the last value of each attribute
+    is_elementwise: bool
 
     def work(self, recipe: Recipe) -> float:
         return max(work(recipe) for work in self.works)
@@ -63,7 +64,20 @@ def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
     works = [
         Work(operator, allowed, partial(count, each), _STEP_COSTS[mathematics.library]) for each in settings
     ]
-    return Rehearsed(EveryStep(mathematics) if traceable else Untraced(), works)
+    is_elementwise = operator.maps_one_input and all(_is_elementwise(mathematics, case) for case in samples)
+    return Rehearsed(EveryStep(mathematics) if traceable else Untraced(), works, is_elementwise)
+
+
+def _is_elementwise(mathematics: Mathematics, case: Case) -> bool:
+    """A sequence of any one of its values alone gives the result that this value had among the others."""
+    name, rows = next(iter(case.inputs)), rows_of(case.first)
+
+    def result(values: Any) -> Any:
+        arrays = mathematics.forward(case.arguments | {name: like(case.first, values)}).arrays
+        return next(iter(arrays.values()))
+
+    whole = result(rows)
+    return all(np.allclose(result(np.full_like(rows, rows.flat[n])), whole.flat[n]) for n in (0, -2, -1))
 
 
 def _check_outputs(mathematics: Mathematics, case: Case) -> None:

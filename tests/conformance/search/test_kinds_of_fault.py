@@ -6,15 +6,20 @@ import numpy as np
 import pytest
 
 from lodcheck import reference
-from lodcheck.conformance import run
+from lodcheck.conformance import PerSequence, Rows, assert_conforms, operator, run
 from lodcheck.reference.lod_tensor import like, rows_of
+from lodcheck.reports.model.conditions import all_hold
 
 
-def findings(op, check, **functions):
+def result_of(op, check, dtype="float32", **functions):
     backend = SimpleNamespace(__name__="kernels", **functions)
-    (result,) = run(backend, ops=op, checks=check, dtypes="float32", cases_dir=None).results
+    (result,) = run(backend, ops=op, checks=check, dtypes=dtype, cases_dir=None).results
     assert result.cases
-    return result.findings
+    return result
+
+
+def findings(*arguments, **functions):
+    return result_of(*arguments, **functions).findings
 
 
 @pytest.mark.parametrize("second_call", ["reads the overwritten values", "refuses", "is right"])
@@ -52,4 +57,70 @@ def test_the_gradient_beside_minus_infinity_is_judged(op):
         return {"x": getattr(reference, f"{op}_grad")(grads, x)["x"] + 0 * rows_of(x)}
 
     found = findings(op, "extremes", **{op: getattr(reference, op), f"{op}_grad": gradient})
+    assert found[0].phase == "backward" and "actual nan" in found[0].message
+
+
+def test_a_kernel_for_odd_widths_in_one_interval():
+    def softmax(x):
+        rows = rows_of(reference.softmax(x)).copy()
+        if 513 <= rows.shape[-1] <= 1021 and rows.shape[-1] % 2:
+            rows[..., -1] = 0
+        return like(x, rows)
+
+    (finding,) = findings("softmax", "scale", "float64", softmax=softmax)
+    assert 513 <= finding.features["width"] <= 1021
+    inside = [all_hold(finding.conditions, finding.features | {"width": n}) for n in (511, 513, 514, 777)]
+    assert inside == [False, True, False, True]
+
+
+@pytest.mark.parametrize(("value", "wrong"), [(-1e-17, 0.0), (1e-5, 1.001e-5)])
+def test_small_inputs_of_tanh_keep_their_digits(value, wrong):
+    case = np.array([[value]])
+    with pytest.raises(AssertionError, match="allowance"):
+        assert_conforms(SimpleNamespace(tanh=lambda x: np.full_like(x, wrong)), "tanh", case)
+    assert_conforms(SimpleNamespace(tanh=np.tanh), "tanh", case)
+
+
+def test_the_sweep_finds_one_wrong_number_of_a_16_bit_type():
+    value = np.float16(0.3127)
+    result = result_of("tanh", "extremes", "float16", tanh=lambda x: np.where(x == value, x, np.tanh(x)))
+    (finding,), (worst,) = result.findings, result.accuracy.ulps
+    assert finding.features["rows"] == finding.features["width"] == 1
+    assert f"The input there is {float(value):.9g}" in finding.message
+    assert worst.input == value and worst.ulps == pytest.approx(40, abs=1)
+
+
+def test_a_derivative_of_the_other_sign_is_a_finding():
+    def tanh_grad(grads, x):
+        return {"x": grads["out"] * (1 - np.tanh(x) ** 2 - np.float32(1e-7))}
+
+    found = findings("tanh", "gradient", tanh=np.tanh, tanh_grad=tanh_grad)
+    assert {(finding.phase, finding.symptom) for finding in found} == {("backward", "wrong sign")}
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_a_defined_function_of_one_element_is_swept(faulty):
+    @operator(inputs={"x": Rows("D")}, outputs={"out": Rows("D")})
+    def softsign(x):
+        return x / (1 + np.abs(x))
+
+    def kernel(x):
+        rows = x.data.astype(np.float32)
+        wrong = faulty & (x.data == np.float16(-77.5))
+        return x.with_data(np.where(wrong, 0, rows / (1 + np.abs(rows))).astype(x.data.dtype))
+
+    result = result_of(softsign, "extremes", "float16", softsign=kernel)
+    assert [finding.features["rows"] for finding in result.findings] == [1] * faulty
+    assert result.accuracy.ulps[0].input == -77.5 if faulty else result.accuracy.ulps[0].ulps <= 1
+
+
+def test_a_defined_operator_meets_masks_in_both_passes():
+    @operator(inputs={"x": Rows("D")}, outputs={"out": PerSequence("D")})
+    def total_weight(x):
+        return np.exp(np.minimum(x, 1)).sum(axis=0)
+
+    def gradient(grads, x):
+        return {"x": np.where(np.isneginf(x.data), np.nan, total_weight.grad(grads, x)["x"])}
+
+    found = findings(total_weight, "extremes", total_weight=total_weight, total_weight_grad=gradient)
     assert found[0].phase == "backward" and "actual nan" in found[0].message

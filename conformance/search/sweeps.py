@@ -1,0 +1,35 @@
+"""The cases that take an element-wise function through the numbers of a dtype."""
+
+import math
+from collections.abc import Iterator
+
+from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.every_value import EVERY_VALUE
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.operators.case import elements_of
+from lodcheck.conformance.search.large import DEEP, QUICK, nearest_size
+
+_FEW, _MANY, _ALL_OF_FLOAT32 = 2**16, 2**20, 2**32
+_ROW = 256  # elements
+
+
+def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> Iterator[Recipe]:
+    """`exhaustive`: whether `deep` may go through all of float32."""
+    operator = domain.operator
+    if not operator.is_elementwise():
+        return
+    at_once = _FEW if tier == QUICK or dtype.endswith("16") else _MANY
+    # A definition's reference goes by sequences, and would take hours.
+    whole = exhaustive and tier == DEEP and dtype == "float32" and not operator.work
+    # Judged by sequence, a row's values must be alike: of 2^16, a few dozen lie in one binade.
+    row = _ROW if not operator.ragged or at_once == _MANY else _ROW // 8
+    sizes = {size: nearest_size(domain, size, row) for size in operator.free_sizes[:1]}
+    ends = ({name: domain.axes[name][end] for name in operator.attribute_values} for end in (0, -1))
+    for attributes in {repr(each): each for each in ends}.values():
+        if (choices := domain.simplest(**sizes, **attributes, values=EVERY_VALUE)) is None:
+            continue
+        columns = elements_of(build(operator, Recipe(operator.name, dtype, (1,), choices)))
+        rows = math.ceil(at_once / columns)
+        for start in range(0, _ALL_OF_FLOAT32 if whole else at_once, rows * columns):
+            yield Recipe(operator.name, dtype, (1,) * rows if operator.ragged else (rows,), choices, start)

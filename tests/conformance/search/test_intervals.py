@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.checks import EXTREMES, SCALE
+from lodcheck.conformance.execution.description import Support
+from lodcheck.conformance.operators.registry import built_in
+from lodcheck.conformance.search.planning import PROFILES, fixed, search_space
+
+
+def recipes(op, check, dtype, profile="standard", **limits):
+    domain = search_space(built_in()[op], Support(tuple(DTYPES), ("grad",), limits, limits), check)
+    return list(fixed(domain, check, dtype, PROFILES[profile], 0))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("op", "extent", "most"),
+    [
+        *(("softmax", "width", 13), ("fc", "output_width", 13), ("sequence_pool", "length", 13)),
+        *(("lstm", "width", 10), ("lstm", "length", 13)),
+    ],
+)
+def test_each_interval_has_an_odd_an_even_and_a_round_value(op, extent, most, dtype):
+    found = recipes(op, SCALE, dtype)
+    values = {n for each in found for n in (each.lengths if extent == "length" else [each[extent]])}
+    for power in range(6, most + 1):
+        inside = [value for value in values if 2 ** (power - 1) < value <= 2**power]
+        assert any(n % 2 for n in inside) and any(n % 4 == 2 for n in inside), power
+        assert any(n % 8 == 0 for n in inside), power
+
+
+def test_intervals_keep_to_the_declared_sizes():
+    widths = {
+        each["width"] for each in recipes("softmax", SCALE, "float32", width=tuple(range(64, 3000, 64)))
+    }
+    assert all(width % 64 == 0 for width in widths) and 2048 < max(widths) < 3000
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_sweep_has_every_number_of_a_16_bit_type(dtype):
+    (recipe,) = recipes("relu", EXTREMES, dtype)
+    every = np.arange(2**16, dtype=np.uint16).view(DTYPES[dtype])
+    swept = build(built_in()["relu"], recipe).first
+    with np.errstate(invalid="ignore"):
+        assert set(swept[swept == swept].view(np.uint16)) == set(every[every == every].view(np.uint16))
+
+
+@pytest.mark.parametrize(("dtype", "binades"), [("float32", 254), ("float64", 2046)])
+def test_a_sweep_has_a_million_numbers_across_every_binade(dtype, binades):
+    (recipe,) = recipes("relu", EXTREMES, dtype)
+    swept = build(built_in()["relu"], recipe).first
+    normal = swept[np.isfinite(swept) & (np.abs(swept) >= np.finfo(dtype).smallest_normal)]
+    assert len(np.unique(normal)) > 10**6
+    assert all(len(np.unique(np.frexp(normal[normal * sign > 0])[1])) == binades for sign in (1, -1))
+
+
+def test_deep_walks_through_all_of_float32():
+    parts = recipes("relu", EXTREMES, "float32", "deep")
+    assert [part.seed for part in parts] == list(range(0, 2**32, 2**20))
+    assert parts[0].rows * parts[0]["width"] == 2**20
+    relu, half = built_in()["relu"], replace(parts[0], lengths=(4,))
+    first, opposite = (build(relu, replace(half, seed=seed)).first for seed in (0, 2**31))
+    np.testing.assert_array_equal(first, -opposite)  # only an odd stride, which meets all, gives this
