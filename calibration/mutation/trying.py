@@ -44,7 +44,8 @@ backend = KernelBackend(EmulatedDevice(folder=Path(__file__).with_name("mutated"
 def outcome_of(mutant: Mutant) -> str:
     """The first cell that fails, or else `SURVIVED` or `UNUSABLE`."""
     operators, options = load_registry(), Options(PROFILES["standard"], explain=False)
-    cells = selected_cells(operators, _SERVED.get(mutant.file.stem), None, None)
+    served = _SERVED.get(mutant.file.stem, operators)
+    cells = [cell for op in served for cell in selected_cells(operators, op, None, None)]
     checks = list(dict.fromkeys(cell.check for cell in cells))
     try:
         with _backend(mutant) as backend, open_session(backend, operators, _TIMEOUT) as session:

@@ -84,9 +84,10 @@ def band(trials: Trials, base: Base, held: Trial) -> tuple[list[Condition], Evid
             inner, outer = (inner, middle) if passes(middle, outer) else (middle, outer)
         return rounded(outer, up=factor > 1)
 
-    if passes(abs(value), abs(value)) or (high := edge(2, float(limits.max) / 2)) is None:
+    top = float(limits.max) / 2
+    if abs(value) > top or passes(abs(value), abs(value)) or (high := edge(2, top)) is None:
         return [], Evidence()
-    low = edge(0.5, float(limits.smallest_normal))
+    low = edge(0.5, float(limits.smallest_normal)) if abs(value) > float(limits.smallest_normal) else None
     if not passes(low or abs(value), high if low else abs(value), -value):
         return [Condition(SOME_MAGNITUDE, min=low, max=high)], evidence
     ends = sorted(math.copysign(end, value) for end in (low or float(limits.smallest_subnormal), high))

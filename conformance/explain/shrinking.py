@@ -69,13 +69,13 @@ class _Shrinker:
 
     def halve_sweep(self) -> None:
         """A stretch of the walk through a dtype comes down to the one value that fails."""
-        for name in ("rows", *self._domain.operator.free_sizes[:1]):
+        for name in (*self._domain.operator.free_sizes[:1], "rows"):
             while self._recipe["values"] == EVERY_VALUE and (whole := extent(self._recipe, name)) > 1:
                 recipe, half = self._recipe, whole // 2
                 later = replace(recipe, seed=recipe.seed + elements_of(self.best.case) // whole * half)
                 halves = resized(recipe, name, half), resized(later, name, whole - half)
                 if not any(self._accept(each, 1) for each in halves):
-                    return
+                    break
 
     def simplify(self) -> None:
         # Lengths come after the first axes: a narrow or mild case may need its steps to show the fault.

@@ -48,7 +48,9 @@ def variations(domain: Domain, recipe: Recipe, dtypes: list[str]) -> Iterator[Gr
 def _alternatives(domain: Domain, recipe: Recipe, axis: str) -> list[Value]:
     values, own = list(domain.axes[axis]), recipe[axis]
     if axis in domain.operator.free_sizes:
-        values = [*([own - 1] if own > 1 else []), own + 1, *_TELLING_SIZES, *values]
+        # A kernel that is chosen by size goes wrong in an interval, often for odd or even sizes alone.
+        further = [own + 2, own + own // 4 * 2, own + own // 2 * 2 + 2] if own > max(_TELLING_SIZES) else []
+        values = [*([own - 1] if own > 1 else []), own + 1, *further, *_TELLING_SIZES, *values]
     elif axis == "values" and own in domain.operator.regimes:
         values = [value for value in values if value not in domain.operator.extremes]
     return [

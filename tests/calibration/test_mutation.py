@@ -24,6 +24,6 @@ def test_cuda_mutants_leave_comments_and_directives(tmp_path):
 
 def test_the_mutated_copy_is_what_runs():
     mutants = python_mutants(Path(numpy_backend.__file__).with_name("activations.py"))
-    mutant = next(each for each in mutants if each.new == "slope: Array = 1 + y * y")
-    assert outcome_of(mutant) == "tanh float32 gradient"
+    mutant = next(each for each in mutants if each.new == "denominator -= ONE[x.dtype.type]")
+    assert outcome_of(mutant) == "sigmoid float32 output"
     assert outcome_of(replace(mutant, source="1 / 0")) == UNUSABLE

@@ -82,12 +82,19 @@ class EveryStep(Allowance):
             for name, rows in float_arrays(case.inputs).items()
             if (unusable := np.isnan(rows) | (np.isposinf(rows) & expectation.backward)).any()
         ]
-        if expectation.backward and any(np.isneginf(a).any() for a in float_arrays(case.inputs).values()):
-            # As a mask it leaves the outputs finite, and then the gradients count.
+        top = expectation.rounding.accumulator_largest
+        masked = [
+            Grouping.of(tensors[name].scope, case.inputs[name]).largest(masks)
+            for name, rows in float_arrays(case.inputs).items()
+            if (masks := rows < -top / _HEADROOM).any()
+        ]
+        if masked and expectation.backward:  # the gradients count wherever the outputs do
             marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
         tame = None
         for name, values in expectation.values.items():
             beyond = ~(np.abs(values) <= expectation.rounding.largest)
+            # What reaches the result was no mask, and a sum of two such values overflows.
+            beyond |= (np.abs(values) > np.sqrt(top)) & expectation.marked(name, masked)
             if tensors[name].scope is Scope.SHARED or not beyond.any():
                 continue
             if np.isinf(values).any():  # such as the maximum of nothing: it is there for mild inputs too

@@ -12,7 +12,7 @@ from lodcheck.reports.model.conditions import all_hold
 
 
 def result_of(op, check, dtype="float32", **functions):
-    backend = SimpleNamespace(__name__="kernels", **functions)
+    backend = SimpleNamespace(__name__="kernels", dtypes=[dtype], **functions)
     (result,) = run(backend, ops=op, checks=check, dtypes=dtype, cases_dir=None).results
     assert result.cases
     return result
@@ -78,7 +78,7 @@ def test_small_inputs_of_tanh_keep_their_digits(value, wrong):
     case = np.array([[value]])
     with pytest.raises(AssertionError, match="allowance"):
         assert_conforms(SimpleNamespace(tanh=lambda x: np.full_like(x, wrong)), "tanh", case)
-    assert_conforms(SimpleNamespace(tanh=np.tanh), "tanh", case)
+    assert_conforms(SimpleNamespace(tanh=lambda x: np.tanh(x)), "tanh", case)
 
 
 def test_the_sweep_finds_one_wrong_number_of_a_16_bit_type():
@@ -94,7 +94,7 @@ def test_a_derivative_of_the_other_sign_is_a_finding():
     def tanh_grad(grads, x):
         return {"x": grads["out"] * (1 - np.tanh(x) ** 2 - np.float32(1e-7))}
 
-    found = findings("tanh", "gradient", tanh=np.tanh, tanh_grad=tanh_grad)
+    found = findings("tanh", "gradient", tanh=lambda x: np.tanh(x), tanh_grad=tanh_grad)
     assert {(finding.phase, finding.symptom) for finding in found} == {("backward", "wrong sign")}
 
 
@@ -122,5 +122,7 @@ def test_a_defined_operator_meets_masks_in_both_passes():
     def gradient(grads, x):
         return {"x": np.where(np.isneginf(x.data), np.nan, total_weight.grad(grads, x)["x"])}
 
-    found = findings(total_weight, "extremes", total_weight=total_weight, total_weight_grad=gradient)
+    found = findings(
+        total_weight, "extremes", total_weight=lambda x: total_weight(x), total_weight_grad=gradient
+    )
     assert found[0].phase == "backward" and "actual nan" in found[0].message
