@@ -87,10 +87,11 @@ def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[
 
 
 def _in_one_sequence(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
-    """Of any input. A bounded one ends up on its bounds, and never holds a NaN or a mask."""
+    """Of any input. A bounded one ends up on its bounds, and never holds a NaN."""
     random, regime = values.stream("target"), values["values"]
-    unbounded = "nan" in regime or regime in MASKS
-    names = [name for name in inputs if not (unbounded and operator.tensors[name].within)]
+    names = [name for name in inputs if not ("nan" in regime and operator.tensors[name].within)]
+    if regime in MASKS:
+        names = [name for name in names if name in operator.masked_inputs()] or names
     name = names[random.integers(len(names))]
     value, rows = inputs[name], np.array(rows_of(inputs[name]))
     offsets = value.offsets if isinstance(value, LoDTensor) else np.arange(len(rows) + 1)

@@ -80,6 +80,8 @@ class Operator(Outline):
 
     extremes: tuple[str, ...] = EXTREMES  # more of the axis "values", which the suite puts into normal values
     confines_extremes: bool = False  # they go into one sequence, since its result may then be anything
+    # The inputs in which -inf only switches an element off. They alone get the extremes in MASKS.
+    masked_inputs: Callable[[], tuple[str, ...]] = lambda: ()
     # Whether each element of the output depends on the input's element in that place alone. It is then swept.
     is_elementwise: Callable[[], bool] = lambda: False
     requirements: tuple[Requirement, ...] = ()
@@ -105,6 +107,10 @@ class Operator(Outline):
     @property
     def differentiable(self) -> bool:
         return not all(tensor.integer for tensor in self.outputs)
+
+    @property
+    def drawn_extremes(self) -> tuple[str, ...]:
+        return tuple(kind for kind in self.extremes if kind not in MASKS or self.masked_inputs())
 
     @property
     def is_slow(self) -> bool:

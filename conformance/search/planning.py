@@ -51,7 +51,7 @@ class Profile:
         share = 0.25 if dtype.endswith("16") else 1
         fewest = self.fewest if share == 1 else math.ceil(self.fewest / 2)
         if check is checks.EXTREMES:  # it has each kind of values to get through
-            fewest = max(3 * fewest, len(operator.extremes) + 1 if share == 1 else 0)
+            fewest = max(3 * fewest, len(operator.drawn_extremes) + 1 if share == 1 else 0)
         return max(fewest, math.ceil(self.cases * operator.effort * check.effort * share))
 
 
@@ -78,7 +78,7 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
         smooth = tuple(regime for regime in operator.regimes if regime in _SMOOTH_REGIMES)
         domain = domain.with_axes(values=smooth or operator.regimes[:1])
     elif check is checks.EXTREMES:
-        domain = domain.with_axes(values=operator.regimes + operator.extremes)
+        domain = domain.with_axes(values=operator.regimes + operator.drawn_extremes)
     if (
         not check.backward
         or not operator.differentiable
@@ -99,7 +99,7 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
     if domain.simplest() is None or check in (checks.SCALE, checks.HUGE):
         return iter(())
     if check is checks.EXTREMES:
-        domain = domain.with_axes(values=operator.extremes)
+        domain = domain.with_axes(values=operator.drawn_extremes)
     budget = profile.budget(operator, check, dtype)
     varied = _varied(domain, dtype, budget, seed, random) if domain.simplest() else iter(())
     if check is checks.EXTREMES and operator.confines_extremes:

@@ -21,7 +21,6 @@ class Allowance:
     """A rule for how far a correct kernel may be from the reference."""
 
     recurrent = False  # states are stored in the dtype between steps, so 16-bit noise applies
-    takes_masks = False  # an input of -inf only switches its element off, so the gradients stay defined
     keeps_sign = False  # nothing cancels, so a result of the other sign is wrong however near it is
     rounds_to_nearest = True  # the nearest number of the dtype counts as no error at all
 
@@ -117,7 +116,7 @@ class Expectation:
         if self.backward:
             for name in non_finite:
                 scope = self.operator.tensors[name].scope
-                masks = np.isneginf(inputs[name]) & self.allowance.takes_masks
+                masks = np.isneginf(inputs[name]) & (name in self.operator.masked_inputs())
                 spoilt.append(
                     Grouping.of(scope, self.case.inputs[name]).largest(~np.isfinite(inputs[name]) & ~masks)
                 )

@@ -34,7 +34,6 @@ class Normalized(Allowance):
     # (x, an array of its shape) -> for each element, the largest value in its distribution
     largest: Callable[[Any, Array], Array]
     size: Callable[[Any], Any]  # x -> for each element, how many share its distribution
-    takes_masks = True
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         case, rounding = expectation.case, expectation.rounding

@@ -83,6 +83,7 @@ SOFTMAX = declare(
     variants={"lod_depth": _LOD_DEPTHS, "rank": (2, 3)},
     regimes=("normal", "negative", "ties", "small", "large"),
     extremes=EXTREMES + MASKS,
+    masked_inputs=lambda: ("x",),
 )
 
 

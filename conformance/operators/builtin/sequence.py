@@ -32,6 +32,7 @@ SEQUENCE_SOFTMAX = declare(
     variants={"lod_depth": (1, 2)},
     regimes=("normal", "negative", "ties", "small", "large"),
     extremes=EXTREMES + MASKS,
+    masked_inputs=lambda: ("x",),
 )
 
 SEQUENCE_REVERSE = declare(

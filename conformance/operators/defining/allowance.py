@@ -76,25 +76,22 @@ class EveryStep(Allowance):
 
     def spoilt(self, expectation: Expectation) -> list[Array]:
         """Kernels rightly differ in how far a NaN or an overflow spreads within its own sequence."""
-        case, tensors = expectation.case, expectation.operator.tensors
-        marks = [
-            Grouping.of(tensors[name].scope, case.inputs[name]).largest(unusable)
-            for name, rows in float_arrays(case.inputs).items()
-            if (unusable := np.isnan(rows) | (np.isposinf(rows) & expectation.backward)).any()
-        ]
-        top = expectation.rounding.accumulator_largest
-        masked = [
-            Grouping.of(tensors[name].scope, case.inputs[name]).largest(masks)
-            for name, rows in float_arrays(case.inputs).items()
-            if (masks := rows < -top / _HEADROOM).any()
-        ]
-        if masked and expectation.backward:  # the gradients count wherever the outputs do
+        case, tensors, backward = expectation.case, expectation.operator.tensors, expectation.backward
+        marks, masked = [], []
+        for name, rows in float_arrays(case.inputs).items():
+            takes_masks = name in expectation.operator.masked_inputs()
+            unusable = np.isnan(rows) if takes_masks else ~np.isfinite(rows)
+            masks = (rows < -expectation.rounding.largest / _HEADROOM) & takes_masks
+            if backward:  # whatever is added to the lowest number overflows, and its gradient is inf - inf
+                unusable |= np.isposinf(rows) | (masks & np.isfinite(rows))
+            grouping = Grouping.of(tensors[name].scope, case.inputs[name])
+            marks += [grouping.largest(unusable)] if unusable.any() else []
+            masked += [grouping.largest(masks)] if masks.any() else []
+        if masked and backward:  # the gradients count wherever the outputs do
             marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
         tame = None
         for name, values in expectation.values.items():
             beyond = ~(np.abs(values) <= expectation.rounding.largest)
-            # What reaches the result was no mask, and a sum of two such values overflows.
-            beyond |= (np.abs(values) > np.sqrt(top)) & expectation.marked(name, masked)
             if tensors[name].scope is Scope.SHARED or not beyond.any():
                 continue
             if np.isinf(values).any():  # such as the maximum of nothing: it is there for mild inputs too

@@ -119,6 +119,7 @@ class Definition(Declared):
             variants=variants,
             regimes=REGIMES + NEAR_BOUNDS * any(tensor.within for tensor in signature.inputs),
             extremes=EXTREMES + MASKS if takes_nan else tuple(k for k in EXTREMES if own and "nan" not in k),
+            masked_inputs=lambda: self._rehearsed.masked_inputs,
             is_elementwise=lambda: self._rehearsed.is_elementwise,
             confines_extremes=True,
             effort=1.0,

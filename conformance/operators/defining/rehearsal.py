@@ -21,6 +21,7 @@ from lodcheck.conformance.operators.evaluation.errors import at_definition
 from lodcheck.conformance.operators.evaluation.running import STEP_WORK
 from lodcheck.conformance.tolerance.expectation import Allowance
 from lodcheck.reference.lod_tensor import like, rows_of
+from lodcheck.reference.signature import Scope
 
 _STEP_COSTS = {"numpy": 1.0, "torch": 3.0}
 _DIFFERENCE_STEPS, _AGREEMENT = (1e-5, 1e-7), 1e-4
@@ -31,6 +32,7 @@ class Rehearsed:
     allowance: Allowance
     works: list[Work]  # with the first and with the last value of each attribute
     is_elementwise: bool
+    masked_inputs: tuple[str, ...]
 
     def work(self, recipe: Recipe) -> float:
         return max(work(recipe) for work in self.works)
@@ -65,7 +67,26 @@ def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
         Work(operator, allowed, partial(count, each), _STEP_COSTS[mathematics.library]) for each in settings
     ]
     is_elementwise = operator.maps_one_input and all(_is_elementwise(mathematics, case) for case in samples)
-    return Rehearsed(EveryStep(mathematics) if traceable else Untraced(), works, is_elementwise)
+    masked = tuple(
+        tensor.name
+        for tensor in operator.inputs
+        if tensor.scope is not Scope.SHARED
+        and not (tensor.integer or tensor.within)
+        and all(_takes_masks(mathematics, case, tensor.name) for case in samples)
+    )
+    return Rehearsed(EveryStep(mathematics) if traceable else Untraced(), works, is_elementwise, masked)
+
+
+def _takes_masks(mathematics: Mathematics, case: Case, name: str) -> bool:
+    """Whether everything stays finite with -inf in the first and the last place, as for scores and gates."""
+    rows = np.array(rows_of(case.inputs[name]))
+    rows.flat[[0, -1]] = -np.inf
+    arguments = case.arguments | {name: like(case.inputs[name], rows)}
+    try:
+        results = mathematics.forward(arguments), mathematics.backward(case.grads, arguments)
+    except DefinitionError:
+        return False
+    return all(np.isfinite(array).all() for result in results for array in result.arrays.values())
 
 
 def _is_elementwise(mathematics: Mathematics, case: Case) -> bool:
