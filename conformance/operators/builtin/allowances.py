@@ -66,4 +66,6 @@ class Pointwise(Allowance):
         floor = expectation.upstream_scale(name) if expectation.backward else self.floor
         units = min(rounding.units, _DERIVATIVE_UNITS if expectation.backward else self.units)
         flushed = rounding.smallest * (1 if rounding.dtype == np.float16 else _SMALL_COEFFICIENTS)
+        if rounding.product_epsilon > rounding.accumulator_epsilon:  # a declared precision may be float16's
+            flushed = max(flushed, float(np.finfo(np.float16).smallest_normal))
         yield {name: units * rounding.epsilon * np.maximum(np.nan_to_num(np.abs(values)), floor) + flushed}

@@ -78,15 +78,15 @@ def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
 
 
 def _takes_masks(mathematics: Mathematics, case: Case, name: str) -> bool:
-    """Whether everything stays finite with -inf in the first and the last place, as for scores and gates."""
+    """Whether the outputs stay finite with -inf in the first and the last place, as for scores and gates."""
     rows = np.array(rows_of(case.inputs[name]))
     rows.flat[[0, -1]] = -np.inf
     arguments = case.arguments | {name: like(case.inputs[name], rows)}
     try:
-        results = mathematics.forward(arguments), mathematics.backward(case.grads, arguments)
+        outputs = mathematics.forward(arguments).arrays
     except DefinitionError:
         return False
-    return all(np.isfinite(array).all() for result in results for array in result.arrays.values())
+    return all(np.isfinite(array).all() for array in outputs.values())
 
 
 def _is_elementwise(mathematics: Mathematics, case: Case) -> bool:

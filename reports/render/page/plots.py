@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from lodcheck.reports.compare.columns import Column, grouped
 from lodcheck.reports.compare.drift import histogram, worst_share
-from lodcheck.reports.model.run import SHARE_EDGES, Result
+from lodcheck.reports.model.run import SHARE_EDGES, Result, Ulps
 from lodcheck.reports.render.figures import percent
 from lodcheck.reports.render.terminal import printable, short_dtype
 
@@ -31,6 +31,12 @@ def svg(width: float, height: float, description: str, parts: list[str]) -> Mark
 
 def text(x: float, y: float, words: str, style: str = "middle") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" class="{style}">{Markup.escape(printable(words))}</text>'
+
+
+def swept(column: Column) -> list[tuple[Result, Ulps]]:
+    """The sweeps that were not exact."""
+    sweeps = (result for result in column.results if result.check == "extremes")
+    return [(r, worst) for r in sweeps if r.accuracy for worst in r.accuracy.ulps if worst.ulps]
 
 
 def measured(column: Column) -> dict[str, list[Result]]:

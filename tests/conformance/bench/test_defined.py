@@ -185,9 +185,14 @@ def test_an_operator_of_integers_has_only_a_forward_pass(run):
 
 
 def test_a_fault_of_the_definition_exits_2(run):
-    Path("scan.py").write_text(Path("scan.py").read_text().replace(" if rows else x", ""))
+    source = Path("scan.py").read_text().replace(" if rows else x", "")
+    Path("scan.py").write_text(source)
     result = run(f"{SCAN} --width 6")
-    assert result.exit_code == 2 and "scan.py, line 23" in result.stderr and not result.stdout
+    assert (
+        result.exit_code == 2
+        and f"scan.py, line {len(source.splitlines())}" in result.stderr
+        and not result.stdout
+    )
 
 
 @pytest.mark.parametrize(
