@@ -3,10 +3,10 @@
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, groupby, islice
+from multiprocessing import Pool
 from pathlib import Path
 
 import click
@@ -19,6 +19,8 @@ from lodcheck.conformance import run
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reports import Result
 from lodcheck.reports.render.terminal import render_finding
+
+_MOST_RUNS = 10_000
 
 
 def results_of(variant: Edited, seed: int, profile: str, ops: tuple[str, ...] = ()) -> list[Result]:
@@ -39,6 +41,10 @@ def defined_results_of(kernels: str, seed: int, profile: str, ops: tuple[str, ..
         in_process=True,
     )
     return [replace(result, backend=kernels) for result in done.results]
+
+
+def _run(profile: str, seeded: tuple[int, Callable[..., list[Result]]]) -> list[Result]:
+    return seeded[1](seeded[0], profile)
 
 
 def _table(results: list[Result], column: str) -> str:
@@ -70,16 +76,16 @@ def main(cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: 
     if defined:
         names = ops or load_registry(DEFINITIONS).defined
         work = [partial(defined_results_of, kernels, ops=(op,)) for op in names for kernels in KERNELS]
-    runs, done = enumerate(cycle(work), first_seed), 0  # each run has a seed, and so cases, of its own
-    with ProcessPoolExecutor(jobs) as pool:
-        while sum(r.cases for r in results) < cases or done < len(work):
-            count = len(work) if defined else jobs  # every operator gets as many
-            futures = [pool.submit(each, seed, profile) for seed, each in islice(runs, count)]
-            done += count
-            for result in (result for future in futures for result in future.result()):
-                results.append(result)
-                for finding in result.findings:
-                    click.echo(f"{result.backend}: {result.op} {result.check}\n{render_finding(finding)}\n")
+    runs = enumerate(cycle(work), first_seed)  # each run has a seed, and so cases, of its own
+    with Pool(jobs) as pool:
+        for done, own in enumerate(pool.imap(partial(_run, profile), islice(runs, _MOST_RUNS)), 1):
+            results += own
+            for result, finding in ((result, finding) for result in own for finding in result.findings):
+                click.echo(f"{result.backend}: {result.op} {result.check}\n{render_finding(finding)}\n")
+            judged, unknown = sum(r.cases for r in results), sum(r.inconclusive for r in results)
+            click.echo(f"{done} runs, {judged:,} cases judged, {unknown:,} inconclusive", err=True)
+            if judged >= cases and done >= len(work):
+                break
     click.echo("\n\n".join(_table(results, column) for column in ["op"] * defined + ["backend", "dtype"]))
     sys.exit(1 if any(result.findings for result in results) else 0)
 

@@ -14,6 +14,7 @@ from lodcheck.conformance.cli import options
 from lodcheck.conformance.cli.outputs import Outputs, begin_judging, output_options, publish
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.known.file import load_known_failures
+from lodcheck.conformance.operators.evaluation import DefinitionError
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running import runner
 from lodcheck.reports.model.run import FAILING, Result, Run
@@ -91,7 +92,8 @@ def run(
         outcome = runner.run(backends, cases_dir=cases_dir, progress=progress, earlier=earlier, **settings)
     except (UsageError, BackendError, ChildProcessError) as error:
         outcome = getattr(error, "partial_run", Run([]))
-        if outcome.exit_status != 1:
+        # A faulty definition casts doubt on what was found by it.
+        if outcome.exit_status != 1 or isinstance(error, DefinitionError):
             raise
         click.echo(printable(f"Error: {error}"), err=True)  # what was found before it still stands
     finally:

@@ -180,7 +180,8 @@ def _undecidable(
     """Elements that only an allowance as large as the values would let pass."""
     if allowances is first:
         return np.zeros((), bool)
-    too_wide = allowances[name] > TOO_WIDE * expectation.allowance.scale(expectation, name, first[name])
+    scale = expectation.allowance.scale(expectation, name, first[name])  # it may overflow
+    too_wide = (allowances[name] > TOO_WIDE * scale) | np.isinf(allowances[name])
     must_be_nan = np.isnan(expectation.values[name])
     undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan
     return undecidable

@@ -114,6 +114,11 @@ def _reconciled(first: Finding, result: Result, other: Finding) -> Finding:
     unread = [each for each in first.conditions if each.feature not in other.features]
     conditions = widened((each for each in first.conditions if each not in unread), other.features)
     conditions = widened(conditions, {**other.features, "dtype": result.dtype}) + unread
+    if _by_chance(first) and other.explained:  # a size may only change the odds, and pass by luck
+        needed = {each.feature for each in other.conditions}
+        conditions = [
+            each for each in conditions if each.feature in needed or each.feature not in result.sizes
+        ]
     if set(conditions) == set(first.conditions):
         return first
     # What was seen to pass lay outside the old conditions, and some of it lies inside the new ones.

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from lodcheck.conformance.execution.session import InProcessSession
+from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.cells import Options, search
 from lodcheck.conformance.search.planning import PROFILES, Cell
+from lodcheck.conformance.tolerance.allowance import Perturbed
 from tests.conformance.builtin import OPERATORS
 
 DRAW = """
@@ -33,8 +35,11 @@ def test_deep_climbs_to_a_marginal_fault_that_as_many_planned_cases_miss():
         share = len(x) * x.shape[-1] / 128.9**2 / (1 if x.ndim == 3 else 1.5)
         return (np.tanh(x.astype("f8")) - share * 32 * 2.0**-23 * np.sign(x)).astype("f4")
 
+    # Beside 32 epsilons, the rounding of the result hardly blurs the slope that is climbed.
+    operators = Registry({"tanh": replace(OPERATORS["tanh"], allowance=lambda case: Perturbed())})
+
     def caught(seed, **profile):
-        session = InProcessSession(SimpleNamespace(tanh=drifting), OPERATORS)
+        session = InProcessSession(SimpleNamespace(tanh=drifting), operators)
         options = Options(replace(PROFILES["deep"], cases=1, **profile), seed, explain=False)
         return search(session, Cell("tanh", "float32", "output"), options).status == "fail"
 

@@ -7,7 +7,7 @@ import pytest
 from lodcheck.conformance import checks, run
 from lodcheck.conformance.cases.features import length_features
 from lodcheck.conformance.execution.description import Support
-from lodcheck.conformance.search.planning import PROFILES, planned, search_space
+from lodcheck.conformance.search.planning import PROFILES, fixed, planned, search_space
 from lodcheck.reports.model.encoding import to_json
 from tests.conformance.builtin import OPERATORS
 
@@ -50,7 +50,8 @@ def test_every_kind_of_batch_meets_every_flag():
 
 
 def test_scale_crosses_the_limits_of_blocks_and_grids():
-    _, recipes = plan("lstm", checks.SCALE)
+    domain, _ = plan("lstm", checks.SCALE)
+    recipes = list(fixed(domain, checks.SCALE, "float32", PROFILES["standard"], 0))
     widths = {recipe["width"] for recipe in recipes}
     assert all(any(limit < width <= 2 * limit for width in widths) for limit in (128, 256, 1024))
     assert any(len(recipe.lengths) > 1024 and recipe.rows > 65_536 for recipe in recipes)

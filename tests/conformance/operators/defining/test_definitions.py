@@ -21,7 +21,7 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators import registry
-from lodcheck.conformance.search.planning import PROFILES, planned, search_space
+from lodcheck.conformance.search.planning import PROFILES, fixed, planned, search_space
 from lodcheck.reference import LoDTensor
 
 ROWS = {"inputs": {"x": Rows("D")}, "outputs": {"out": Rows("D")}}
@@ -30,7 +30,8 @@ ROWS = {"inputs": {"x": Rows("D")}, "outputs": {"out": Rows("D")}}
 def recipes(definition, check, dtype="float32", limits=None, most=120):
     support = Support((dtype,), ("grad",), limits or {}, limits or {})
     domain = search_space(definition.declaration, support, CHECKS[check])
-    return list(islice(planned(domain, CHECKS[check], dtype, PROFILES["standard"], 0), most))
+    plan = domain, CHECKS[check], dtype, PROFILES["standard"], 0
+    return [*islice(planned(*plan), most), *fixed(*plan)]
 
 
 def outcome(definition, checks, dtypes="float32", **functions):

@@ -1,5 +1,6 @@
 """The documented definition, through every way in."""
 
+import ast
 import shutil
 from pathlib import Path
 
@@ -44,9 +45,10 @@ def command(*words):
 
 
 def test_the_manual_shows_the_definition_as_it_is():
-    definition = (EXAMPLE / "scan.py").read_text().partition("@operator")[2]
-    assert definition in (ROOT / "README.md").read_text()
-    assert definition in (ROOT / "docs" / "defining.md").read_text()
+    definition = ast.dump(ast.parse((EXAMPLE / "scan.py").read_text()))
+    for page in ("README.md", "docs/defining.md"):
+        shown = (ROOT / page).read_text().partition("```python\n")[2].partition("```")[0]
+        assert ast.dump(ast.parse(shown)) == definition
 
 
 def test_the_right_kernel_passes_all_seven_checks_on_two_jobs():
