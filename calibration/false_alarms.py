@@ -80,7 +80,7 @@ def main(cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: 
     with Pool(jobs) as pool:
         for done, own in enumerate(pool.imap(partial(_run, profile), islice(runs, _MOST_RUNS)), 1):
             results += own
-            for result, finding in ((result, finding) for result in own for finding in result.findings):
+            for result, finding in [(each, found) for each in own for found in each.findings]:
                 click.echo(f"{result.backend}: {result.op} {result.check}\n{render_finding(finding)}\n")
             judged, unknown = sum(r.cases for r in results), sum(r.inconclusive for r in results)
             click.echo(f"{done} runs, {judged:,} cases judged, {unknown:,} inconclusive", err=True)

@@ -1,6 +1,5 @@
 """A seeded slice of the detection table and of the search for false alarms."""
 
-import re
 import subprocess
 from pathlib import Path
 
@@ -10,20 +9,19 @@ import pytest
 from calibration.baselines import onnx_style_catches, paddle_style_catches
 from calibration.defined import DEFINITIONS, KERNELS
 from calibration.defined.faults import FAULTS as DEFINED_FAULTS
-from calibration.detection import catching_cell
+from calibration.detection import catching_cell, likeliest_cell
 from calibration.false_alarms import results_of
 from calibration.faults import FAULTS
 from calibration.variants import VARIANTS
 from lodcheck.conformance import run
-from lodcheck.conformance.search.planning import Cell
 
 
 def is_caught(fault, folder):
     """The order of profiles and cells only saves time."""
-    large = Cell(fault.op, "float32", "scale")
-    if fault.kind != "Size" and catching_cell(fault, "quick", 0, folder):
+    large = likeliest_cell(fault)
+    if not large and catching_cell(fault, "quick", 0, folder):
         return True
-    return catching_cell(fault, "standard", 0, folder, large if re.search(r"\d\d", fault.name) else None)
+    return catching_cell(fault, "standard", 0, folder, large)
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
