@@ -35,10 +35,6 @@ class Arithmetic:
         """A gradient as one of the steps that read it sees it."""
         return gradient
 
-    def by_way_of(self, values: Any, step: Callable[[], Any]) -> Any:
-        """A result that a kernel may reach through that other step, which must then fit its dtype too."""
-        return values
-
     def scatter(self, total: Array, index: Any, values: Any) -> None:
         """Add to `total[index]`, where an index may be repeated."""
         np.add.at(total, index, values)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.tape.arithmetic import EXACT, Arithmetic, Back, Rule
+from lodcheck.backends.tape.arithmetic import Arithmetic, Back, Rule
 from lodcheck.backends.tape.reduction_rules import share, unbroadcast
 from lodcheck.reference.activations import ACTIVATIONS
 from lodcheck.reference.arguments import is_float
@@ -80,18 +80,6 @@ def _smooth(function: Any) -> Rule:
     return rule
 
 
-def _divide(arithmetic: Arithmetic, a: Any, b: Any) -> tuple[Any, Back]:
-    out, direct = _smooth(np.divide)(arithmetic, a, b)
-
-    def back(d: Array, k: int) -> Any:
-        if k == 0:
-            return direct(d, k)
-        # As a * (1 / b) or a * rsqrt(...), the factor has a gradient of its own, which is far larger.
-        return arithmetic.by_way_of(direct(d, k), lambda: unbroadcast(EXACT, d * a, np.shape(b)))
-
-    return out, back
-
-
 def _extreme(function: Any, beats: Any, arithmetic: Arithmetic, a: Any, b: Any) -> tuple[Any, Back]:
     def back(d: Array, k: int) -> Array:
         # A tie goes to the second operand, so that maximum(x, 0) has the slope of relu.
@@ -121,7 +109,6 @@ def _nan_to_num(_: Arithmetic, a: Array, copy: bool = True, *args: Any, **option
 
 RULES: dict[Any, Rule] = {
     **{function: _smooth(function) for function in _SLOPES},
-    np.divide: _divide,
     np.maximum: partial(_extreme, np.maximum, np.greater),
     np.minimum: partial(_extreme, np.minimum, np.less),
     np.negative: lambda _, a: (-a, lambda d, _: -d),

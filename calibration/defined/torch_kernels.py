@@ -90,7 +90,9 @@ def causal_conv(
 
 
 def delta_rule(q: Any, lengths: Any, k: Any, v: Any, beta: Any, log_decay: Any, s0: Any = None) -> Any:
-    keys = k * torch.rsqrt(k.square().sum(1, keepdim=True) + 1e-2)
+    # In float16 the gradient of rsqrt, which holds its cube, leaves the range for keys of about 40.
+    wide = k.to(torch.promote_types(k.dtype, torch.float32))
+    keys = (wide * torch.rsqrt(wide.square().sum(1, keepdim=True) + 1e-2)).to(k.dtype)
     rows = zip(q, keys, v, beta, log_decay.exp(), strict=True)
     out, last = [v[:0]], []
     first = q.new_zeros(len(lengths), q.shape[1], v.shape[1]) if s0 is None else s0

@@ -263,12 +263,6 @@ class NoisyArithmetic(Arithmetic):
     def _draw(self, like: Array, size: float) -> Any:
         return (self._factor(like) - 1) * (2 * size / self._coarse)
 
-    def by_way_of(self, values: Any, step: Callable[[], Any]) -> Any:
-        if not self._keeps_range:
-            return values
-        other = self._in_range(np.array(step(), np.float64))
-        return np.where(np.isinf(other), -other, values)
-
     def _in_range(self, values: Any) -> Any:
         values = np.asarray(values)
         size = np.abs(values)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from lodcheck.conformance import (
-    NotJudged,
     PerSequence,
     Rows,
     Shared,
@@ -241,18 +240,3 @@ def test_a_new_built_in_operator_needs_only_its_declaration(monkeypatch):
     backend = SimpleNamespace(running_sum=lambda x: per_sequence(lambda rows: rows.cumsum(axis=0), x))
     statuses = {result.op: result.status for result in run(backend, **narrow).results}
     assert statuses == {"running_sum": "pass", "relu": "unsupported"}
-
-
-def test_a_division_may_overflow_as_a_product_with_the_reciprocal_does():
-    @operator(**ROWS)
-    def unit(x):
-        return x / np.sqrt((x * x).sum(axis=1, keepdims=True) + 1)
-
-    def unit_grad(grads, x):
-        d, factor = grads["out"], (np.square(x.data).sum(axis=1, keepdims=True) + 1) ** -0.5
-        return {"x": d * factor - x.data * (factor**3 * (d * x.data).sum(axis=1, keepdims=True))}
-
-    backend = SimpleNamespace(dtypes=["float16"], unit=lambda x: unit(x), unit_grad=unit_grad)
-    x, upstream = LoDTensor.from_sequences([np.float16([[40, 3]])]), {"out": np.float16([[2000, 500]])}
-    with pytest.raises(NotJudged), np.errstate(all="ignore"):
-        assert_conforms(backend, unit, x, grads=upstream, checks="gradient")
