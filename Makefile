@@ -5,13 +5,16 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test lint detection explanations mutation false-alarms defined gpu-check
+.PHONY: run test test-slow lint detection explanations mutation false-alarms defined gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
 
 test: $(VENV)/.with-test
-	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist worksteal
+	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+test-slow: $(VENV)/.with-test
+	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/.with-lint .namespace
 	$(BIN)/ruff check .

@@ -16,6 +16,10 @@ from calibration.variants import VARIANTS
 from lodcheck.conformance import run
 
 
+def marked(faults):
+    return [pytest.param(each, marks=[pytest.mark.slow] * bool(likeliest_cell(each))) for each in faults]
+
+
 def is_caught(fault, folder):
     """The order of profiles and cells only saves time."""
     large = likeliest_cell(fault)
@@ -24,13 +28,17 @@ def is_caught(fault, folder):
     return catching_cell(fault, "standard", 0, folder, large)
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", marked(FAULTS), ids=lambda fault: fault.name)
 def test_a_planted_fault_is_caught(fault, tmp_path):
     assert is_caught(fault, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("seed", "variant"), list(enumerate(VARIANTS)), ids=[variant.name for variant in VARIANTS]
+    ("seed", "variant"),
+    [
+        pytest.param(n, each, id=each.name, marks=[pytest.mark.slow] * (n % 3 != 2))
+        for n, each in enumerate(VARIANTS)
+    ],
 )
 def test_a_correct_variant_raises_no_alarm(seed, variant):
     results = results_of(variant, seed, "quick")
@@ -39,7 +47,7 @@ def test_a_correct_variant_raises_no_alarm(seed, variant):
     assert judged > 1000 and sum(result.inconclusive for result in results) < 0.02 * judged
 
 
-@pytest.mark.parametrize("fault", DEFINED_FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", marked(DEFINED_FAULTS), ids=lambda fault: fault.name)
 def test_a_planted_fault_of_a_defined_operator_is_caught(fault, tmp_path):
     pytest.importorskip("torch")
     assert is_caught(fault, tmp_path)

@@ -77,6 +77,7 @@ def test_a_narrow_fault_gets_all_three_of_its_conditions(tmp_path):
     assert {condition.feature for condition in finding.conditions} == {"is_reverse", "has_h0", "has_empty"}
 
 
+@pytest.mark.slow
 def test_one_fault_does_not_hide_the_next_and_each_is_shown_once(tmp_path):
     names = [
         "upstream gradient of cell ignored",

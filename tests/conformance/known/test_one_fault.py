@@ -124,6 +124,7 @@ def test_finite_differences_show_the_same_fault_and_no_other(fault):
     assert quick_run(source, options)[0] == 1
 
 
+@pytest.mark.slow
 def test_it_holds_for_a_defined_operator():
     example = Path(__file__).parents[3] / "examples" / "linear_scan"
     kernel = (

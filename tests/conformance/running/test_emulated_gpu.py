@@ -13,7 +13,13 @@ RECURRENT = ["--op", "lstm", "--op", "gru", "--op", "stacked_lstm"]
 
 @pytest.mark.parametrize(
     ("backend", "selection"),
-    [("cupy-emulated", []), ("cupy-emulated-stepwise", RECURRENT), ("cupy-emulated-persistent", RECURRENT)],
+    [
+        ("cupy-emulated", []),
+        *(
+            pytest.param(f"cupy-emulated-{path}", RECURRENT, marks=pytest.mark.slow)
+            for path in ("stepwise", "persistent")
+        ),
+    ],
 )
 def test_quick_profile_passes(tmp_path, backend, selection):
     done = lodcheck(

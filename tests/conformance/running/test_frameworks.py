@@ -30,6 +30,7 @@ def found(backend, op, dtype, checks, cases_dir=None):
     return {describe(cause.finding.conditions): cause.finding for cause in causes(outcome.results)}
 
 
+@pytest.mark.slow
 def test_paddles_three_lstm_gradient_faults_are_told_apart_beside_its_crash(tmp_path):
     findings = found("paddle", "lstm", "float32", "gradient", tmp_path)
     assert findings["when every sequence is empty"].symptom == "SIGFPE"
@@ -43,6 +44,7 @@ def test_paddles_three_lstm_gradient_faults_are_told_apart_beside_its_crash(tmp_
     assert third and (third[0].kind, third[0].phase) == ("fail", "backward")
 
 
+@pytest.mark.slow
 def test_paddles_clamped_sigmoid():
     findings = found("paddle", "lstm", "float64", "output")
     assert any("the largest input of a sigmoid is at least 13" in conditions for conditions in findings)
@@ -74,7 +76,7 @@ def test_onnx_runtime_loses_a_nan(op):
     assert all("NaN" in conditions for conditions in found("onnxruntime", op, "float32", "extremes"))
 
 
-@pytest.mark.parametrize("backend", ["paddle", "torch", "onnxruntime"])
+@pytest.mark.parametrize("backend", ["paddle", pytest.param("torch", marks=pytest.mark.slow), "onnxruntime"])
 def test_with_its_known_failures_a_framework_exits_0(backend):
     need(backend)
     outcome = run(backend, profile="quick", jobs=1, known_failures=KNOWN / f"{backend}.toml", cases_dir=None)
