@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import psutil
 
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks.gradient import and_backward, on_every_route
@@ -57,6 +56,8 @@ def check_huge(session: Session, operator: Operator, case: Case) -> Passed:
 
 def require_memory(operator: Operator, case: Case) -> None:
     """For the arguments and results. What the backend needs beside them cannot be known."""
+    import psutil  # here, since `make gpu-check` uses a machine's own Python, which may lack it
+
     inputs, outputs = (_of_sequences(operator, each) for each in (case.inputs, operator.blank_outputs(case)))
     stored = DTYPES[case.dtype]
     one = sum(rows_of(value).nbytes for value in inputs.values())
