@@ -23,6 +23,7 @@ from lodcheck.conformance.operators.registry import Registry, load_registry
 from lodcheck.conformance.running.cells import Options, search
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES, Cell
+from lodcheck.reports.compare.columns import grouped
 
 Table = tuple[list[str], list[list[Any]]]
 
@@ -88,9 +89,7 @@ def _by_fault(scores: Sequence[Score]) -> Table:
 
 
 def _by_kind(scores: Sequence[Score]) -> Table:
-    groups = {
-        kind: [each for each in scores if each.fault.kind == kind] for kind in (s.fault.kind for s in scores)
-    }
+    groups = grouped(scores, lambda each: each.fault.kind)
     rows = [
         [
             kind,

@@ -27,6 +27,7 @@ from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running.cells import Options, search
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES, planned, search_space
+from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.run import Finding
@@ -158,9 +159,7 @@ def _row(each: Score) -> str:
 
 
 def _by_kind(scores: Sequence[Score]) -> str:
-    groups = {
-        kind: [each for each in scores if each.fault.kind == kind] for kind in (s.fault.kind for s in scores)
-    }
+    groups = grouped(scores, lambda each: each.fault.kind)
     rows = [
         [
             kind,

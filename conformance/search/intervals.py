@@ -11,7 +11,7 @@ from lodcheck.conformance.cases.domain import ASKED_SIZES, Domain
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.large import DEEP, STANDARD, nearest_size, plain_domain
+from lodcheck.conformance.search.large import DEEP, FORWARD_ALONE, STANDARD, nearest_size, plain_domain
 from lodcheck.reference.signature import Scope
 from lodcheck.reference.sizes import value_of
 from lodcheck.reports.model.conditions import Value
@@ -23,7 +23,6 @@ _MOST_PARAMETERS = {STANDARD: 4.3e6, DEEP: 1.7e7}  # elements: a recurrence's we
 _MANY_PARAMETERS = 1.1e6  # beyond it, one value of an interval gets the backward pass
 _LONG = 256  # beyond it, `standard` gives a slow reference an interval's lengths in one batch, forward only
 _WORK = {STANDARD: ORDINARY_WORK, DEEP: 25 * ORDINARY_WORK}
-_FORWARD_ALONE = 60  # times as much
 
 
 def interval_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
@@ -55,9 +54,7 @@ def interval_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> I
             recipe = recipe.choosing(upstream=None)
         elif "upstream" in choices and operator.is_slow and len(lengths) > 100:
             recipe = recipe.choosing(upstream_values=FEW_SEQUENCES)
-        fits = (
-            work <= _WORK[tier] * _FORWARD_ALONE and _parameters(operator, recipe) <= _MOST_PARAMETERS[tier]
-        )
+        fits = work <= _WORK[tier] * FORWARD_ALONE and _parameters(operator, recipe) <= _MOST_PARAMETERS[tier]
         if fits and domain.contains(recipe):
             yield recipe
 

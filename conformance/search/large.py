@@ -15,7 +15,7 @@ QUICK, STANDARD, DEEP = range(3)
 _SUBSTITUTES, _SMALL, _NARROW = 6, 3, 64
 _TILE_SIZE, _TILE_LENGTHS = 128, (127, 128, 126)
 _WORK = {QUICK: 5e6, STANDARD: 1e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
-_FORWARD_ALONE = 60  # times as much: it needs no tape
+FORWARD_ALONE = 60  # times as much: it needs no tape
 
 
 @dataclass(frozen=True)
@@ -102,11 +102,11 @@ def _afforded(domain: Domain, recipe: Recipe, budget: float) -> Iterator[Recipe]
     """As much of it as the budget allows. The forward pass alone may go much further."""
     work = work_of(domain.operator, recipe)
     mostly_forward = not recipe.choices.get("upstream") or len(recipe.lengths) > 1000  # see FEW_SEQUENCES
-    if mostly_forward and work <= budget * _FORWARD_ALONE:
+    if mostly_forward and work <= budget * FORWARD_ALONE:
         yield recipe
         return
     yield affordable(domain, recipe, budget)
-    if budget < work <= budget * _FORWARD_ALONE:
+    if budget < work <= budget * FORWARD_ALONE:
         yield recipe.choosing(upstream=None)
 
 
