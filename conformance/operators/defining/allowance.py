@@ -79,11 +79,8 @@ class EveryStep(Allowance):
         case, tensors, backward = expectation.case, expectation.operator.tensors, expectation.backward
         marks, masked = [], []
         for name, rows in float_arrays(case.inputs).items():
-            takes_masks = name in expectation.operator.masked_inputs()
-            unusable = np.isnan(rows) if takes_masks else ~np.isfinite(rows)
-            masks = (rows < -expectation.rounding.largest / _HEADROOM) & takes_masks
-            if backward:  # whatever is added to the lowest number overflows, and its gradient is inf - inf
-                unusable |= np.isposinf(rows) | (masks & np.isfinite(rows))
+            masks = np.isneginf(rows) & (name in expectation.operator.masked_inputs())
+            unusable = ~np.isfinite(rows) & ~masks if backward else np.isnan(rows)
             grouping = Grouping.of(tensors[name].scope, case.inputs[name])
             marks += [grouping.largest(unusable)] if unusable.any() else []
             masked += [grouping.largest(masks)] if masks.any() else []
