@@ -1,22 +1,54 @@
 """The one reading of a backend's members and functions. The suite, `bench` and the tape all go through it."""
 
+import difflib
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
+from lodcheck.backends.batches import (
+    FORMS,
+    Arrangement,
+    BatchForm,
+    Padding,
+    lengths_parameters,
+    lod_parameters,
+)
 from lodcheck.backends.errors import BackendError, Malformed, Unsupported, did_you_mean
 from lodcheck.backends.limits import Limit, read_limit
 from lodcheck.backends.loader import load
+from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.signature import Signature
 
 Arguments = Mapping[str, Any]
 Pullback = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 # The ways to call an operator, each with the suffix of its function's name.
 ROUTES = {"forward": "", "grad": "_grad", "vjp": "_vjp"}
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def asking_for(**values: Collection[Any]) -> Callable[[F], F]:
+    """Marks a function of a built-in backend as knowing attribute values that a backend has to ask for.
+
+    `supports` would do that for a whole backend, and so also for one that inherits it and replaces the function.
+    """
+
+    def mark(function: F) -> F:
+        vars(function)["asks_for"] = values
+        return function
+
+    return mark
+
+
+def forward_of(vjp: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
+    @wraps(vjp)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return vjp(*args, **kwargs)[0]
+
+    return forward
 
 
 class LacksParameter(Unsupported):
@@ -49,6 +81,29 @@ class Backend:
     @cached_property
     def supports(self) -> dict[str, Any]:
         return _table(getattr(self.members, "supports", {}), "supports")
+
+    @cached_property
+    def batches(self) -> str | dict[str, str]:
+        """One form for all operators, or some by name."""
+        declared = self._declared("batches", str | Mapping) or "lod"
+        for form in declared.values() if isinstance(declared, Mapping) else [declared]:
+            if form not in FORMS:
+                raise BackendError(f"batches names {form!r:.60}; {did_you_mean(str(form), FORMS)}")
+        return declared if isinstance(declared, str) else dict(declared)
+
+    @cached_property
+    def conventions(self) -> dict[str, Any]:
+        return dict(self._declared("conventions", Mapping) or {})
+
+    def form_of(self, op: str) -> BatchForm:
+        name = self.batches if isinstance(self.batches, str) else self.batches.get(op, "lod")
+        slack = self._declared("slack_rows", bool | list | tuple | set) or ()
+        return BatchForm(name, name == "flat" and (slack is True or op in slack))
+
+    def _declared(self, name: str, kinds: Any) -> Any:
+        """A backend of the first release may have a member of this name that means something else."""
+        member = getattr(self.members, name, None)
+        return member if isinstance(member, kinds) else None
 
     def info(self) -> dict[str, str]:
         info: Any = (self.function("info") or dict)()
@@ -85,6 +140,7 @@ class _Function:
     call: Callable[..., Any]
     taken: list[str]  # the operator's keyword arguments that it takes
     fault: str | None = None  # how its parameters depart from the operator's
+    extras: tuple[str, ...] = ()  # its own parameters, which keep their defaults
 
 
 class Kernel:
@@ -92,11 +148,15 @@ class Kernel:
 
     def __init__(self, backend: Backend, signature: Signature) -> None:
         self.backend, self.signature = backend, signature
+        form = backend.form_of(signature.name)
+        self._lod_parameters = lod_parameters(signature) if form.name != "lod" else {}
         self.functions = {
-            route: _read_function(_bound(function, signature), signature, route)
+            route: _read_function(_bound(function, signature), signature, route, form)
             for route in ROUTES
             if (function := backend.function(self.title(route))) is not None
         }
+        taken = {name for function in self.functions.values() for name in function.taken}
+        self.form = replace(form, parts=tuple(name for name in self._lod_parameters if name in taken))
         self.gradient_routes = tuple(route for route in self.functions if route != "forward")
         self.forward_route = (
             "vjp" if "vjp" in self.functions and "forward" not in self.functions else "forward"
@@ -117,6 +177,11 @@ class Kernel:
                 raise BackendError(f"{where}[{key!r}] is {given!r:.60}; {error}") from None
         return limits
 
+    @property
+    def asks_for(self) -> Mapping[str, Collection[Any]]:
+        marks = [getattr(function.call, "asks_for", None) for function in self.functions.values()]
+        return marks[0] if all(isinstance(mark, dict) for mark in marks) else {}  # type: ignore[return-value]
+
     def require_support(self, arguments: Arguments, dtype: str) -> None:
         """Outside what it declares, a kernel may do anything."""
         if dtype not in self.backend.dtypes:
@@ -127,7 +192,9 @@ class Kernel:
                 raise Unsupported(self.signature.name, f"{self.signature.name} with {key}={facts[axis]!r}")
 
     def forward(self, arguments: Arguments) -> Mapping[str, Any]:
-        """The outputs, by name."""
+        """The outputs, by name. A batch may be in the kernel's own form already, or in LoDTensors."""
+        if arrangement := self._arrangement(arguments):
+            return arrangement.outputs(self.forward(arrangement.arguments()))
         if self.forward_route == "vjp":
             return self.with_pullback(arguments, "vjp")[0]
         return self._outputs(self._call("forward", arguments))
@@ -136,6 +203,11 @@ class Kernel:
         self, arguments: Arguments, route: str | None = None
     ) -> tuple[Mapping[str, Any], Pullback]:
         """Runs the forward pass, as training would. By default the way back is the cheapest that it has."""
+        if arrangement := self._arrangement(arguments):
+            outputs, pullback = self.with_pullback(arrangement.arguments(), route)
+            return arrangement.outputs(outputs), lambda grads: arrangement.inputs(
+                pullback(arrangement.upstream(grads))
+            )
         if (route or "vjp") != "vjp" or "vjp" not in self.functions:
             return self.forward(arguments), lambda grads: self._gradients(
                 self._call("grad", arguments, dict(grads))
@@ -145,15 +217,24 @@ class Kernel:
             raise Malformed(f"{self.title('vjp')} returned {type_of(pair)}; expected (outputs, pullback)")
         return self._outputs(pair[0]), lambda grads: self._gradients(pair[1](dict(grads)))
 
+    def _arrangement(self, arguments: Arguments) -> Arrangement | None:
+        if self.form.name == "lod" or not any(isinstance(value, LoDTensor) for value in arguments.values()):
+            return None
+        hooks = self.backend.to_host, self.backend.to_device
+        return Arrangement(self.signature, self.form, arguments, Padding(), *hooks)
+
     def _call(self, route: str, arguments: Arguments, *leading: Any) -> Any:
         signature, first = self.signature, self.signature.inputs[0].name
         if route not in self.functions:
             raise Unsupported(signature.name, self.title(route))
-        function, given = self.functions[route], {**signature.defaults, **arguments}
+        function, given = (
+            self.functions[route],
+            {**dict.fromkeys(self.form.parts), **signature.defaults, **arguments},
+        )
         for name, value in arguments.items():
             if (
                 name != first
-                and name not in function.taken
+                and name not in (*function.taken, *self.form.parts)
                 and not _is(value, signature.defaults.get(name, ...))
             ):
                 raise LacksParameter(signature.name, f"parameter {name} in {self.title(route)}")
@@ -188,31 +269,62 @@ def _bound(function: Callable[..., Any], signature: Signature) -> Callable[..., 
     return function.bind(signature) if isinstance(function, Unbound) else function
 
 
-def _read_function(function: Callable[..., Any], signature: Signature, route: str) -> _Function:
+def _read_function(
+    function: Callable[..., Any], signature: Signature, route: str, form: BatchForm
+) -> _Function:
     first, *others = (tensor.name for tensor in signature.inputs)
     known, title = [*others, *signature.attributes], signature.name + ROUTES[route]
     leading = ["grads", first] if route == "grad" else [first]
+    # What a function is given if it does not say what it takes.
+    unnamed = [*known, *(lengths_parameters(signature).values() if form.is_padded else ())]
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a compiled function need not have a signature
-        return _Function(function, known)
+        return _Function(function, unnamed)
     kinds = {p.kind for p in parameters}
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][
         : len(leading)
     ]
-    named = [
-        p.name for p in parameters if p not in positional and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    named = {
+        p.name: p
+        for p in parameters
+        if p not in positional and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+    offered = [*known, *(lod_parameters(signature) if form.name != "lod" else ())]
+    taken = [
+        name
+        for name in offered
+        if name in named or (inspect.Parameter.VAR_KEYWORD in kinds and name in unnamed)
     ]
-    taken = [name for name in known if name in named or inspect.Parameter.VAR_KEYWORD in kinds]
+    untaken = [name for name in known if name not in named]
+    if form.name != "lod" and not any(name in lod_parameters(signature) for name in taken):
+        untaken += ["lengths", "offsets"]
+    strange = [name for name in named if name not in offered]
+    extras = tuple(
+        name
+        for name in strange
+        if named[name].default is not named[name].empty and not _is_near(name, untaken)
+    )
     fault = None
     if len(positional) < len(leading) and inspect.Parameter.VAR_POSITIONAL not in kinds:
         fault = f"{title} must take {', '.join(leading)} by position"
-    elif strange := [name for name in named if name not in known]:
-        hint = did_you_mean(strange[0], known) if known else f"it has only {first}"
-        fault = f"{title} has the parameter {strange[0]!r}, which {signature.name} does not have; {hint}"
+    elif wrong := [name for name in strange if name not in extras]:
+        hint = did_you_mean(wrong[0], untaken or known) if untaken or known else f"it has only {first}"
+        if wrong[0] in lod_parameters(signature):
+            hint = (
+                'a kernel that takes plain arrays declares batches = "flat", "padded" or "padded_time_major"'
+            )
+        fault = f"{title} has the parameter {wrong[0]!r}, which {signature.name} does not have; {hint}"
     elif needed := [name for name in known if name not in taken and name not in signature.defaults]:
         fault = f"{title} lacks the parameter {needed[0]!r}, which has no default"
-    return _Function(function, taken, fault)
+    return _Function(function, taken, fault, extras)
+
+
+def _is_near(name: str, others: list[str]) -> bool:
+    """Misspelt, or a word short or long: `reverse` for `is_reverse`."""
+    words = [set(each.lower().split("_")) for each in (name, *others)]
+    nested = any(words[0] <= other or other <= words[0] for other in words[1:])
+    return nested or bool(difflib.get_close_matches(name.lower(), others, 1, 0.75))
 
 
 def _is(value: Any, default: Any) -> bool:

@@ -176,7 +176,7 @@ def gru(
         h0: N x D, row n for sequence n; zeros by default.
         recurrent_bias: 1 x D; needs `reset_after`.
         is_reverse: Walk each sequence from its own last row. Output row t still belongs to input row t.
-        gate_activation, activation: "sigmoid", "tanh", "relu", "identity", or an `Activation`.
+        gate_activation, activation: An activation's name, or an `Activation`.
         origin_mode: As in ONNX and PyTorch: u keeps the old state.
         reset_after: As in cuDNN, PyTorch and Keras: r applies after the matrix product.
 

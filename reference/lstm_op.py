@@ -27,6 +27,7 @@ class Step(NamedTuple):
     i: Array
     f: Array
     o: Array
+    c_in: Array
     c_activated: Array
     c: Array
     h: Array
@@ -46,6 +47,10 @@ class LstmLayer:
     gate: Activation
     cell: Activation
     candidate: Activation
+    # Only `lstm_layer` has the rest.
+    cell_clip: Activation | None = None
+    input_forget: bool = False
+    projection: Array | None = None
 
     @classmethod
     def read(
@@ -83,28 +88,38 @@ class LstmLayer:
 
     def step(self, x_t: Array, h: Array, c: Array) -> Step:
         """One step. The arguments are single rows, or equally many rows of unrelated steps."""
-        d = len(self.weight)
+        d = c.shape[-1]
         blocks = x_t + h @ self.weight + self.bias
         z_in, i_in, f_in, o_in = (blocks[..., k * d : (k + 1) * d] for k in range(4))
         if self.peepholes is not None:
             i_in = i_in + self.peepholes[0] * c
             f_in = f_in + self.peepholes[1] * c
-        z, i, f = self.candidate.function(z_in), self.gate.function(i_in), self.gate.function(f_in)
-        c_new = f * c + i * z
+        z, i = self.candidate.function(z_in), self.gate.function(i_in)
+        f = 1 - i if self.input_forget else self.gate.function(f_in)
+        c_in = f * c + i * z
+        c_new = self.cell_clip.function(c_in) if self.cell_clip else c_in
         if self.peepholes is not None:
             o_in = o_in + self.peepholes[2] * c_new
         o, c_activated = self.gate.function(o_in), self.cell.function(c_new)
-        return Step(h, c, z_in, i_in, f_in, o_in, z, i, f, o, c_activated, c_new, o * c_activated)
+        h_new = o * c_activated if self.projection is None else (o * c_activated) @ self.projection.T
+        return Step(h, c, z_in, i_in, f_in, o_in, z, i, f, o, c_in, c_activated, c_new, h_new)
 
     def step_back(self, step: Step, d_h: Array, d_c: Array) -> tuple[Array, Array, Array]:
         """From the gradients of a step's new state, those of its row of `x` and of the state before."""
+        if self.projection is not None:
+            d_h = d_h @ self.projection
         d_o = d_h * step.c_activated * self.gate.derivative(step.o_in)
         d_c = d_c + d_h * step.o * self.cell.derivative(step.c)
         if self.peepholes is not None:
             d_c = d_c + d_o * self.peepholes[2]
+        if self.cell_clip:
+            d_c = d_c * self.cell_clip.derivative(step.c_in)
         d_z = d_c * step.i * self.candidate.derivative(step.z_in)
-        d_i = d_c * step.z * self.gate.derivative(step.i_in)
-        d_f = d_c * step.c_before * self.gate.derivative(step.f_in)
+        if self.input_forget:
+            d_i, d_f = d_c * (step.z - step.c_before) * self.gate.derivative(step.i_in), np.zeros_like(d_c)
+        else:
+            d_i = d_c * step.z * self.gate.derivative(step.i_in)
+            d_f = d_c * step.c_before * self.gate.derivative(step.f_in)
         d_c_before = d_c * step.f
         if self.peepholes is not None:
             d_c_before = d_c_before + d_i * self.peepholes[0] + d_f * self.peepholes[1]
@@ -159,8 +174,7 @@ def lstm(
         bias: 1 x 4D. With `use_peepholes` it is 1 x 7D, and the last 3D are p_i, p_f, p_o.
         h0, c0: N x D, row n for sequence n. Both or neither; zeros by default.
         is_reverse: Walk each sequence from its own last row. Output row t still belongs to input row t.
-        gate_activation, cell_activation, candidate_activation: "sigmoid", "tanh", "relu", "identity", or an
-            `Activation`.
+        gate_activation, cell_activation, candidate_activation: An activation's name, or an `Activation`.
 
     `last_state` gives each sequence's final state.
     """

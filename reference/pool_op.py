@@ -11,7 +11,8 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.sequence_shapes import pooled_form
 from lodcheck.reference.signature import PerSequence, Rows, signed
 
-POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
+POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last", "min")
+_EXTREMA = {"max": np.argmax, "min": np.argmin}  # each gives the first, and takes a NaN for the extreme
 
 
 @signed({"x": Rows(..., "width")}, {"out": PerSequence(...)}, pooled_form)
@@ -20,8 +21,8 @@ def sequence_pool(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> An
 
     Args:
         x: Rows of any trailing shape.
-        pool_type: "sum", "average", "sqrt" (sum / sqrt(length)), "max", "first" or "last", in any letter
-            case. A NaN in a column makes its "max" NaN.
+        pool_type: "sum", "average", "sqrt" (sum / sqrt(length)), "max", "min", "first" or "last", in any
+            letter case. A NaN in a column makes its "max" and "min" NaN.
         pad_value: The result for an empty sequence.
 
     >>> sequence_pool(LoDTensor([1.0, 2.0, 5.0], [[0, 2, 2, 3]]), pool_type="sum", pad_value=-1)
@@ -32,8 +33,8 @@ def sequence_pool(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> An
     for n, rows in enumerate(x.sequences()):
         if len(rows) == 0:
             continue
-        if pool_type == "max":
-            out[n] = rows.max(axis=0)
+        if pool_type in _EXTREMA:
+            out[n] = rows.max(axis=0) if pool_type == "max" else rows.min(axis=0)
         elif pool_type in ("first", "last"):
             out[n] = rows[0 if pool_type == "first" else -1]
         else:
@@ -47,7 +48,7 @@ def sequence_pool_grad(
 ) -> dict[str, Array]:
     """The gradient of `sequence_pool`: `{"out": upstream}` to `{"x": gradient}`.
 
-    On a tie, "max" sends the gradient to the first maximum.
+    On a tie, "max" and "min" send the gradient to the first of the tied rows.
     """
     precision, x, pool_type, _ = _read(x, pool_type, pad_value)
     d_out = precision.read_grad(grads, (len(x.lengths), *x.data.shape[1:]))
@@ -55,8 +56,10 @@ def sequence_pool_grad(
     for n, (rows, d_rows) in enumerate(zip(x.sequences(), d_x.sequences(), strict=True)):
         if len(rows) == 0:
             continue
-        if pool_type == "max":
-            np.put_along_axis(d_rows, rows.argmax(axis=0, keepdims=True), d_out[n : n + 1], axis=0)
+        if pool_type in _EXTREMA:
+            np.put_along_axis(
+                d_rows, _EXTREMA[pool_type](rows, axis=0, keepdims=True), d_out[n : n + 1], axis=0
+            )
         elif pool_type in ("first", "last"):
             d_rows[0 if pool_type == "first" else -1] = d_out[n]
         else:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from lodcheck.reference.arguments import Shape, check_ragged
@@ -30,7 +31,7 @@ class Tensor:
     """An input or an output."""
 
     scope: Scope
-    # After the axis of rows or sequences: numbers or sizes, behind None for any one axis or `...` for any axes.
+    # After the axis of rows or sequences: numbers or sizes, None for any one axis, and first `...` for any axes.
     dims: tuple[Any, ...]
     within: tuple[Any, Any] | None = None  # the range that its values never leave
     integer: bool = False
@@ -86,7 +87,7 @@ class Signature:
     outputs: tuple[Tensor, ...]
     attributes: tuple[str, ...] = ()
     defaults: dict[str, Any] = field(default_factory=dict)
-    # Checks the arguments that it names. May return the forms of outputs that `dims` cannot describe.
+    # Checks the arguments that it names (`**`: all inputs). May return forms of outputs that `dims` cannot describe.
     shapes: Callable[..., Any] | None = None
 
     @cached_property
@@ -128,7 +129,8 @@ class Signature:
         seen: list[tuple[str, int]] = []
         for tensor in self.inputs:
             if (value := arguments.get(tensor.name)) is not None:
-                shape = rows_of(value).shape[(tensor.scope is not Scope.SHARED) + tensor.dims.count(None) :]
+                unnamed = len(list(takewhile(lambda dim: dim is None, tensor.dims)))
+                shape = rows_of(value).shape[(tensor.scope is not Scope.SHARED) + unnamed :]
                 pairs = zip(tensor.dims[::-1], (*shape[::-1], *[1] * len(tensor.dims)), strict=False)
                 seen += [(dim, int(size)) for dim, size in pairs if isinstance(dim, str)][::-1]
         sizes = solved(seen, self._attributes_in(arguments))
@@ -168,7 +170,9 @@ class Signature:
 
     @cached_property
     def _shape_arguments(self) -> list[str]:
-        return list(inspect.signature(self.shapes).parameters) if self.shapes else []
+        parameters = inspect.signature(self.shapes).parameters.values() if self.shapes else ()
+        inputs = [tensor.name for tensor in self.inputs]
+        return [name for p in parameters for name in (inputs if p.kind is p.VAR_KEYWORD else [p.name])]
 
     def _form(self, tensor: Tensor, given: Mapping[str, Any], sizes: Mapping[str, int]) -> Form:
         leader = given[self.leader(tensor.lod).name]

@@ -9,6 +9,7 @@ LSTM = {"lodcheck": "cifo", "torch": "ifco", "onnx": "iofc"}
 PEEPHOLES = {"lodcheck": "ifo", "onnx": "iof"}
 # update, reset, candidate
 GRU = {"lodcheck": "urc", "torch": "ruc", "onnx": "urc"}
+RNN = dict.fromkeys(GRU, "h")
 
 
 def reordering(orders: dict[str, str], source: str, target: str, width: int) -> Array:

@@ -28,7 +28,10 @@ def to_padded(
 
 
 def from_padded(padded: Any, lengths: Any, *, batch_first: bool = True) -> LoDTensor:
-    """The first `lengths[n]` rows of each padded sequence, as numpy rows. Undoes `to_padded`."""
+    """The first `lengths[n]` rows of each padded sequence, as numpy rows. Undoes `to_padded`.
+
+    The result has one level. To keep the outer levels of `x`, write `x.with_data(from_padded(...).data)`.
+    """
     padded = as_array(padded)
     if not batch_first and padded.ndim > 1:
         padded = padded.swapaxes(0, 1)

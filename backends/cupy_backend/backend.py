@@ -4,10 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.cupy_backend import dense_ops, elementwise, gru_op, lstm_op, pool_op, sequence_ops
+from lodcheck.backends.cupy_backend import (
+    dense_ops,
+    elementwise,
+    gru_op,
+    layers,
+    lstm_op,
+    pool_op,
+    sequence_ops,
+)
 from lodcheck.backends.cupy_backend.call import Engine
 from lodcheck.backends.cupy_backend.cuda_device import CudaDevice
 from lodcheck.backends.cupy_backend.emulator.device import EmulatedDevice
+from lodcheck.backends.interface import forward_of
 from lodcheck.reference.lod_tensor import Array
 
 
@@ -15,9 +24,12 @@ class KernelBackend(Engine):
     """Results lie where the first float input does: on the device, or on the host as numpy arrays."""
 
     dtypes = ("float32", "float64", "float16", "bfloat16")
+    supports = layers.SUPPORTS
 
     lstm, lstm_vjp, lstm_grad = lstm_op.lstm, lstm_op.lstm_vjp, lstm_op.lstm_grad
     gru, gru_vjp, gru_grad = gru_op.gru, gru_op.gru_vjp, gru_op.gru_grad
+    lstm_layer_vjp, gru_layer_vjp = layers.lstm_layer_vjp, layers.gru_layer_vjp
+    lstm_layer, gru_layer = forward_of(lstm_layer_vjp), forward_of(gru_layer_vjp)
     sequence_pool = pool_op.sequence_pool
     sequence_pool_vjp = pool_op.sequence_pool_vjp
     sequence_pool_grad = pool_op.sequence_pool_grad
@@ -26,6 +38,14 @@ class KernelBackend(Engine):
     sigmoid, sigmoid_grad = elementwise.activation_operators("sigmoid")
     tanh, tanh_grad = elementwise.activation_operators("tanh")
     relu, relu_grad = elementwise.activation_operators("relu")
+    gelu, gelu_grad = elementwise.activation_operators("gelu")
+    silu, silu_grad = elementwise.activation_operators("silu")
+    softplus, softplus_grad = elementwise.activation_operators("softplus")
+    softsign, softsign_grad = elementwise.activation_operators("softsign")
+    relu6, relu6_grad = elementwise.activation_operators("relu6")
+    elu, elu_grad = elementwise.activation_operators("elu")
+    leaky_relu, leaky_relu_grad = elementwise.activation_operators("leaky_relu")
+    hard_sigmoid, hard_sigmoid_grad = elementwise.activation_operators("hard_sigmoid")
     add, add_grad = elementwise.add, elementwise.add_grad
     multiply, multiply_grad = elementwise.multiply, elementwise.multiply_grad
 

@@ -13,6 +13,7 @@ from lodcheck.reference.arguments import Shape
 from lodcheck.reference.lod_tensor import Array
 
 COMPILER_OPTIONS = ("--std=c++17",)  # and no fast math
+LEAST_CAPABILITY = 70  # the barrier between blocks uses acquire and release, which came with sm_70
 DEFAULT_SHARED_BYTES = 48 * 1024  # a kernel has to ask for more
 INSTALL = 'run pip install ".[cuda13]" in a lodcheck checkout, or ".[cuda12]" for a CUDA 12 driver'
 WITHOUT_GPU = "The backend cupy-emulated checks the same kernels without a GPU"
@@ -126,6 +127,11 @@ def _check_gpu(cupy: Any) -> None:
                 f"CUDA finds no usable GPU ({error}); this CuPy needs a GPU and a driver for CUDA {major}"
             )
         raise BackendUnavailable(f"{problem}. {WITHOUT_GPU}") from error
+    if (capability := int(cupy.cuda.Device().compute_capability)) < LEAST_CAPABILITY:
+        raise BackendUnavailable(
+            f"the GPU has compute capability {capability / 10}; the kernels need {LEAST_CAPABILITY / 10} "
+            f"or more. {WITHOUT_GPU}"
+        )
 
 
 def _load_libraries(cupy: Any) -> Any:

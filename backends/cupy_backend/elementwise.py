@@ -7,28 +7,46 @@ from lodcheck.backends.cupy_backend.call import ACTIVATIONS, Call, Engine, Gradi
 from lodcheck.backends.cupy_backend.device import Device, DeviceArray
 from lodcheck.backends.cupy_backend.launch import Launch, kernel_name, lanes_for
 from lodcheck.backends.cupy_backend.segments import sum_rows
+from lodcheck.reference import SIGNATURES
+from lodcheck.reference.arguments import check_flag, read_number
 from lodcheck.reference.dense_shapes import read_pair
 
+# As numbered in more_activations.cuh.
+_KINDS = (
+    *ACTIVATIONS,
+    *("gelu", "gelu_tanh", "silu", "softplus", "softsign", "relu6", "elu", "leaky_relu", "hard_sigmoid"),
+)
 
-def activation_operators(
-    name: str,
-) -> tuple[Callable[[Engine, Any], Any], Callable[[Engine, Mapping[str, Any], Any], Gradients]]:
+
+def activation_operators(name: str) -> tuple[Callable[..., Any], Callable[..., Gradients]]:
     """An activation and its gradient."""
+    defaults = SIGNATURES[name].defaults
 
-    def apply(device: Device, x: DeviceArray, d_out: DeviceArray | None) -> DeviceArray:
+    def apply(
+        device: Device, x: DeviceArray, d_out: DeviceArray | None, given: Mapping[str, Any]
+    ) -> DeviceArray:
+        if strange := given.keys() - defaults.keys():
+            raise TypeError(f"{name}() got an unexpected keyword argument {min(strange)!r}")
+        check_flag("approximate", approximate := given.get("approximate", False))
+        numbers = {key: read_number(key, {**defaults, **given}.get(key, 0.0)) for key in ("alpha", "beta")}
         result, lanes = device.empty(x.shape, x.dtype), lanes_for(device, x.dtype, x.size, x, d_out)
-        kernel, kind = kernel_name("activation", x.dtype, lanes), ACTIVATIONS.index(name)
-        Launch(device, kernel, x=x, d_out=d_out, result=result, size=x.size, kind=kind).run(x.size // lanes)
+        kernel, kind = (
+            kernel_name("activation", x.dtype, lanes),
+            _KINDS.index(name + "_tanh" * bool(approximate)),
+        )
+        Launch(device, kernel, x=x, d_out=d_out, result=result, size=x.size, kind=kind, **numbers).run(
+            x.size // lanes
+        )
         return result
 
-    def forward(engine: Engine, x: Any) -> Any:
+    def forward(engine: Engine, x: Any, **attributes: Any) -> Any:
         call = Call(engine, "x", x)
-        return call.result(apply(call.device, call.read("x", x), None), x)
+        return call.result(apply(call.device, call.read("x", x), None, attributes), x)
 
-    def backward(engine: Engine, grads: Mapping[str, Any], x: Any) -> Gradients:
+    def backward(engine: Engine, grads: Mapping[str, Any], x: Any, **attributes: Any) -> Gradients:
         call = Call(engine, "x", x)
         values = call.read("x", x)
-        return {"x": call.result(apply(call.device, values, call.read_grad(grads, values.shape)))}
+        return {"x": call.result(apply(call.device, values, call.read_grad(grads, values.shape), attributes))}
 
     return forward, backward
 

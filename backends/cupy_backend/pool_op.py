@@ -7,16 +7,19 @@ import numpy as np
 
 from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback
 from lodcheck.backends.cupy_backend.device import DeviceArray
-from lodcheck.backends.cupy_backend.segments import copy_rows, pool, spread
+from lodcheck.backends.cupy_backend.segments import EXTREMA, copy_rows, pool, spread
+from lodcheck.backends.interface import asking_for
 from lodcheck.reference.arguments import check_ragged, read_choice, read_number
 from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.pool_op import POOL_TYPES
 
 
+@asking_for(pool_type=EXTREMA)
 def sequence_pool(engine: Engine, x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> Any:
     return _Pooling(engine, x, pool_type, pad_value).forward(save=False)
 
 
+@asking_for(pool_type=EXTREMA)
 def sequence_pool_vjp(
     engine: Engine, x: LoDTensor, *, pool_type: str, pad_value: float = 0.0
 ) -> tuple[Any, Pullback]:
@@ -24,11 +27,12 @@ def sequence_pool_vjp(
     return pooling.forward(save=True), pooling.backward
 
 
+@asking_for(pool_type=EXTREMA)
 def sequence_pool_grad(
     engine: Engine, grads: Mapping[str, Any], x: LoDTensor, *, pool_type: str, pad_value: float = 0.0
 ) -> Gradients:
     pooling = _Pooling(engine, x, pool_type, pad_value)
-    if pooling.pool_type == "max":  # the only gradient that depends on the values
+    if pooling.pool_type in EXTREMA:  # the only gradients that depend on the values
         pooling.forward(save=True)
     return pooling.backward(grads)
 
@@ -46,7 +50,7 @@ class _Pooling:
         call, x = self.call, self.x
         rows = call.read("x", x)
         if self.picked is None:
-            find_rows = save and self.pool_type == "max"
+            find_rows = save and self.pool_type in EXTREMA
             out, self.argmax = pool(call.device, rows, x.offsets, self.pool_type, self.pad_value, find_rows)
         else:
             out = copy_rows(call.device, rows, np.where(x.lengths, self.picked, -1), fill=self.pad_value)

@@ -11,7 +11,8 @@ from lodcheck.reference.lod_tensor import Array, offsets_of
 
 CHUNK_ROWS = 64  # that one thread pools
 RUN_ROWS = 16  # of a gradient, that one thread writes
-SCALINGS = {"sum": 0, "max": 0, "average": 1, "sqrt": 2}  # as numbered in pool.cu
+SCALINGS = {"sum": 0, "max": 0, "min": 0, "average": 1, "sqrt": 2}  # as numbered in pool.cu
+EXTREMA = ("max", "min")
 SOFTMAX_THREADS = 256
 SOFTMAX_VALUES_PER_THREAD = 4
 INDEX = np.dtype(np.int64)
@@ -26,7 +27,7 @@ def pool(
     find_rows: bool = False,
     chunk_rows: int = CHUNK_ROWS,
 ) -> tuple[DeviceArray, DeviceArray | None]:
-    """One row per segment, and with `find_rows` the row of `x` that holds each maximum."""
+    """One row per segment, and with `find_rows` the row of `x` that holds each extremum."""
     levels, lengths = [offsets], np.diff(offsets)
     while lengths.max(initial=0) > chunk_rows:
         lengths = -(-lengths // chunk_rows)
@@ -41,7 +42,7 @@ def pool(
         rows = device.empty(result.shape, INDEX) if find_rows else None
         Launch(
             device,
-            kernel_name("pool", x.dtype, dtype, lanes, "true" if pool_type == "max" else "false"),
+            kernel_name("pool", x.dtype, dtype, lanes, "true" if pool_type in EXTREMA else "false"),
             x=x,
             offsets=on_device[depth],
             sequences=len(lengths),
@@ -54,6 +55,7 @@ def pool(
             row_offsets=on_device[0],
             scaling=SCALINGS[pool_type],
             pad_value=pad_value,
+            sign=-1 if pool_type == "min" else 1,
             x_argmax=argmax,
             argmax=rows,
         ).run(result.size // lanes)

@@ -7,10 +7,24 @@ float32 and rounded once at the end.
 
 import numpy as np
 
-from .activations import identity_vjp, relu_vjp, sigmoid_vjp, tanh_vjp
+from .activations import (
+    elu_vjp,
+    gelu_vjp,
+    hard_sigmoid_vjp,
+    identity_vjp,
+    leaky_relu_vjp,
+    relu6_vjp,
+    relu_vjp,
+    sigmoid_vjp,
+    silu_vjp,
+    softplus_vjp,
+    softsign_vjp,
+    tanh_vjp,
+)
 from .calling import forward_of, gradient_of
 from .dense_ops import add_vjp, cross_entropy_vjp, embedding_vjp, fc_vjp, multiply_vjp, softmax_vjp
 from .gru_op import gru_vjp
+from .layers import gru_layer_vjp, lstm_layer_vjp, rnn_layer_vjp
 from .lstm_op import lstm_vjp
 from .pool_op import sequence_pool as sequence_pool
 from .pool_op import sequence_pool_vjp
@@ -28,6 +42,17 @@ identity, identity_grad = forward_of(identity_vjp), gradient_of(identity_vjp)
 sigmoid, sigmoid_grad = forward_of(sigmoid_vjp), gradient_of(sigmoid_vjp)
 tanh, tanh_grad = forward_of(tanh_vjp), gradient_of(tanh_vjp)
 relu, relu_grad = forward_of(relu_vjp), gradient_of(relu_vjp)
+gelu, gelu_grad = forward_of(gelu_vjp), gradient_of(gelu_vjp)
+silu, silu_grad = forward_of(silu_vjp), gradient_of(silu_vjp)
+softplus, softplus_grad = forward_of(softplus_vjp), gradient_of(softplus_vjp)
+softsign, softsign_grad = forward_of(softsign_vjp), gradient_of(softsign_vjp)
+relu6, relu6_grad = forward_of(relu6_vjp), gradient_of(relu6_vjp)
+elu, elu_grad = forward_of(elu_vjp), gradient_of(elu_vjp)
+leaky_relu, leaky_relu_grad = forward_of(leaky_relu_vjp), gradient_of(leaky_relu_vjp)
+hard_sigmoid, hard_sigmoid_grad = forward_of(hard_sigmoid_vjp), gradient_of(hard_sigmoid_vjp)
+lstm_layer, lstm_layer_grad = forward_of(lstm_layer_vjp), gradient_of(lstm_layer_vjp)
+gru_layer, gru_layer_grad = forward_of(gru_layer_vjp), gradient_of(gru_layer_vjp)
+rnn_layer, rnn_layer_grad = forward_of(rnn_layer_vjp), gradient_of(rnn_layer_vjp)
 lstm, lstm_grad = forward_of(lstm_vjp), gradient_of(lstm_vjp)
 gru, gru_grad = forward_of(gru_vjp), gradient_of(gru_vjp)
 sequence_pool_grad = gradient_of(sequence_pool_vjp)

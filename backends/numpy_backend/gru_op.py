@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lodcheck.backends.interface import asking_for
 from lodcheck.reference.arguments import Precision, check_flag, check_ragged
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
 
-from .activations import ONE, Activation, read_activation
+from .activations import ACTIVATIONS, ONE, Activation, read_activation
 from .calling import Gradients, Grads, Pullback, quiet
 from .packing import Packing, Span, blocks
 from .products import product_with
 from .sums import column_sums
 
 
+@asking_for(gate_activation=ACTIVATIONS, activation=ACTIVATIONS)
 @quiet
 def gru_vjp(
     x: LoDTensor,
@@ -37,7 +39,26 @@ def gru_vjp(
     weight, bias = precision.read("weight", weight), precision.read_optional("bias", bias)
     h0 = precision.read_optional("h0", h0)
     recurrent_bias = precision.read_optional("recurrent_bias", recurrent_bias)
-    width = check_gru_shapes(x, weight, bias, h0, recurrent_bias, reset_after)
+    check_gru_shapes(x, weight, bias, h0, recurrent_bias, reset_after)
+    names = gate_activation, activation
+    return run_gru(x, weight, bias, h0, names, recurrent_bias, is_reverse, origin_mode, reset_after)
+
+
+@quiet
+def run_gru(
+    x: LoDTensor,
+    weight: Array,
+    bias: Array | None,
+    h0: Array | None,
+    activations: tuple[str, str],
+    recurrent_bias: Array | None = None,
+    is_reverse: bool = False,
+    origin_mode: bool = True,
+    reset_after: bool = False,
+    gate_clip: float | None = None,
+) -> tuple[LoDTensor, Pullback]:
+    """On checked arguments."""
+    precision, width = Precision("x", x), len(weight)
     shapes = output_shapes(x, width, "hidden")
 
     packing = Packing(x, is_reverse, width, precision.working)
@@ -51,8 +72,8 @@ def gru_vjp(
         reset=np.zeros((len(x.data), width), precision.working),
         w_ur=w_ur.reshape(width, 2 * width),
         w_c=w_c.reshape(width, width),
-        gate=read_activation("gate_activation", gate_activation),
-        candidate=read_activation("activation", activation),
+        gate=read_activation("gate_activation", activations[0], gate_clip),
+        candidate=read_activation("activation", activations[1], gate_clip),
         origin_mode=origin_mode,
     )
     if bias is not None:
@@ -110,6 +131,11 @@ class _Run:
     candidate: Activation
     origin_mode: bool
 
+    def __post_init__(self) -> None:
+        # Before activation, where a slope cannot be told from the result.
+        self.ur_in = np.empty_like(self.ur) if self.gate.of_input else self.ur
+        self.c_in = np.empty_like(self.c) if self.candidate.of_input else self.c
+
     def _blend(self, u: Array, c: Array, h_before: Array, h: Array) -> None:
         # Not h + u * (c - h): that is NaN for an infinite h, and loses c beside a large one.
         weighed, other = (h_before, c) if self.origin_mode else (c, h_before)
@@ -130,9 +156,10 @@ class _Run:
         kept, taken = (u, 1 - u) if self.origin_mode else (1 - u, u)
         per_gate = np.empty((len(c), 3 * len(self.w_c)), c.dtype)
         per_u, per_r, per_c = blocks(per_gate, 3)
-        np.multiply(self.gate.slope(u), h_before - c if self.origin_mode else c - h_before, per_u)
-        np.multiply(self.gate.slope(r), reset_target, per_r)
-        np.multiply(self.candidate.slope(c), taken, per_c)
+        u_in, r_in = blocks(self.ur_in[span.rows], 2)
+        np.multiply(self.gate.slope_at(u, u_in), h_before - c if self.origin_mode else c - h_before, per_u)
+        np.multiply(self.gate.slope_at(r, r_in), reset_target, per_r)
+        np.multiply(self.candidate.slope_at(c, self.c_in[span.rows]), taken, per_c)
         return per_gate, kept
 
 
@@ -147,8 +174,12 @@ class _ResetBefore(_Run):
         for rows, before in self.packing.steps():
             ur, c, h_before = all_ur[rows], all_c[rows], hidden[before]
             ur += times_w_ur(h_before)
+            if self.ur_in is not all_ur:
+                self.ur_in[rows] = ur
             gate(ur, ur)
             c += times_w_c(np.multiply(all_r[rows], h_before, self.reset[rows]))
+            if self.c_in is not all_c:
+                self.c_in[rows] = c
             candidate(c, c)
             self._blend(all_u[rows], c, h_before, new_hidden[rows])
 
@@ -186,8 +217,12 @@ class _ResetAfter(_Run):
             product = times_weight(h_before)
             ur += product[:, :split]
             reset += product[:, split:]
+            if self.ur_in is not all_ur:
+                self.ur_in[rows] = ur
             gate(ur, ur)
             c += all_r[rows] * reset
+            if self.c_in is not all_c:
+                self.c_in[rows] = c
             candidate(c, c)
             self._blend(all_u[rows], c, h_before, new_hidden[rows])
 

@@ -70,9 +70,9 @@ class Packing:
     def unpack(self, packed: Array) -> Array:
         return packed.take(self.schedule.packed_rows, axis=0)
 
-    def states(self, initial: Array | None) -> Array:
+    def states(self, initial: Array | None, width: int | None = None) -> Array:
         """A state buffer that starts from `h0` or `c0`."""
-        states = np.empty(self._shape, self._dtype)
+        states = np.empty((self._shape[0], width or self._shape[1]), self._dtype)
         states[: self.sequences] = 0 if initial is None else initial[self.schedule.order]
         return states
 
@@ -80,9 +80,9 @@ class Packing:
         """The gradient of `h0` or `c0`, after the backward pass."""
         return d_states[self.schedule.slots]
 
-    def upstream(self, d_rows: Array | None, d_last: Array | None) -> Array:
+    def upstream(self, d_rows: Array | None, d_last: Array | None, width: int | None = None) -> Array:
         """A state buffer of the upstream gradients on an output and on its `last_` output."""
-        d_states = np.zeros(self._shape, self._dtype)
+        d_states = np.zeros((self._shape[0], width or self._shape[1]), self._dtype)
         if d_rows is not None:
             self.after(d_states)[self.schedule.packed_rows] = d_rows
         if d_last is not None:

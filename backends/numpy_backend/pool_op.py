@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.interface import asking_for
 from lodcheck.backends.schedule import Indices
 from lodcheck.reference.arguments import Precision, check_ragged, read_choice, read_number
 from lodcheck.reference.lod_tensor import Array, LoDTensor
@@ -12,13 +13,16 @@ from .calling import Gradients, Pullback, pullback_of, quiet
 from .segments import Segments, as_column
 
 _POWERS = {"sum": 0.0, "average": 1.0, "sqrt": 0.5}  # of the length, which divides the sum
+_EXTREMA: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum}
 
 
+@asking_for(pool_type=_EXTREMA)
 def sequence_pool(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> Any:
     """As `lodcheck.reference.sequence_pool`."""
     return _Pool(x, pool_type, pad_value).out
 
 
+@asking_for(pool_type=_EXTREMA)
 def sequence_pool_vjp(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> tuple[Any, Pullback]:
     pool = _Pool(x, pool_type, pad_value)
     return pool.out, pool.pullback()
@@ -29,13 +33,13 @@ class _Pool:
     def __init__(self, x: LoDTensor, pool_type: str, pad_value: float) -> None:
         check_ragged("x", x)
         self.precision = Precision("x", x)
-        self.kind = read_choice("pool_type", pool_type, [*_POWERS, "max", "first", "last"])
+        self.kind = read_choice("pool_type", pool_type, [*_POWERS, "max", "first", "last", "min"])
         self.rows, self.segments = self.precision.read("x", x), Segments(x.offsets)
         self.out_shape = (len(x.offsets) - 1, *self.rows.shape[1:])
         if self.kind in _POWERS:
             self.pooled = self.segments.reduce(np.add, self.rows) / self._divisors()
-        elif self.kind == "max":
-            self.pooled = self.segments.reduce(np.maximum, self.rows)
+        elif self.kind in _EXTREMA:
+            self.pooled = self.segments.reduce(_EXTREMA[self.kind], self.rows)
         else:
             self.pooled = self.rows[self._end_rows()]
         out = np.full(self.out_shape, read_number("pad_value", pad_value), self.precision.working)
@@ -64,9 +68,9 @@ class _Pool:
         return self.segments.starts + (self.segments.lengths - 1 if self.kind == "last" else 0)
 
     def _source_rows(self) -> Array:
-        """The row that each pooled value was taken from; of equal maxima, the first."""
-        if self.kind != "max":
+        """The row that each pooled value was taken from; of equal extrema, the first."""
+        if self.kind not in _EXTREMA:
             return as_column(self._end_rows(), self.rows.ndim)
-        is_max = (self.rows == self.segments.spread(self.pooled)) | np.isnan(self.rows)
+        is_extreme = (self.rows == self.segments.spread(self.pooled)) | np.isnan(self.rows)
         numbers = as_column(np.arange(len(self.rows)), self.rows.ndim)
-        return self.segments.reduce(np.minimum, np.where(is_max, numbers, len(self.rows)))
+        return self.segments.reduce(np.minimum, np.where(is_extreme, numbers, len(self.rows)))

@@ -1,11 +1,11 @@
 """PaddlePaddle's own LoD kernels on the CPU, forward and backward, with their faults left in."""
 
 from collections.abc import Callable, Mapping
-from functools import wraps
 from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.interface import forward_of
 from lodcheck.backends.paddle_backend.forms import prepare_chain
 from lodcheck.backends.paddle_backend.runner import VERSION, Call
 from lodcheck.reference.arguments import check_grad_names, check_ragged
@@ -51,14 +51,6 @@ def _vjp(call: Call, outputs: Mapping[str, str], **inputs: tuple[str, Any]) -> _
 
     results = tuple(call.output(slot) for slot in outputs.values())
     return results if len(results) > 1 else results[0], pullback
-
-
-def _forward(vjp: Callable[..., _Vjp]) -> Callable[..., Any]:
-    @wraps(vjp)
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        return vjp(*args, **kwargs)[0]
-
-    return forward
 
 
 def _row(bias: Any) -> Any:
@@ -201,17 +193,17 @@ softmax_vjp = _unary("softmax")
 add_vjp = _binary("elementwise_add")
 multiply_vjp = _binary("elementwise_mul")
 
-lstm = _forward(lstm_vjp)
-gru = _forward(gru_vjp)
-sequence_pool = _forward(sequence_pool_vjp)
-identity = _forward(identity_vjp)
-sigmoid = _forward(sigmoid_vjp)
-tanh = _forward(tanh_vjp)
-relu = _forward(relu_vjp)
-sequence_softmax = _forward(sequence_softmax_vjp)
-sequence_expand = _forward(sequence_expand_vjp)
-embedding = _forward(embedding_vjp)
-softmax = _forward(softmax_vjp)
-cross_entropy = _forward(cross_entropy_vjp)
-add = _forward(add_vjp)
-multiply = _forward(multiply_vjp)
+lstm = forward_of(lstm_vjp)
+gru = forward_of(gru_vjp)
+sequence_pool = forward_of(sequence_pool_vjp)
+identity = forward_of(identity_vjp)
+sigmoid = forward_of(sigmoid_vjp)
+tanh = forward_of(tanh_vjp)
+relu = forward_of(relu_vjp)
+sequence_softmax = forward_of(sequence_softmax_vjp)
+sequence_expand = forward_of(sequence_expand_vjp)
+embedding = forward_of(embedding_vjp)
+softmax = forward_of(softmax_vjp)
+cross_entropy = forward_of(cross_entropy_vjp)
+add = forward_of(add_vjp)
+multiply = forward_of(multiply_vjp)

@@ -9,7 +9,7 @@ import numpy as np
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import word
 from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
-from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.domain import Domain, Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.recipe import Recipe
@@ -53,7 +53,8 @@ def recipe_of(operator: Operator, dtype: Any, lengths: Any, seed: Any = 0, **cho
     batch = tuple(whole_number("a length", each) for each in lengths) if isinstance(lengths, Iterable) else ()
     if not batch:
         raise UsageError(f"lengths is {lengths!r}; expected a list with each sequence's number of rows")
-    completed = Domain.of(operator, {}).simplest(**choices) or {}
+    named: Limits = {axis: (choices[axis],) for axis in operator.on_request if axis in choices}
+    completed = Domain.of(operator, named).simplest(**choices) or {}
     for axis, value in choices.items():
         if completed.get(axis) != value:
             raise UsageError(f"{axis}={value!r} does not go with the other choices")

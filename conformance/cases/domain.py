@@ -36,7 +36,8 @@ def allowed_values(operator: Outline, key: str, limit: Limit) -> Limits:
         limit.among(axes[axis])
     except ValueError as error:
         raise ValueError(f"{key} is {limit}; {error}") from None
-    return {axis: tuple(value for value in axes[axis] if value in limit)}
+    unnamed = [value for value in operator.on_request.get(axis, ()) if value not in (limit.one_of or ())]
+    return {axis: tuple(value for value in axes[axis] if value in limit and value not in unnamed)}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Domain:
 
     @classmethod
     def of(cls, operator: Operator, limits: Limits) -> "Domain":
-        limits = dict(limits)
+        limits = {axis: operator.unasked(axis) for axis in operator.on_request} | limits
         for size, own in operator.size_limits.items():
             supported = set(limits.get(size, own))
             limits[size] = tuple(value for value in own if value in supported)

@@ -11,6 +11,7 @@ from lodcheck.conformance.checks.huge import check_huge
 from lodcheck.conformance.checks.layout import check_layout
 from lodcheck.conformance.checks.numeric_gradient import check_numeric_gradient
 from lodcheck.conformance.checks.output import check_output
+from lodcheck.conformance.checks.padding import check_extremes
 from lodcheck.conformance.checks.purity import check_purity
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Passed, Stop, Verdict
@@ -51,7 +52,7 @@ NUMERIC_GRADIENT = Check(
 PURITY = Check("purity", check_purity, 0.1)
 LAYOUT = Check("layout", check_layout, 0.1)
 # These two differ from `output` and `gradient` in their cases.
-EXTREMES = Check("extremes", check_both_passes, 0.35)
+EXTREMES = Check("extremes", check_extremes, 0.35)
 SCALE = Check("scale", check_both_passes, 1.0)
 HUGE = Check("huge", check_huge, 0.0)
 

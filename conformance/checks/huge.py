@@ -10,7 +10,7 @@ from lodcheck.conformance.checks.gradient import and_backward, on_every_route
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Failure, Inconclusive, Passed, Stop
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, map_floats
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import compare
@@ -24,6 +24,8 @@ _OUT_OF_MEMORY = ("MemoryError", "SIGKILL")  # in a symptom
 
 
 def check_huge(session: Session, operator: Operator, case: Case) -> Passed:
+    if session.support(case.op).form.is_padded:
+        raise Stop(Declined("a huge batch is not built in a padded form"))
     require_memory(operator, case)
     inputs, outputs = (_of_sequences(operator, each) for each in (case.inputs, operator.blank_outputs(case)))
     # Other values, so that an offset which wraps around reads something else.

@@ -1,4 +1,4 @@
-"""`layout`: views and read-only arrays give the results that plain arrays do."""
+"""`layout`: views, read-only arrays and batches with no spare padding give the results that plain arrays do."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -58,4 +58,16 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
             )
             raise because(replace(found, tensors=culprits, also=()), symptom, circumstance)
 
-    all_judged(partial(check, layout) for layout in LAYOUTS)
+    def check_without_spare_rows() -> None:
+        tight = replace(case, padding=replace(case.padding, spare=0))
+        try:
+            found = sameness.difference(plain, session.call(scenarios.once, tight, route))
+        except Stop as stop:
+            if not isinstance(stop.verdict, Failure):
+                raise
+            found = stop.verdict
+        if found:
+            raise because(found, "needs spare padding", "With no more padding than the lengths call for")
+
+    spare = [check_without_spare_rows] if session.support(case.op).form.has_padding else []
+    all_judged([*(partial(check, layout) for layout in LAYOUTS), *spare])

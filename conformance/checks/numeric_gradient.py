@@ -136,7 +136,8 @@ class _Differences:
         """The loss's change, and the part of it that storing the two results may account for."""
         change = stored = 0.0
         for name, upstream in self._forward.case.grads.items():
-            high, low = widened(rows_of(after[name])), widened(rows_of(before[name]))
+            # What has no weight may be infinite, as an empty maximum is by some conventions.
+            high, low = (np.where(upstream == 0, 0.0, widened(rows_of(own[name]))) for own in (after, before))
             change += float((upstream * (high - low)).sum())
             stored += 2 * self.rounding.epsilon * _norm(upstream * (np.abs(high) + np.abs(low)))
         return change, stored

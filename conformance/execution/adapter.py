@@ -84,7 +84,13 @@ class Adapter:
             rows = self._backend.to_host(rows)
         if not isinstance(rows, np.ndarray | np.generic) or rows.dtype.hasobject:
             found = "an array of objects" if isinstance(rows, np.ndarray) else interface.type_of(rows)
-            raise Malformed(f"{name} is {found}; expected a numpy array or a LoDTensor")
+            advice = ""
+            if hasattr(rows, "shape") and not isinstance(rows, np.ndarray) and not self._backend.to_host:
+                advice = (
+                    ". For another library's arrays, give the backend a function that converts one, "
+                    "such as `def to_host(array): return np.asarray(array)`"
+                )
+            raise Malformed(f"{name} is {found}; expected a numpy array or a LoDTensor{advice}")
         if isinstance(value, LoDTensor) and rows.shape[:1] != (value.offsets[-1],):
             raise Malformed(f"{name} has shape {rows.shape} on the host, which its LoD does not fit")
         return like(value, np.array(rows))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from lodcheck.backends.batches import BatchForm
 from lodcheck.backends.errors import BackendError, did_you_mean
 from lodcheck.backends.interface import Backend, Kernel
 from lodcheck.conformance.cases.domain import Limits, allowed_values
@@ -24,6 +25,7 @@ class Support:
     limits: Limits = field(default_factory=dict)
     backward_limits: Limits = field(default_factory=dict)
     two_forward_passes: bool = False  # a plain one, and that of its "vjp"
+    form: BatchForm = field(default_factory=BatchForm)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Description:
     precision: dict[str, str]
     operators: dict[str, Support]
     unknown: dict[str, str] = field(default_factory=dict)  # see `unknown_members`
+    conventions: dict[str, str] = field(default_factory=dict)
 
 
 def kernel_of(backend: Backend, operator: Outline) -> Kernel | None:
@@ -50,16 +53,28 @@ def describe(backend: Backend, operators: Collection[Outline]) -> Description:
     _require_among("precision has the key", backend.precision, DTYPES)
     _require_among("precision names", backend.precision.values(), PRECISIONS)
     # It may also have a kernel for an operator that this run does not define.
-    unused = [name for name in backend.supports if not backend.has(str(name))]
-    _require_among("supports has the key", unused, [operator.name for operator in operators])
+    names = [operator.name for operator in operators]
+    for member in ("supports", "batches"):
+        if isinstance(table := getattr(backend, member), dict):
+            _require_among(
+                f"{member} has the key", [name for name in table if not backend.has(str(name))], names
+            )
     dtypes = tuple(name for name in DTYPES if name in backend.dtypes)
-    supports = {
-        operator.name: _support(kernel, operator, backend.kernel(operator), dtypes)
-        for operator in operators
-        if (kernel := kernel_of(backend, operator))
-    }
-    unknown = unknown_members(backend, [operator.name for operator in operators])
-    return Description(backend.info(), dtypes, backend.precision, supports, unknown)
+    supports, unknown = {}, unknown_members(backend, names)
+    for operator in operators:
+        if not (kernel := kernel_of(backend, operator)):
+            continue
+        faults = [function.fault for function in kernel.functions.values() if function.fault]
+        if faults and operator.added_later:
+            unknown[operator.name] = f"{faults[0]}".removesuffix(".") + "." * (not faults[0].endswith("?"))
+            continue
+        supports[operator.name] = _support(kernel, operator, backend.kernel(operator), dtypes)
+        for extra in dict.fromkeys(
+            name for function in kernel.functions.values() for name in function.extras
+        ):
+            unknown[f"the parameter {extra} of {operator.name}"] = "it keeps its default."
+    conventions = {str(name): str(value) for name, value in backend.conventions.items()}
+    return Description(backend.info(), dtypes, backend.precision, supports, unknown, conventions)
 
 
 def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[str, ...]) -> Support:
@@ -71,7 +86,11 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
             )
         if function.fault:
             raise BackendError(function.fault)
-    limits: Limits = {}
+    limits: Limits = {
+        axis: tuple(each for each in operator.axes[axis] if each in (*operator.unasked(axis), *values))
+        for axis, values in kernel.asks_for.items()
+        if axis in operator.on_request
+    }
     for key, limit in declared.limits.items():
         if key == "dtype":
             _require_among("supports names the value", limit.one_of or (), DTYPES)
@@ -84,9 +103,8 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
     backward_limits = limits = _within(limits, operator, kernel.functions[kernel.forward_route].taken)
     for route in kernel.gradient_routes:
         backward_limits = _within(backward_limits, operator, kernel.functions[route].taken)
-    return Support(
-        dtypes, kernel.gradient_routes, limits, backward_limits, kernel.functions.keys() >= {"forward", "vjp"}
-    )
+    twice = kernel.functions.keys() >= {"forward", "vjp"}
+    return Support(dtypes, kernel.gradient_routes, limits, backward_limits, twice, kernel.form)
 
 
 def _within(limits: Limits, operator: Outline, taken: list[str]) -> Limits:

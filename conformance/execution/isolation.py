@@ -40,7 +40,7 @@ class IsolatedSession(Session):
         self._last_good: tuple[Any, ...] | None = None
         self._import()
 
-    def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+    def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         request, phase = (scenario, case, route, *arguments), scenarios.phase_of(route)
         large = elements_of(case) > LARGE_CASE or scenario is at_the_end
         limit = min(self._timeout, max(1.0, 5 * self._slowest)) if self.impatient else self._timeout
@@ -101,7 +101,8 @@ class IsolatedSession(Session):
         if isinstance(reply, BaseException):
             self.close()
             raise reply
-        self.description, forks = reply
+        description, forks = reply
+        self._describe(description)
         self._connection = None if forks else child.connection
         return child
 

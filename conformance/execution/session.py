@@ -1,11 +1,15 @@
 """A backend as the checks see it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self, TypeVar
 
+from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
 from lodcheck.conformance.execution import scenarios
+from lodcheck.conformance.execution.arranging import in_form
 from lodcheck.conformance.execution.description import Description, Support
+from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.worker import Host
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.registry import Registry
@@ -26,7 +30,28 @@ class Session:
         self.memo: dict[Any, Any] = {}  # for checks to remember what the backend can do
 
     def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+        form = self.support(case.op).form
+        if form.name == "lod" or scenario is at_the_end:  # that builds its batch beside the backend
+            return self._run(scenario, case, route, *arguments)
+        result: T = in_form(
+            self.operators[case.op], form, partial(self._run, scenario), case, route, *arguments
+        )
+        return result
+
+    def declaring(self, name: str, value: str) -> str:
+        """How this backend's author declares a convention."""
+        return f"conventions = {self.description.conventions | {name: value}}"
+
+    def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         raise NotImplementedError
+
+    def _describe(self, description: Description) -> None:
+        self.description = description
+        try:
+            self.operators = self.operators.following(description.conventions)
+        except ValueError as error:
+            self.close()
+            raise BackendError(f"backend {self.name!r}: {error}") from None
 
     def restart(self) -> None:
         """Forget all earlier calls, if the backend has a process of its own."""
@@ -56,8 +81,8 @@ class InProcessSession(Session):
     def __init__(self, backend: Any, operators: Registry) -> None:
         super().__init__(backend_name(backend), operators)
         self._host = Host(backend, list(operators.values()))
-        self.description = self._host.description
+        self._describe(self._host.description)
 
-    def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+    def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         result: T = self._host.run(scenario, case, route, *arguments)
         return result

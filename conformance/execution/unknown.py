@@ -10,7 +10,7 @@ from typing import Any
 from lodcheck.backends.interface import ROUTES, Backend, Unbound
 
 _HOOKS = ("to_device", "to_host", "synchronize", "info")
-_DECLARATIONS = ("dtypes", "supports", "precision", "timed_forms")
+_DECLARATIONS = ("dtypes", "supports", "precision", "timed_forms", "batches", "slack_rows", "conventions")
 # What people call each route, before or after the operator's name.
 _SYNONYMS = {
     **dict.fromkeys(("forward", "fwd", "fw", "fprop", "kernel", "op"), ROUTES["forward"]),
@@ -34,7 +34,7 @@ def unknown_members(backend: Backend, operators: Collection[str]) -> dict[str, s
         if name in routes:
             if backend.function(name) and not backend.has(routes[name]):
                 found[name] = f"there is no forward function {routes[name]!r} to go with it."
-        elif isinstance(member, dict | list | tuple | set):
+        elif isinstance(member, dict | list | tuple | set | str):
             if (meant := _nearest(name, _DECLARATIONS)) and not hasattr(backend.members, meant):
                 found[name] = f"did you mean {meant!r}?"
         elif callable(member) and not isinstance(member, type):

@@ -1,4 +1,4 @@
-"""Hints that take further calls of the backend: a lower precision, and one sequence changing another."""
+"""Hints that take further calls of the backend: padding that is read, a leak between sequences, a lower precision."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +29,11 @@ def experiments(session: Session, failing: Sequence[Trial]) -> list[str]:
     if failing[0].failure.symptom != WRONG_VALUES or failing[0].failure.mismatch is None:
         return []
     with np.errstate(all="ignore"):
-        hint = _leak(session, failing[0]) or _lower_precision(session, failing)
+        hint = (
+            _read_padding(session, failing[0])
+            or _leak(session, failing[0])
+            or _lower_precision(session, failing)
+        )
     return [hint] if hint else []
 
 
@@ -53,6 +57,20 @@ def _expected(session: Session, trial: Trial, case: Case) -> Array:
     assert trial.failure.mismatch
     expectation = Expectation(trial.operator, case, rounding_on(session, case.dtype), trial.failure.phase)
     return expectation.values[trial.failure.mismatch.tensor]
+
+
+def _read_padding(session: Session, trial: Trial) -> str | None:
+    mismatch = trial.failure.mismatch
+    if mismatch is None or not session.support(trial.case.op).form.has_padding or trial.is_large:
+        return None
+    zeros = replace(trial.case, padding=replace(trial.case.padding, fill="zeros"))
+    again, other = (_result(session, trial, case) for case in (trial.case, zeros))
+    index = tuple(mismatch.index)
+    if again is None or other is None or not np.array_equal(again[index], mismatch.actual, equal_nan=True):
+        return None
+    if np.isclose(other[index], mismatch.actual, 0, mismatch.allowance, True):
+        return None
+    return "It reads the padding: the wrong value moves when the junk there is replaced by zeros."
 
 
 def _leak(session: Session, trial: Trial) -> str | None:

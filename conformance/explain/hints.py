@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from lodcheck.backends.batches import Arrangement, BatchForm, Padding
 from lodcheck.conformance.checks import GRADIENT, OUTPUT
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Stop
 from lodcheck.conformance.explain.trials import Trial
-from lodcheck.conformance.operators.case import Case, float_arrays, widened
+from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Mistake, Operator
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
@@ -18,7 +19,7 @@ from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reference.lod_tensor import LoDTensor, like, rows_of
 from lodcheck.reference.signature import Scope
 
-_MOST_ROWS, _WIDEST = 40, 65
+_MOST_ROWS, _WIDEST, _WITNESSES = 40, 65, 5
 
 
 def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tuple[list[str], str | None]:
@@ -26,6 +27,8 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tup
     smallest = failing[0]
     if smallest.failure.symptom != WRONG_VALUES:
         return [], None
+    if said := _convention(session, operator, failing):
+        return [said], None
     found = []
     if operator.diagnose and (said := operator.diagnose(smallest.case, lambda case: _message(session, case))):
         found.append(said)
@@ -40,7 +43,7 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tup
     for witness in witnesses:
         matching = [
             mistake.description
-            for mistake in _mistakes(operator, witness.case)
+            for mistake in (*_padding_as_data(session, witness), *_mistakes(operator, witness.case))
             if (matching is None or mistake.description in matching)
             and _fits(session, operator, mistake, witness)
         ]
@@ -52,6 +55,64 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tup
     ):
         found.append(f"It returned only zeros for {label(smallest.failure.phase, mismatch.tensor)}.")
     return found, None
+
+
+def _convention(session: Session, operator: Operator, failing: Sequence[Trial]) -> str | None:
+    """One by which the smallest failure is right, and most others. The rest may show a second fault."""
+    witnesses = [trial for trial in failing if trial.recipe.rows <= _MOST_ROWS][:_WITNESSES] or failing[:1]
+    own = {each.name: each.value for each in operator.followed}
+    for convention in operator.conventions:
+        other = replace(operator, followed=()).following(own | {convention.name: convention.value})
+        right = (_is_right(session, other, trial) for trial in witnesses)
+        if next(right) and 2 * (1 + sum(right)) > len(witnesses):
+            return (
+                f"Right kernels differ here, and by this one's convention {convention.meaning}. "
+                f"If that is intended, declare it: {session.declaring(convention.name, convention.value)}"
+            )
+    return None
+
+
+def _is_right(session: Session, operator: Operator, trial: Trial) -> bool:
+    rounding = rounding_on(session, trial.case.dtype)
+    try:
+        with np.errstate(all="ignore"):
+            compare(Expectation(operator, trial.case, rounding, trial.failure.phase), trial.failure.actual)
+    except Stop:
+        return False
+    return True
+
+
+def _padding_as_data(session: Session, trial: Trial) -> Iterator[Mistake]:
+    """Every sequence taken to be as long as the padded batch. A kernel that pads for itself uses zeros."""
+    operator, case, mismatch = trial.operator, trial.case, trial.failure.mismatch
+    form = session.support(case.op).form
+    if mismatch is None or trial.failure.phase == "backward" or operator.other_lods:
+        return
+    padding, name = case.padding if form.is_padded else Padding(), mismatch.tensor
+    padded = Arrangement(
+        operator, BatchForm(form.name if form.is_padded else "padded"), case.arguments, padding
+    )
+    whole = {}
+    for key, rows in padded.arguments().items():
+        if isinstance(case.inputs.get(key), LoDTensor) and rows.ndim > case.inputs[key].data.ndim:
+            rows = rows.swapaxes(0, 1) if form.name == "padded_time_major" else rows
+            whole[key] = LoDTensor.from_lengths(np.concatenate(rows), [[rows.shape[1]] * len(rows)])
+    if not whole:
+        return
+    longer, by_row = replace(case.with_inputs(**whole), grads={}), operator.tensors[name].scope is Scope.ROWS
+
+    def translate(tensors: Tensors) -> Tensors:
+        if not by_row:
+            return {name: rows_of(tensors[name])}
+        rows, (sequences, steps) = (
+            rows_of(operator.run_forward(longer)[name]),
+            BatchForm("padded").places(case.first.lengths),
+        )
+        rows[sequences * longer.lengths[0] + steps] = rows_of(tensors[name])
+        return {name: rows}
+
+    reverse = "the padding taken for data, as by a reverse pass that starts in it and not at the sequence's last row"
+    yield Mistake(reverse if by_row else "the lengths ignored: the padding taken for data", longer, translate)
 
 
 def _is_alike(trial: Trial, smallest: Trial) -> bool:
@@ -106,12 +167,11 @@ def _as_one_sequence(operator: Operator, case: Case) -> Iterator[Mistake]:
 
 def _fits(session: Session, operator: Operator, mistake: Mistake, trial: Trial) -> bool:
     failure = trial.failure
-    translated = mistake.translate(failure.actual)
-    if failure.mismatch is None or failure.mismatch.tensor not in translated:
-        return False
-    name = failure.mismatch.tensor
     try:
         with np.errstate(all="ignore"):
+            translated = mistake.translate(failure.actual)
+            if failure.mismatch is None or (name := failure.mismatch.tensor) not in translated:
+                return False
             expectation = Expectation(
                 operator, mistake.case, rounding_on(session, trial.case.dtype), failure.phase
             )
@@ -120,7 +180,7 @@ def _fits(session: Session, operator: Operator, mistake: Mistake, trial: Trial) 
             if not gap < failure.mismatch.error / 2:
                 return False
             compare(expectation, translated)
-    except (Stop, ValueError, TypeError, KeyError):  # not every changed attribute leaves the arguments valid
+    except (Stop, ValueError, TypeError, LookupError, AttributeError):  # not every change leaves a valid call
         return False
     return True
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.batches import HOSTILE, Padding
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reports.model.conditions import Value
@@ -24,6 +25,7 @@ class Case:
     grads: dict[str, Array] = field(default_factory=dict)  # upstream gradients by output name
     choices: Mapping[str, Value] = field(default_factory=dict)  # of its recipe, if it had one
     definition: Any = None  # of a user's operator, in a case that is handed to the user
+    padding: Padding = HOSTILE  # for a kernel whose batches have any
 
     @property
     def arguments(self) -> dict[str, Any]:

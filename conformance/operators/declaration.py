@@ -41,11 +41,26 @@ class Mistake:
     translate: Callable[[Tensors], Tensors] = lambda tensors: tensors
 
 
+@dataclass(frozen=True)
+class Convention:
+    """A point on which right kernels differ. One that follows it computes the reference of another case."""
+
+    name: str
+    value: str
+    meaning: str
+    change: Callable[[Case], Case] | None = (
+        None  # None for the reference's own. A second time, it changes nothing.
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outline(Signature):
     """An operator without its mathematics: what a backend's process has to know of it."""
 
     attribute_values: Axes = field(default_factory=dict)
+    # Those of them that were added after a release. A backend is given them only if it names them.
+    on_request: Axes = field(default_factory=dict)
+    added_later: bool = False  # than the first release, so a backend may use its name for a helper
     sizes: Axes = field(default_factory=dict)  # a size with the values EDGES may take any other too
     size_limits: Axes = field(default_factory=dict)  # the only values that such a free size may take
     variants: Axes = field(default_factory=dict)  # other choices of structure, such as "rank" and "lod_depth"
@@ -59,6 +74,10 @@ class Outline(Signature):
         """Every choice in a recipe, but for its lengths and upstream gradients."""
         optional = dict.fromkeys(self.optional_axes, (False, True))
         return {**self.attribute_values, **optional, "values": self.regimes, **self.variants, **self.sizes}
+
+    def unasked(self, axis: str) -> tuple[Value, ...]:
+        """The values of an axis that any backend may be given."""
+        return tuple(value for value in self.axes[axis] if value not in self.on_request.get(axis, ()))
 
     @cached_property
     def free_sizes(self) -> list[str]:
@@ -101,6 +120,9 @@ class Operator(Outline):
     # backend, and returns the failure's message or None.
     diagnose: Callable[[Case, Callable[[Case], str | None]], str | None] | None = None
 
+    conventions: tuple[Convention, ...] = ()
+    followed: tuple[Convention, ...] = ()  # those that the backend at hand declares
+
     effort: float = 0.2  # its share of a profile's cases
     scale_rounds: int = 1  # how often `scale` repeats each large case with other attributes; 0 for none
 
@@ -122,6 +144,16 @@ class Operator(Outline):
         """Whether it has the form of an element-wise function: one float input, and one output like it."""
         forms = {(each.scope, each.dims, each.lod, each.integer) for each in self.tensors.values()}
         return len(self.inputs) == len(self.outputs) == len(forms) == 1 and self.differentiable
+
+    def as_understood(self, case: Case) -> Case:
+        """The case whose reference a backend with these conventions has to give."""
+        for convention in self.followed:
+            case = convention.change(case) if convention.change else case
+        return case
+
+    def following(self, declared: Mapping[str, Any]) -> "Operator":
+        followed = tuple(each for each in self.conventions if declared.get(each.name) == each.value)
+        return replace(self, followed=followed) if followed else self
 
     def for_user(self, case: Case) -> Case:
         """So that `assert_conforms` needs nothing else."""

@@ -10,6 +10,7 @@ from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any
 
+from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.loader import describe_import_error, import_source
 from lodcheck.conformance.errors import UsageError, spelt
 from lodcheck.conformance.operators.declaration import Declared, Operator
@@ -48,6 +49,20 @@ class Registry(Mapping[str, Operator]):
     def defined(self) -> list[str]:
         """The operators that were given with `define`."""
         return [name for name, operator in self.items() if operator.source]
+
+    def following(self, declared: Mapping[str, Any]) -> "Registry":
+        """As a backend with these conventions is judged. Raises `ValueError`."""
+        known = [each for operator in self.values() for each in operator.conventions]
+        for name, value in declared.items():
+            if not (values := [each.value for each in known if each.name == name]):
+                raise ValueError(
+                    f"there is no convention {name!r}; {did_you_mean(str(name), [each.name for each in known])}"
+                )
+            if value not in values:
+                raise ValueError(
+                    f"the convention {name} is {value!r:.60}; {did_you_mean(str(value), values)}"
+                )
+        return Registry({name: operator.following(declared) for name, operator in self.items()}, self._define)
 
     def named(self, name: Any) -> Operator:
         """The operator that a user means. Raises `UsageError`."""

@@ -14,7 +14,7 @@ from lodcheck.conformance.checks import CHECKS, HUGE
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
-from lodcheck.conformance.operators.declaration import Axes
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry, load_registry, several
 from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.cells import Options
@@ -165,24 +165,25 @@ def _longest_first(operators: Registry, job: Job) -> tuple[int, float]:
 
 def backend_info(operators: Registry, name: str, description: Description) -> BackendInfo:
     info = BackendInfo(name, description.info, list(description.dtypes), {}, description.precision)
-    info.unknown = description.unknown
+    info.unknown, info.conventions = description.unknown, dict(description.conventions)
     for op, support in description.operators.items():
-        limits, backward = (
-            _narrowing(operators[op].axes, x) for x in (support.limits, support.backward_limits)
-        )
+        limits, backward = (_narrowing(operators[op], x) for x in (support.limits, support.backward_limits))
         if further := {axis: values for axis, values in backward.items() if values != limits.get(axis)}:
             info.backward_supports[op] = further
         if support.dtypes != description.dtypes:
             limits["dtype"] = list(support.dtypes)
         if limits:
             info.supports[op] = limits
+        if support.form.name != "lod":
+            info.batches[op] = support.form.name
     return info
 
 
-def _narrowing(axes: Axes, limits: Limits) -> dict[str, list[Value]]:
+def _narrowing(operator: Operator, limits: Limits) -> dict[str, list[Value]]:
     """The limits that rule out a value which the search would draw."""
+    axes = operator.axes | {axis: operator.unasked(axis) for axis in operator.on_request}
     return {
-        axis: [value for value in values if value in axes.get(axis, values)] or list(values[:8])
+        axis: [value for value in values if value in operator.axes.get(axis, values)] or list(values[:8])
         for axis, values in limits.items()
         if not set(values) >= set(axes.get(axis, (True,)))
     }

@@ -32,12 +32,13 @@ def interval_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> I
     small = {size: nearest_size(domain, size, _SMALL) for size in operator.free_sizes}
     covering = Covering(plain_domain(domain), random)  # the flags take turns
 
-    def recipes(lengths: Lengths, sizes: dict[str, int], backward: bool = True) -> Iterator[Recipe]:
+    def recipes(
+        lengths: Lengths, sizes: dict[str, int], backward: bool = True, plain: bool = False
+    ) -> Iterator[Recipe]:
         # Sizes first: a rank that allows one column alone must give way.
         wishes: dict[str, Value] = {**small, **sizes}
-        wishes |= {
-            axis: each for axis, each in (covering.next(usual=False) or {}).items() if axis not in wishes
-        }
+        flags = {} if plain else covering.next(usual=False) or {}
+        wishes |= {axis: each for axis, each in flags.items() if axis not in wishes}
         if max(sum(lengths), *sizes.values(), 0) > 1000 and "integers" in operator.regimes:
             wishes["values"] = "integers"  # they add exactly, so one lost term shows
         if (choices := domain.simplest(**wishes)) is None:
@@ -57,6 +58,8 @@ def interval_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> I
         fits = work <= _WORK[tier] * FORWARD_ALONE and _parameters(operator, recipe) <= _MOST_PARAMETERS[tier]
         if fits and domain.contains(recipe):
             yield recipe
+        elif math.isinf(work) and not plain:  # some flags multiply the work
+            yield from recipes(lengths, sizes, backward, plain=True)
 
     for low, high in pairwise(_POWERS):
         between = range(low + 1, high + 1)

@@ -43,7 +43,7 @@ class Expectation:
     def __init__(self, operator: Operator, case: Case, rounding: Rounding, phase: Phase) -> None:
         self.operator, self.rounding, self.phase = operator, rounding, phase
         self.backward = phase == "backward"
-        self.case = case.map_floats(widened)
+        self.case = operator.as_understood(case).map_floats(widened)
         self.allowance: Allowance = operator.allowance(case)
         self.shares: Allowances | None = None  # of the latest estimate, in the result that is being judged
         self.overflowing: list[
@@ -81,6 +81,7 @@ class Expectation:
         return grouping.spread(grouping.gather(marks) > 0) if marks else np.zeros((), bool)
 
     def _run(self, case: Case) -> Tensors:
+        case = self.operator.as_understood(case)
         return self.operator.run_backward(case) if self.backward else self.operator.run_forward(case)
 
     @cached_property
@@ -99,6 +100,9 @@ class Expectation:
         inputs = float_arrays(self.case.inputs)
         non_finite = [name for name, rows in inputs.items() if not np.isfinite(rows).all()]
         has_nan = any(np.isnan(inputs[name]).any() for name in non_finite)
+        given_infinity = bool(non_finite) or any(
+            each in (np.inf, -np.inf) for each in self.case.attributes.values()
+        )
         recurrent, limit = self.allowance.recurrent, self.rounding.largest
         if recurrent:  # the states get multiplied and summed, so what is stored here overflows elsewhere
             limit = min(limit / 16, math.sqrt(self.rounding.accumulator_largest))
@@ -111,7 +115,7 @@ class Expectation:
             if self.backward and grouping.scope is Scope.SHARED:
                 continue  # see `free`: a parameter's gradient follows the sequences, and never leads them
             undefined = np.isnan(values) & (not has_nan or self.backward)
-            inherited = np.isinf(values) & bool(non_finite) & (not recurrent)
+            inherited = np.isinf(values) & given_infinity & (not recurrent)
             spoilt.append(grouping.largest(undefined | ((magnitudes > limit) & ~inherited)))
         if self.backward:
             for name in non_finite:

@@ -114,6 +114,20 @@ class Column:
             f"Judged at its declared {low} precision in {of}." for of, low in self.backend.precision.items()
         ]
 
+    @property
+    def declarations(self) -> list[str]:
+        """All that changed how it was called or judged."""
+        checked = {result.op for result in self.results}
+        forms = grouped(
+            (op for op in self.backend.batches if op in checked), self.backend.batches.__getitem__
+        )
+        followed = [f"{name} = {value}" for name, value in self.backend.conventions.items()]
+        return [
+            *self.precision_notes,
+            *([f"Judged by its declared conventions: {', '.join(followed)}."] if followed else []),
+            *(f"Given {form} batches for {', '.join(ops)}." for form, ops in forms.items()),
+        ]
+
     def limits(self, op: str) -> str:
         """What the backend declared of an operator, such as "D is 16 or 32; no sequence is empty"."""
         both = [limit_in_words(*limit) for limit in self.backend.supports.get(op, {}).items()]

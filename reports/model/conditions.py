@@ -51,6 +51,8 @@ _STATEMENTS = _LENGTH_STATEMENTS | {
     "has_nan": ("an input is NaN", "no input is NaN"),
     "has_inf": ("an input is infinite", "no input is infinite"),
     "tied_maximum": ("a maximum is tied", "no maximum is tied"),
+    "tied_minimum": ("a minimum is tied", "no minimum is tied"),
+    "positive_minimum": ("a minimum is positive", "no minimum is positive"),
     "negative_maximum": ("a maximum is negative", "no maximum is negative"),
 }
 

@@ -195,6 +195,10 @@ class BackendInfo:
     backward_supports: dict[str, dict[str, list[Value]]] = field(default_factory=dict)
     # Public members that were never used -> what was probably meant; empty for one that is like no operator.
     unknown: dict[str, str] = field(default_factory=dict, compare=False)
+    conventions: dict[str, str] = field(default_factory=dict)  # that it declared, and was judged by
+    batches: dict[str, str] = field(
+        default_factory=dict
+    )  # operator -> its batch form, where that is not "lod"
 
 
 @dataclass

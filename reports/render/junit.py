@@ -34,6 +34,7 @@ def render_junit(report: Report) -> str:
         parent.set("tests", str(len(parent.findall(".//testcase"))))
         for attribute, tag in _COUNTED.items():
             parent.set(attribute, str(len(parent.findall(f".//{tag}"))))
+    del root.attrib["skipped"]  # the junit-10 schema has it only on a single suite
     indent(root)
     return printable(f'<?xml version="1.0" encoding="utf-8"?>\n{tostring(root, encoding="unicode")}\n')
 
@@ -45,6 +46,7 @@ def _backend_suite(column: Column) -> Element:
     facts = {"seed": str(run.seed), "profile": run.profile} if run.created else {}
     facts |= run.versions | column.backend.info
     facts |= {f"precision.{dtype}": low for dtype, low in column.backend.precision.items()}
+    facts |= {f"convention.{name}": value for name, value in column.backend.conventions.items()}
     facts |= {f"supports.{op}": column.limits(op) for op in column.limited}
     facts |= {f"unknown.{member}": advice for member, advice in column.backend.unknown.items()}
     for name, value in facts.items():

@@ -86,7 +86,7 @@ def _coverage(column: Column, with_checks: bool) -> str:
         for source in column.sources
         if source.run.created
     ]
-    about = [column.about, *dict.fromkeys(settings), *column.precision_notes]
+    about = [column.about, *dict.fromkeys(settings), *column.declarations]
     details = [_table(check_table(column)) if with_checks else "", _list(gaps(column))]
     heading = f"**{_text(column.label)}**: {_text('; '.join(filter(None, about)))}"
     return "\n\n".join(

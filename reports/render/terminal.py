@@ -34,7 +34,7 @@ def render_run(run: Run) -> str:
 def render_columns(columns: Sequence[Column], notes: Sequence[str]) -> str:
     sections = []
     for column in columns:
-        about = [f"== {column.label} ==", column.about, *column.precision_notes]
+        about = [f"== {column.label} ==", column.about, *column.declarations]
         sections.append("\n".join(one_line(line) for line in about if line))
         sections += [_cause(number, cause) for number, cause in enumerate(column.causes, 1)]
         sections += [_table(check_table(column)), _wrapped(gaps(column)), _totals(column)]

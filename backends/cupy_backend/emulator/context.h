@@ -37,7 +37,6 @@ struct Context {
 
 #else
 
-#define _XOPEN_SOURCE 700
 #include <ucontext.h>
 
 struct Context {

@@ -1,9 +1,14 @@
 // CUDA's vocabulary on the host. It stands in for kernels/platform.cuh.
+// Before any system header, or macOS hides ucontext. The second keeps the rest of its library in sight.
+#ifndef _XOPEN_SOURCE
+#define _XOPEN_SOURCE 700
+#endif
+#define _DARWIN_C_SOURCE
 #include <cmath>
 
 #include "scheduler.h"
 
-using std::exp, std::fabs, std::log, std::sqrt, std::tanh;
+using std::erfc, std::exp, std::expm1, std::fabs, std::log, std::log1p, std::sqrt, std::tanh;
 using i64 = long long;
 using u64 = unsigned long long;
 

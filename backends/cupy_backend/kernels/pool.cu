@@ -1,4 +1,4 @@
-// Sums and maxima over the rows of each sequence, and their gradients.
+// Sums, maxima and minima over the rows of each sequence, and their gradients.
 //
 // A thread walks down N neighbouring columns, so a warp reads whole lines. A long sequence is cut into
 // chunks, whose results the next launch pools, so a sum is always formed in the same order.
@@ -16,12 +16,13 @@ INLINE W scaled(W value, int scaling, i64 length) {
 // x has `width` columns, and `offsets` divides its rows. Each of the `jobs` rows of the result is either
 //   a chunk, if chunk_offsets (which divides the chunks among the sequences) and partial are given, or
 //   a sequence, if out is given; row_offsets then are the offsets of the first launch.
+// sign: -1 makes a maximum a minimum, by negating what is read and what is written.
 // argmax: the row of each maximum, counted in the first launch's x. x_argmax is that of the launch before.
 template <class In, class Out, int N, bool is_max>
 __global__ void pool(const In* __restrict__ x, const i64* offsets, i64 sequences, i64 width, i64 jobs,
                      Optional<const i64> chunk_offsets, int chunk_rows, Optional<Working<In>> partial,
                      Optional<Out> out, const i64* row_offsets, int scaling, double pad_value,
-                     Optional<const i64> x_argmax, Optional<i64> argmax) {
+                     int sign, Optional<const i64> x_argmax, Optional<i64> argmax) {
   using W = Working<In>;
   const i64 index = thread_index() * N, job = index / width, column = index - job * width;
   if (job >= jobs) return;
@@ -34,7 +35,7 @@ __global__ void pool(const In* __restrict__ x, const i64* offsets, i64 sequences
   const auto take = [&](const Vector<In, N>& values, int row) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const W value = W(values[i]);
+      const W value = is_max ? sign * W(values[i]) : W(values[i]);
       if (!is_max) result[i] += value;
       else if (beats(value, result[i])) result[i] = value, best_row[i] = row;
     }
@@ -56,6 +57,10 @@ __global__ void pool(const In* __restrict__ x, const i64* offsets, i64 sequences
       const i64 best = start + best_row[i];
       argmax[index + i] = rows == 0 ? -1 : x_argmax ? x_argmax[best * width + column + i] : best;
     }
+  }
+  if (is_max) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) result[i] *= sign;
   }
   if (partial) return store(partial + index, result);
   const i64 length = row_offsets[n + 1] - row_offsets[n];

@@ -1,8 +1,22 @@
 """The operators that ship with lodcheck. Like a user's, they use the engine, and it does not import them."""
 
-from lodcheck.conformance.operators.builtin.activations import IDENTITY, RELU, SIGMOID, TANH
+from lodcheck.conformance.operators.builtin.activations import (
+    ELU,
+    GELU,
+    HARD_SIGMOID,
+    IDENTITY,
+    LEAKY_RELU,
+    RELU,
+    RELU6,
+    SIGMOID,
+    SILU,
+    SOFTPLUS,
+    SOFTSIGN,
+    TANH,
+)
 from lodcheck.conformance.operators.builtin.dense import ADD, CROSS_ENTROPY, EMBEDDING, FC, MULTIPLY, SOFTMAX
 from lodcheck.conformance.operators.builtin.gru import GRU
+from lodcheck.conformance.operators.builtin.layers import GRU_LAYER, LSTM_LAYER, RNN_LAYER
 from lodcheck.conformance.operators.builtin.lstm import LSTM
 from lodcheck.conformance.operators.builtin.pooling import SEQUENCE_POOL
 from lodcheck.conformance.operators.builtin.sequence import (
@@ -15,7 +29,8 @@ from lodcheck.conformance.operators.builtin.sequence import (
 from lodcheck.conformance.operators.builtin.stacked_lstm import STACKED_LSTM
 
 OPERATORS = (
-    *(LSTM, GRU, SEQUENCE_POOL, SIGMOID, TANH, RELU, IDENTITY),
+    *(LSTM, GRU, LSTM_LAYER, GRU_LAYER, RNN_LAYER, SEQUENCE_POOL, SIGMOID, TANH, RELU, IDENTITY),
+    *(GELU, SILU, SOFTPLUS, SOFTSIGN, RELU6, ELU, LEAKY_RELU, HARD_SIGMOID),
     *(SEQUENCE_SOFTMAX, SEQUENCE_REVERSE, SEQUENCE_EXPAND, SEQUENCE_PAD, SEQUENCE_UNPAD),
     *(EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY, STACKED_LSTM),
 )

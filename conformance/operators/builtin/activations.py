@@ -23,7 +23,7 @@ def _fill(values: Values) -> dict[str, Any]:
     return {"x": values.rows("x", *shape_of(values))}
 
 
-def _activation(name: str, allowance: Allowance) -> Operator:
+def _activation(name: str, allowance: Allowance, **more: Any) -> Operator:
     return declare(
         getattr(reference, name),
         getattr(reference, f"{name}_grad"),
@@ -34,6 +34,7 @@ def _activation(name: str, allowance: Allowance) -> Operator:
         requirements=(ONE_COLUMN,),
         ragged=False,
         is_elementwise=lambda: True,
+        **more,
     )
 
 
@@ -45,7 +46,55 @@ def _flushed_onto_the_kink(case: Case, expected: Tensors, actual: Tensors) -> Te
     return {"x": np.where(flushed, 0.0, expected["x"])}
 
 
-SIGMOID = _activation("sigmoid", Pointwise(units=4, floor=1.0))
-TANH = _activation("tanh", Pointwise(units=8, floor=0.0))
+def _either_side_of_a_kink(case: Case, expected: Tensors, actual: Tensors) -> Tensors:
+    """Within rounding of a kink, the derivative of either side is right, and so is anything between them."""
+    if "x" not in actual:
+        return {}
+    x, rounding = rows_of(case.first), rounding_of(case.dtype)
+    # hard_sigmoid finds its kinks by a product and a sum, with rounded attributes.
+    reach = (4 * rounding.epsilon * np.abs(x) if "beta" in case.attributes else 0) + rounding.smallest
+    gradient = getattr(reference, f"{case.op}_grad")
+    sides = [
+        gradient(case.grads, np.nextafter(x + sign * reach, sign * np.inf), **case.attributes)["x"]
+        for sign in (-1, 1)
+    ]
+    return {
+        "x": np.where(
+            np.isnan(actual["x"]), expected["x"], np.clip(actual["x"], np.minimum(*sides), np.maximum(*sides))
+        )
+    }
+
+
+def _added(name: str, allowance: Allowance, kinked: bool = False, **attributes: tuple[Any, ...]) -> Operator:
+    nearest = _either_side_of_a_kink if kinked else None
+    return _activation(
+        name, allowance, attribute_values=attributes, nearest_gradients=nearest, added_later=True
+    )
+
+
+def _gated(reach: float) -> Pointwise:
+    """x times a gate that has an absolute error. Beyond `reach` the gate is 0 or 1 in any dtype."""
+    return Pointwise(units=8, floor=lambda x: np.minimum(np.abs(x), reach), keeps_sign=False)
+
+
+SIGMOID = _activation("sigmoid", Pointwise(units=4, floor=lambda x: 1.0))
+TANH = _activation("tanh", Pointwise(units=8))
 RELU = replace(_activation("relu", Exact()), nearest_gradients=_flushed_onto_the_kink)
 IDENTITY = _activation("identity", Exact())
+GELU = _added("gelu", _gated(9), approximate=(False, True))
+SILU = _added("silu", _gated(40))
+SOFTPLUS = _added("softplus", Pointwise(units=4, floor=lambda x: 1.0))
+SOFTSIGN = _added("softsign", Pointwise(units=4, keeps_sign=False))
+RELU6 = _added("relu6", Exact(), kinked=True)
+# Its usual formula is exp(x) - 1, as ONNX writes it.
+ELU = _added(
+    "elu", Pointwise(units=8, floor=lambda x: x < 0, keeps_sign=False), kinked=True, alpha=(1.0, 0.5, 1.75)
+)
+LEAKY_RELU = _added("leaky_relu", Pointwise(units=4), kinked=True, alpha=(0.01, 0.25, 2.0))
+HARD_SIGMOID = _added(
+    "hard_sigmoid",
+    Pointwise(units=4, floor=lambda x: 1.0),
+    kinked=True,
+    alpha=(0.2, 1 / 6, 0.25),
+    beta=(0.5, 0.625),
+)

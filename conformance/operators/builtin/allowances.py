@@ -56,14 +56,17 @@ class Pointwise(Allowance):
     """One function of one number, held to what mathematical libraries reach."""
 
     units: int
-    floor: float  # the magnitude whose epsilon a result may always be off by
+    # From the input to the magnitude whose epsilon a result may always be off by.
+    floor: Callable[[Array], Any] = lambda x: 0.0
+    keeps_sign: bool = True
     rounds_to_nearest = False
-    keeps_sign = True
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         rounding, ((name, values),) = expectation.rounding, expectation.values.items()
         # A derivative is computed from the result, as in 1 - y * y, and so inherits its absolute error.
-        floor = expectation.upstream_scale(name) if expectation.backward else self.floor
+        floor = np.nan_to_num(self.floor(rows_of(expectation.case.first)))
+        if expectation.backward:
+            floor = expectation.upstream_scale(name) * np.maximum(floor, 1)
         units = min(rounding.units, _DERIVATIVE_UNITS if expectation.backward else self.units)
         flushed = rounding.smallest * (1 if rounding.dtype == np.float16 else _SMALL_COEFFICIENTS)
         if rounding.product_epsilon > rounding.accumulator_epsilon:  # a declared precision may be float16's

@@ -8,6 +8,7 @@ import numpy as np
 
 from lodcheck import reference
 from lodcheck.conformance.cases.values import ROW_REGIMES
+from lodcheck.conformance.operators.builtin.conventions import EMPTY_MAXIMUM
 from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, fill_x
 from lodcheck.conformance.operators.case import Case, Tensors, widened
 from lodcheck.conformance.operators.declaration import Mistake, declare
@@ -28,15 +29,20 @@ def _allowance(case: Case) -> Allowance:
     return Exact()
 
 
+def _sign(case: Case) -> int:
+    """The factor that makes its pooling a maximum; 0 if it is no extremum."""
+    return {"max": 1, "min": -1}.get(case.attributes["pool_type"].lower(), 0)
+
+
 def _shared_among_ties(case: Case, expected: Tensors, actual: Tensors) -> Tensors:
-    """The backend's own gradient wherever it splits a tied maximum's in shares that add up to one."""
-    if case.attributes["pool_type"].lower() != "max" or "x" not in actual:
+    """The backend's own gradient wherever it splits a tied extremum's in shares that add up to one."""
+    if not (sign := _sign(case)) or "x" not in actual:
         return {}
     rounding, accepted = rounding_of(case.dtype), expected["x"].copy()
     for n, (start, end) in enumerate(pairwise(case.first.offsets.tolist())):
         if end - start < 2 or (actual["x"][start:end] == accepted[start:end]).all():
             continue
-        rows, upstream = case.first.data[start:end], widened(case.grads["out"][n])
+        rows, upstream = sign * case.first.data[start:end], widened(case.grads["out"][n])
         rows = np.where(np.abs(rows) < rounding.smallest, 0.0, rows)  # flushed denormals tie with zero
         tied = rows == rows.max(axis=0)
         count, shares = tied.sum(axis=0), np.where(tied, actual["x"][start:end], 0.0)
@@ -47,18 +53,21 @@ def _shared_among_ties(case: Case, expected: Tensors, actual: Tensors) -> Tensor
     return {"x": accepted}
 
 
-def _maxima(case: Case) -> dict[str, bool]:
+def _extrema(case: Case) -> dict[str, bool]:
     filled = [rows for rows in case.first.with_data(widened(case.first.data)).sequences() if len(rows)]
     return {
         "tied_maximum": any(((rows == rows.max(axis=0)).sum(axis=0) > 1).any() for rows in filled),
         "negative_maximum": any((rows.max(axis=0) < 0).any() for rows in filled),
+        "tied_minimum": any(((rows == rows.min(axis=0)).sum(axis=0) > 1).any() for rows in filled),
+        "positive_minimum": any((rows.min(axis=0) > 0).any() for rows in filled),
     }
 
 
 def _mistakes(case: Case) -> Iterator[Mistake]:
-    if case.attributes["pool_type"] == "max":
-        clipped = case.first.with_data(np.maximum(widened(case.first.data), 0))
-        yield Mistake("the running maximum starts at 0, not at -inf", case.with_inputs(x=clipped))
+    if sign := _sign(case):
+        clipped = case.first.with_data(sign * np.maximum(sign * widened(case.first.data), 0))
+        what, start = ("maximum", "-inf") if sign > 0 else ("minimum", "inf")
+        yield Mistake(f"the running {what} starts at 0, not at {start}", case.with_inputs(x=clipped))
 
 
 SEQUENCE_POOL = declare(
@@ -67,12 +76,16 @@ SEQUENCE_POOL = declare(
     fill=fill_x,
     allowance=_allowance,
     attribute_values={"pool_type": POOL_TYPES, "pad_value": (0.0, 1.5, -3.0)},
+    on_request={"pool_type": ("min",)},
+    conventions=EMPTY_MAXIMUM,
     variants=ANY_ROWS,
     regimes=ROW_REGIMES,
     requirements=(ONE_COLUMN,),
     nearest_gradients=_shared_among_ties,
-    value_features={"tied_maximum": False, "negative_maximum": False},
-    measure=_maxima,
+    value_features=dict.fromkeys(
+        ("tied_maximum", "negative_maximum", "tied_minimum", "positive_minimum"), False
+    ),
+    measure=_extrema,
     mistakes=_mistakes,
     effort=1.25,
     scale_rounds=len(POOL_TYPES),

@@ -1,4 +1,4 @@
-"""What the declarations of lstm and gru share."""
+"""What the declarations of lstm and gru share, and some of it with the layers."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,25 +8,28 @@ from typing import Any
 import numpy as np
 
 from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.operators.builtin.conventions import EMPTY_LAST_STATE
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.case import Case, Tensors, widened
 from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
 from lodcheck.reference import LoDTensor, last_state
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
-GATE_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity")
-STATE_ACTIVATIONS = ("tanh", "sigmoid", "relu", "identity")
+LATER_ACTIVATIONS = ("gelu", "silu", "softplus", "softsign", "relu6", "elu", "leaky_relu", "hard_sigmoid")
+GATE_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity", *LATER_ACTIVATIONS)
+STATE_ACTIVATIONS = ("tanh", "sigmoid", "relu", "identity", *LATER_ACTIVATIONS)
 REGIMES = ("normal", "memory", "large", "large_state", "small", "zeros")
 INITIAL_STATES = {"hidden": "h0", "cell": "c0"}
 # Up to this many rows, running the reference on all of them costs little.
 FEW_ROWS = 500
 
 
-def _requirements(activations: Sequence[str]) -> tuple[Requirement, ...]:
+def bounded_for_large_values(activations: Sequence[str]) -> tuple[Requirement, ...]:
     """Large values need bounded activations. With others the states overflow, and any result is right."""
     unbounded_values = ("huge", "limit", "inf", "minus_inf")
+    gated = [name for name in activations if name == "gate_activation"]
     return (
-        Requirement("values", ("memory", "large", "large_state"), "gate_activation", ("sigmoid",)),
+        *(Requirement("values", ("memory", "large", "large_state"), name, ("sigmoid",)) for name in gated),
         Requirement("values", ("large_state",), "has_h0", (True,)),
         *(Requirement("values", unbounded_values, name, ("sigmoid", "tanh")) for name in activations),
     )
@@ -68,9 +71,11 @@ def declared(
             "gate_activation": GATE_ACTIVATIONS,
             **dict.fromkeys(activations, STATE_ACTIVATIONS),
         },
+        on_request=dict.fromkeys(names, LATER_ACTIVATIONS),
+        conventions=EMPTY_LAST_STATE,
         variants={"lod_depth": (1, 2)},
         regimes=REGIMES,
-        requirements=(requirement, *_requirements(names)),
+        requirements=(requirement, *bounded_for_large_values(names)),
         activations=names,
         derive=_last_states,
         as_single_steps=as_single_steps,

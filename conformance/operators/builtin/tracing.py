@@ -13,10 +13,14 @@ from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.noise import Noise
 from lodcheck.conformance.tolerance.rounding import units_at
 from lodcheck.reference.activations import ACTIVATIONS, Activation
+from lodcheck.reference.layer_cells import read_clip
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reports.model.conditions import Value
 
 _MOST_ROWS_TO_TRACE = 500
+_CLIPS = ("gate_clip", "cell_clip")
+_SMOOTH = ("sigmoid", "tanh")
+_SELECTING = ("identity", "relu", "clip")  # they compute nothing, and so have no absolute error
 
 
 class Recurrent(Perturbed):
@@ -26,7 +30,10 @@ class Recurrent(Perturbed):
 
     def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
         kinds = _kinds(expectation.operator, expectation.case)
-        activations = {name: _NoisyActivation(kind, noise) for name, kind in kinds.items()}
+        activations = {name: _NoisyActivation(kind, ACTIVATIONS[kind], noise) for name, kind in kinds.items()}
+        for name in _CLIPS:
+            if clip := read_clip(name, expectation.case.attributes.get(name)):
+                activations[name] = _NoisyActivation("clip", clip, noise)
         return expectation.evaluate(noise.on_inputs(expectation.case).with_attributes(**activations))
 
 
@@ -67,19 +74,28 @@ def _kinds(operator: Operator, case: Case) -> dict[str, str]:
 @dataclass(frozen=True)
 class _NoisyActivation:
     kind: str
+    exact: Activation
     noise: Noise
 
     def function(self, x: Array) -> Array:
-        exact, noise = ACTIVATIONS[self.kind].function, self.noise
-        if self.kind in ("sigmoid", "tanh"):
+        exact, noise = self.exact.function, self.noise
+        if self.kind in _SMOOTH:
             return exact(x + noise.draw(x)) + noise.error(x)
-        # An exact zero stays one in any kernel, and noise would push it across relu's kink.
-        return exact(x + noise.draw(x) * (x != 0)) * (1 + noise.error(x))
+        return self._rounded(exact(x + noise.draw(x) * self._may_cross(x)))
 
     def derivative(self, x: Array) -> Array:
-        exact, noise = ACTIVATIONS[self.kind].derivative, self.noise
-        if self.kind in ("sigmoid", "tanh"):
+        exact, noise = self.exact.derivative, self.noise
+        if self.kind in _SMOOTH:
             return exact(x) + noise.error(x)
-        if noise.lean:  # every input within rounding of the kink is taken across it
-            x = x + noise.lean * units_at(noise.size) * noise.size * np.fmax(1.0, np.abs(x).max()) * (x != 0)
-        return exact(x) * (1 + noise.error(x))
+        if noise.lean:  # every input within rounding of a kink is taken across it
+            reach = units_at(noise.size) * noise.size * np.fmax(1.0, np.abs(x).max())
+            x = x + noise.lean * reach * self._may_cross(x)
+        return self._rounded(exact(x))
+
+    def _may_cross(self, x: Array) -> Array | bool:
+        """An exact zero stays one in any kernel, and relu's derivative there is fixed."""
+        return x != 0 if self.kind in _SELECTING else True
+
+    def _rounded(self, y: Array) -> Array:
+        y = y * (1 + self.noise.error(y))
+        return y if self.kind in _SELECTING else y + self.noise.error(y)

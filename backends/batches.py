@@ -1,0 +1,199 @@
+"""The forms in which a kernel may take a ragged batch, and a call's way into such a form and back."""
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from lodcheck.backends.errors import Malformed
+from lodcheck.reference.arguments import Shape, is_float
+from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.reference.signature import Scope, Signature
+
+FORMS = ("lod", "flat", "padded", "padded_time_major")
+_LOD_PARTS = ("offsets", "lengths", "lod")
+
+Tensors = dict[str, Any]
+Move = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Padding:
+    """What stands in the rows that belong to no sequence."""
+
+    fill: Literal["zeros", "junk", "nan"] = "zeros"
+    spare: int = 0  # rows after the longest sequence; in a flat batch, after the last
+
+
+HOSTILE = Padding("junk", 2)
+
+
+@dataclass(frozen=True)
+class BatchForm:
+    name: str = "lod"
+    slack: bool = False  # whether a flat batch may have rows after its last offset
+    parts: tuple[str, ...] = ()  # the parameters, such as `lengths`, that the kernel's functions have
+
+    @property
+    def is_padded(self) -> bool:
+        return self.name.startswith("padded")
+
+    @property
+    def has_padding(self) -> bool:
+        return self.is_padded or self.slack
+
+    def shape(self, lengths: Array, spare: int = 0) -> Shape:
+        """The axes that take the place of the axis of rows."""
+        if not self.is_padded:
+            return (int(lengths.sum()) + spare * self.slack,)
+        return (len(lengths), int(lengths.max(initial=0)) + spare)[:: 1 if self.name == "padded" else -1]
+
+    def places(self, lengths: Array) -> tuple[Array, ...]:
+        """The index of every row along those axes."""
+        rows = np.arange(lengths.sum())
+        if not self.is_padded:
+            return (rows,)
+        sequences = np.arange(len(lengths)).repeat(lengths)
+        return (sequences, rows - (lengths.cumsum() - lengths)[sequences])[
+            :: 1 if self.name == "padded" else -1
+        ]
+
+    def holds(self, lengths: Array, shape: Shape) -> bool:
+        least = self.shape(lengths)
+        free = int(self.name == "padded")  # the axis that may be longer
+        return len(shape) >= len(least) and all(
+            size >= wanted if axis == free else size == wanted
+            for axis, (size, wanted) in enumerate(zip(shape, least, strict=False))
+        )
+
+    def padding_in(self, lengths: Array, shape: Shape) -> Array:
+        """True at every element that belongs to no sequence."""
+        mask = np.ones(shape, bool)
+        mask[self.places(lengths)] = False
+        return mask
+
+
+def lod_parameters(signature: Signature) -> dict[str, tuple[str, str]]:
+    """Each parameter by which a kernel may ask for a LoD: from its name to the input and the part that it gets."""
+    owners = {"": signature.leader("").name} | {f"{tensor.name}_": tensor.name for tensor in signature.inputs}
+    owners |= {f"{lod}_": signature.leader(lod).name for lod in signature.other_lods}
+    own = {*(tensor.name for tensor in signature.inputs), *signature.attributes}
+    names = {prefix + part: (owner, part) for prefix, owner in owners.items() for part in _LOD_PARTS}
+    return {name: meaning for name, meaning in names.items() if name not in own}
+
+
+def lengths_parameters(signature: Signature) -> dict[str, str]:
+    """For each of its LoDs, the parameter that gives its lengths. An operator that needs no LoD has none."""
+    names = {lod: f"{lod}_lengths" if lod else "lengths" for lod in ("", *signature.other_lods)}
+    needed = any(tensor.scope is Scope.ROWS and tensor.lod is not None for tensor in signature.inputs)
+    return names if needed else {}
+
+
+class Arrangement:
+    """One call in a kernel's own form. Arrays are on the host, unless hooks say how to get them there and back.
+
+    An operator that treats every row alike gets plain rows in any form.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        form: BatchForm,
+        arguments: Mapping[str, Any],
+        padding: Padding,
+        to_host: Move | None = None,
+        to_device: Move | None = None,
+    ) -> None:
+        self._signature, self._form, self._given, self._padding = signature, form, arguments, padding
+        self._to_host, self._to_device = to_host or np.asarray, to_device or np.asarray
+        self._pads = form.is_padded or bool(form.slack and padding.spare)
+        self._inputs = {
+            name: value.lengths
+            for name, value in arguments.items()
+            if isinstance(value, LoDTensor) and self._pads and lengths_parameters(signature)
+        }
+
+    def arguments(self) -> Tensors:
+        """With the parts of LoDs that the kernel asks for."""
+        arranged = self._arranged(self._given, self._inputs)
+        for parameter in self._form.parts:
+            name, part = lod_parameters(self._signature)[parameter]
+            value = getattr(self._given[name], part) if isinstance(self._given.get(name), LoDTensor) else None
+            arranged[parameter] = self._to_device(value.copy()) if isinstance(value, np.ndarray) else value
+        return arranged
+
+    def upstream(self, grads: Mapping[str, Any]) -> Tensors:
+        return self._arranged(grads, self._outputs)
+
+    def outputs(self, results: Mapping[str, Any]) -> Tensors:
+        """As plain rows. Raises `Malformed` for one that does not have the form. It undoes `upstream` too."""
+        return self._restored(results, self._outputs)
+
+    def inputs(self, results: Mapping[str, Any]) -> Tensors:
+        """As `outputs`, for inputs or their gradients."""
+        return self._restored({name: results[name] for name in results if name in self._given}, self._inputs)
+
+    def paddings(self, gradients: Mapping[str, Any]) -> Iterable[tuple[str, Array]]:
+        """Each ragged input's gradient, with zeros in place of its sequences."""
+        for name in self._inputs.keys() & gradients.keys():
+            rows = np.array(rows_of(gradients[name]))
+            rows[self._form.places(self._inputs[name])] = 0
+            yield name, rows
+
+    @cached_property
+    def _outputs(self) -> dict[str, Array]:
+        forms = self._signature.forms(self._given) if self._pads else {}
+        tensors = self._signature.tensors
+        return {
+            name: np.diff(form.lod[-1])
+            for name, form in forms.items()
+            if form.lod and tensors[name].scope is Scope.ROWS and (self._inputs or self._makes_lod)
+        }
+
+    @property
+    def _makes_lod(self) -> bool:
+        return not any(isinstance(value, LoDTensor) for value in self._given.values())
+
+    def _arranged(self, tensors: Mapping[str, Any], ragged: Mapping[str, Array]) -> Tensors:
+        arranged = {name: rows_of(value) for name, value in tensors.items()}
+        for name in ragged.keys() & tensors.keys():
+            lengths, rows = ragged[name], self._on_host(arranged[name])
+            # An output with lengths of its own has as many rows as it needs, and so has its gradient.
+            spare = self._padding.spare * any(np.array_equal(lengths, own) for own in self._inputs.values())
+            whole = self._filler(name, (*self._form.shape(lengths, spare), *rows.shape[1:]), rows)
+            whole[self._form.places(lengths)] = rows
+            arranged[name] = self._to_device(whole)
+        return arranged
+
+    def _filler(self, name: str, shape: Shape, rows: Array) -> Array:
+        if self._padding.fill == "zeros" or not (is_float(rows.dtype) or rows.size):
+            return np.zeros(shape, rows.dtype)
+        if not is_float(rows.dtype):  # an id has to be valid
+            return np.resize(rows[::-1], shape)
+        if self._padding.fill == "nan":
+            return np.full(shape, np.nan, rows.dtype)
+        junk = np.random.default_rng(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+        junk += np.copysign(0.5, junk)
+        tensor = self._signature.tensors[name]
+        if tensor.within and tensor in self._signature.inputs:
+            junk = junk.clip(*tensor.within)
+        return junk.astype(rows.dtype)
+
+    def _restored(self, results: Mapping[str, Any], ragged: Mapping[str, Array]) -> Tensors:
+        restored = dict(results)
+        for name in ragged.keys() & results.keys():
+            lengths, whole = ragged[name], self._on_host(rows_of(results[name]))
+            if not self._form.holds(lengths, whole.shape):
+                least = ", ".join(map(str, self._form.shape(lengths)))
+                raise Malformed(
+                    f"{name} has shape {whole.shape}; with batches = {self._form.name!r}, "
+                    f"expected ({least}, ...), or more padding"
+                )
+            restored[name] = self._to_device(whole[self._form.places(lengths)])
+        return restored
+
+    def _on_host(self, rows: Any) -> Array:
+        return np.asarray(rows if isinstance(rows, np.ndarray) else self._to_host(rows))

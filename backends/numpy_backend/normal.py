@@ -1,0 +1,28 @@
+"""The normal distribution's function, which numpy lacks."""
+
+import math
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from lodcheck.reference.lod_tensor import Array
+
+_FAR = 26.0  # erfc is below 1e-295 there
+
+
+@cache
+def _scaled_tail() -> Chebyshev:
+    """erfc(z) * exp(z²) as a series in 3 / (3 + z), in which it is nearly straight."""
+
+    def exact(places: Array) -> Array:
+        return np.array([math.erfc(z) * math.exp(z * z) for z in 3 / places - 3])
+
+    places = np.linspace(3 / (3 + _FAR), 1, 2000)  # many, so that the rounding of each averages out
+    return Chebyshev.fit(places, exact(places), 22)
+
+
+def normal_share(x: Array) -> Array:
+    z = np.abs(x, dtype=np.float64) / math.sqrt(2)
+    tail = _scaled_tail()(3 / (3 + np.minimum(z, _FAR))) * np.exp(-z * z) / 2
+    return np.where(x < 0, tail, 1 - tail).astype(x.dtype)

@@ -1,0 +1,63 @@
+"""Runs a scenario in the batch form of the kernel, so that the checks see only rows."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from lodcheck.backends.batches import Arrangement, BatchForm
+from lodcheck.backends.errors import Malformed
+from lodcheck.conformance.execution.scenarios import History, phase_of
+from lodcheck.conformance.execution.verdict import Failure, Stop
+from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
+from lodcheck.reference.signature import Signature
+
+IN_THE_PADDING = "gradient in the padding"
+
+
+def arranged(signature: Signature, form: BatchForm, case: Case) -> Case:
+    """Its inputs and upstream gradients as the kernel gets them, offsets and lengths among the inputs."""
+    arrangement = Arrangement(signature, form, case.arguments, case.padding)
+    arguments = arrangement.arguments()
+    inputs = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
+    attributes = {name: value for name, value in arguments.items() if name not in inputs}
+    return replace(case, inputs=inputs, attributes=attributes, grads=arrangement.upstream(case.grads))
+
+
+def in_form(
+    signature: Signature, form: BatchForm, run: Callable[..., Any], case: Case, route: str | None, *more: Any
+) -> Any:
+    def each(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(each, value))
+        return arranged(signature, form, value) if isinstance(value, Case) else value
+
+    result = run(each(case), route, *map(each, more))
+    arrangement = Arrangement(signature, form, case.arguments, case.padding)
+    restore = arrangement.outputs if route is None else arrangement.inputs
+    try:
+        if not isinstance(result, History):
+            restored = restore(result)
+            if route is not None:
+                _require_zero_padding(arrangement, case, result, restored)
+            return restored
+        special = {"inputs_after": arrangement.inputs, "grads_after": arrangement.outputs}
+        parts = {part.name: getattr(result, part.name) for part in fields(result)}
+        return History(**{name: own and special.get(name, restore)(own) for name, own in parts.items()})
+    except Malformed as error:
+        message = f"the gradient of {error}" if route else str(error)
+        raise Stop(Failure("fail", phase_of(route), "wrong shape", message)) from None
+
+
+def _require_zero_padding(arrangement: Arrangement, case: Case, gradients: Tensors, rows: Tensors) -> None:
+    """Unless something is not finite: 0 times that is NaN, wherever it is multiplied."""
+    if not all(np.isfinite(each).all() for own in (case.inputs, rows) for each in float_arrays(own).values()):
+        return
+    for name, padding in sorted(arrangement.paddings(gradients), key=lambda pair: pair[0]):
+        if len(wrong := np.argwhere(padding != 0)):
+            message = (
+                f"the gradient of {name} is {float(padding[tuple(wrong[0])]):.6g} at index {wrong[0].tolist()}, "
+                f"which is padding; expected 0. {len(wrong):,} values of the padding are not 0."
+            )
+            raise Stop(Failure("fail", "backward", IN_THE_PADDING, message, tensors=(name,)))
