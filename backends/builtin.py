@@ -29,7 +29,10 @@ BUILTINS = {
     "cupy-emulated-stepwise": _kernels("EmulatedStepwise", "cupy-emulated, with a launch per step"),
     "cupy-emulated-persistent": _kernels("EmulatedPersistent", "cupy-emulated, with a launch per pass"),
     "paddle": Builtin(
-        "lodcheck.backends.paddle_backend", "PaddlePaddle's LoD kernels", ("paddle",), _extra("paddle")
+        "lodcheck.backends.paddle_backend",
+        "PaddlePaddle's LoD kernels and layers",
+        ("paddle",),
+        _extra("paddle"),
     ),
     "torch": Builtin(
         "lodcheck.backends.torch_backend:TorchBackend", "PyTorch on the CPU", ("torch",), _extra("torch")
@@ -42,5 +45,17 @@ BUILTINS = {
         "ONNX Runtime's nodes, forward only",
         ("onnxruntime", "onnx"),
         _extra("onnx"),
+    ),
+    "openvino": Builtin(
+        "lodcheck.backends.openvino_backend:OpenVinoBackend",
+        "OpenVINO on the CPU, forward only",
+        ("openvino", "onnx"),
+        _extra("openvino"),
+    ),
+    "jax": Builtin(
+        "lodcheck.backends.jax_backend.backend:JaxBackend",
+        "JAX's functions and Flax's layers",
+        ("jax", "flax"),
+        _extra("jax"),
     ),
 }

@@ -1,24 +1,25 @@
-"""Each operator as one ONNX node."""
+"""ONNX Runtime as a runtime of the ONNX backend, and `lstm` and `gru` through its layers."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from lodcheck.backends.convert import GruWeights, LstmWeights, from_padded, to_padded
 from lodcheck.backends.convert.projection import decline_unless_projectable
+from lodcheck.backends.onnx_backend.backend import OnnxBackend, activation_limits
+from lodcheck.backends.onnx_backend.graph import Graph
+from lodcheck.backends.onnx_backend.layers import ACTIVATIONS, activation_attributes
 from lodcheck.backends.onnxruntime_backend import runner
 from lodcheck.backends.onnxruntime_backend.forms import prepare_session
 from lodcheck.backends.timed import Prepare
-from lodcheck.reference.arguments import check_ragged, read_choice
-from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
+from lodcheck.reference.arguments import check_ragged
+from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, check_lstm_shapes
 
-_ACTIVATIONS = {"identity": "Affine", "sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
 
-
-class OnnxRuntimeBackend:
+class OnnxRuntimeBackend(OnnxBackend):
     """ONNX Runtime's nodes on one execution provider, forward only.
 
     A node that the provider cannot run is declined, and never handed to another provider.
@@ -28,8 +29,20 @@ class OnnxRuntimeBackend:
 
     def __init__(self, provider: str = runner.CPU, options: Mapping[str, str] | None = None) -> None:
         runner.check_available(provider)
-        self._provider, self._options = provider, tuple((options or {}).items())
-        self.supports = {op: {"dtype": ("float32", "float16")} for op in ("lstm", "gru")}
+        exact = (
+            {"use_tf32": "0"} if provider == "CUDAExecutionProvider" else {}
+        )  # by default it rounds to TF32
+        self._provider, self._options = provider, tuple((exact | dict(options or {})).items())
+        super().__init__(partial(runner.run_model, provider, self._options))
+        self.supports = activation_limits(ACTIVATIONS) | {"lstm": {}, "gru": {}}
+        for limits in self.supports.values():
+            limits["dtype"] = ("float32", "float16")
+        self.conventions = {"empty_last_state": "zeros"}
+        if provider == "CUDAExecutionProvider" and str(dict(self._options)["use_tf32"]).lower() not in (
+            "0",
+            "false",
+        ):
+            self.precision = {"float32": "tf32"}
 
     @cached_property
     def timed_forms(self) -> Mapping[str, Prepare]:
@@ -57,11 +70,7 @@ class OnnxRuntimeBackend:
         check_ragged("x", x)
         check_lstm_shapes(x, weight, bias, h0, c0, use_peepholes)
         weights = LstmWeights(_identity(x), weight, bias).to_onnx()
-        activations = _activations(
-            gate_activation=gate_activation,
-            candidate_activation=candidate_activation,
-            cell_activation=cell_activation,
-        )
+        activations = activation_attributes("LSTM", (gate_activation, candidate_activation, cell_activation))
         return self._layer("LSTM", x, weights, {"hidden": h0, "cell": c0}, is_reverse, **activations)
 
     def gru(
@@ -80,54 +89,12 @@ class OnnxRuntimeBackend:
     ) -> dict[str, Any]:
         check_ragged("x", x)
         check_gru_shapes(x, weight, bias, h0, recurrent_bias, reset_after)
-        attributes = _activations(gate_activation=gate_activation, activation=activation)
-        if not origin_mode and attributes["activations"][0] != "Sigmoid":
+        attributes = activation_attributes("GRU", (gate_activation, activation))
+        if not origin_mode and gate_activation.lower() != "sigmoid":
             raise NotImplementedError("ONNX has only origin_mode=True; the other mode needs sigmoid gates")
         weights = GruWeights(_identity(x), weight, bias, recurrent_bias, origin_mode, reset_after).to_onnx()
         attributes["linear_before_reset"] = int(reset_after)
         return self._layer("GRU", x, weights, {"hidden": h0}, is_reverse, **attributes)
-
-    def identity(self, x: Any) -> Any:
-        return self._rowwise("Identity", x)
-
-    def sigmoid(self, x: Any) -> Any:
-        return self._rowwise("Sigmoid", x)
-
-    def tanh(self, x: Any) -> Any:
-        return self._rowwise("Tanh", x)
-
-    def relu(self, x: Any) -> Any:
-        return self._rowwise("Relu", x)
-
-    def softmax(self, x: Any) -> Any:
-        return self._rowwise("Softmax", x)
-
-    def add(self, x: Any, y: Any) -> Any:
-        return self._rowwise("Add", x, y)
-
-    def multiply(self, x: Any, y: Any) -> Any:
-        return self._rowwise("Mul", x, y)
-
-    def fc(self, x: Any, weight: Any, bias: Any = None) -> Any:
-        return self._rowwise("Gemm", x, weight, bias)
-
-    def embedding(self, ids: Any, table: Any) -> Any:
-        return like(ids, self._run("Gather", {"data": table, "indices": np.reshape(rows_of(ids), -1)})[0])
-
-    def sequence_reverse(self, x: LoDTensor) -> LoDTensor:
-        padded, lengths = to_padded(x, batch_first=False)
-        (out,) = self._run("ReverseSequence", {"input": padded, "sequence_lens": lengths})
-        return x.with_data(from_padded(out, lengths, batch_first=False).data)
-
-    def _run(
-        self, op_type: str, inputs: Mapping[str, Any], outputs: int = 1, **attributes: Any
-    ) -> list[Array]:
-        pairs = tuple(attributes.items())
-        return runner.run_node(self._provider, self._options, op_type, inputs, outputs, pairs)
-
-    def _rowwise(self, op_type: str, *inputs: Any) -> Any:
-        (out,) = self._run(op_type, {f"input{n}": rows_of(value) for n, value in enumerate(inputs)})
-        return like(inputs[0], out)
 
     def _layer(
         self,
@@ -149,28 +116,15 @@ class OnnxRuntimeBackend:
             "hidden_size": weights["R"].shape[2],
             "direction": "reverse" if is_reverse else "forward",
         }
-        rows, *final = self._run(op_type, inputs, 1 + len(initial), **attributes)
-        outputs: dict[str, Any] = {
-            "hidden": x.with_data(from_padded(rows[:, 0], lengths, batch_first=False).data)
+        graph, shape = Graph(padded.dtype), (1, len(lengths), attributes["hidden_size"])
+        shapes = {"Y": (len(padded), *shape)} | {f"last_{name}": shape for name in initial}
+        graph.node(op_type, [graph.input(*pair) for pair in inputs.items()], list(shapes), **attributes)
+        rows, *final = self._run(graph.proto(shapes), graph.inputs)
+        hidden = x.with_data(from_padded(rows[:, 0], lengths, batch_first=False).data)
+        return {"hidden": hidden} | {
+            f"last_{name}": state[0] for name, state in zip(initial, final, strict=True)
         }
-        # ONNX does not define the final state of an empty sequence. ONNX Runtime gives zeros.
-        if lengths.all() or initial["hidden"] is None:
-            outputs |= {f"last_{name}": state[0] for name, state in zip(initial, final, strict=True)}
-        return outputs
 
 
 def _identity(x: LoDTensor) -> Array:
     return np.eye(x.data.shape[1], dtype=x.data.dtype)
-
-
-def _activations(**chosen: str) -> dict[str, Any]:
-    """The node's attributes for these activations, which are in the node's order."""
-    names = tuple(_ACTIVATIONS[read_choice(name, value, _ACTIVATIONS)] for name, value in chosen.items())
-    if "Affine" not in names:
-        return {"activations": names}
-    # One value per activation serves a provider that reads them by position, and one that reads them in turn.
-    return {
-        "activations": names,
-        "activation_alpha": (1.0,) * len(names),
-        "activation_beta": (0.0,) * len(names),
-    }

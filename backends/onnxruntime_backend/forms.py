@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.convert import GruWeights, LstmWeights, from_padded, to_padded
+from lodcheck.backends.onnx_backend.graph import Graph
 from lodcheck.backends.onnxruntime_backend import runner
 from lodcheck.backends.timed import Prepared, Results, Task
 
@@ -23,14 +24,16 @@ def prepare_session(task: Task) -> Prepared:
         constants = GruWeights(**arrays, **task.attributes).to_onnx()
         attributes["linear_before_reset"] = int(task.attributes.get("reset_after", False))
     padded, lengths = to_padded(x, batch_first=False)
-    feed = {"X": padded, "lengths": lengths.astype(np.int32)}
-    weights = [(name, constants[name]) for name in "WRB"]
-    inputs = (("X", padded.dtype), *weights, ("lengths", feed["lengths"].dtype))
+    graph = Graph(padded.dtype)
+    weights = [graph.constant(name, constants[name]) for name in "WRB"]
+    inputs = [graph.input("X", padded), *weights, graph.input("lengths", lengths.astype(np.int32))]
+    graph.node(task.op.upper(), inputs, ["Y"], **attributes)
+    model = graph.proto({"Y": (len(padded), 1, len(lengths), attributes["hidden_size"])})
     settings = runner.Settings()
     settings.intra_op_num_threads = task.threads
-    session = runner.open_session(runner.CPU, (), task.op.upper(), inputs, 1, attributes, settings)
+    session = runner.open_session(runner.CPU, (), model.SerializeToString(), settings)
 
     def collect(outputs: Any) -> Results:
         return from_padded(outputs[0][:, 0], lengths, batch_first=False), {}
 
-    return partial(session.run, None, feed), collect
+    return partial(session.run, None, graph.inputs), collect

@@ -7,6 +7,7 @@ import numpy as np
 
 from lodcheck.backends.interface import forward_of
 from lodcheck.backends.paddle_backend.forms import prepare_chain
+from lodcheck.backends.paddle_backend.layers import gru_layer_vjp, lstm_layer_vjp, rnn_layer_vjp
 from lodcheck.backends.paddle_backend.runner import VERSION, Call
 from lodcheck.reference.arguments import check_grad_names, check_ragged
 from lodcheck.reference.dense_shapes import (
@@ -29,7 +30,10 @@ supports = {
     "gru": {"lod_depth": (1,)},
     "sequence_pool": {"lod_depth": (1, 2)},
     "sequence_expand": {"lod_depth": (0, 1), "rank": lambda rank: rank >= 2},
+    **{op: {"direction": ("forward", "bidirectional")} for op in ("lstm_layer", "gru_layer")},
+    "rnn_layer": {"direction": ("forward", "bidirectional"), "activation": ("tanh", "relu")},
 }
+batches = dict.fromkeys(("lstm_layer", "gru_layer", "rnn_layer"), "padded_time_major")
 timed_forms = {"operator": prepare_chain}
 
 
@@ -195,6 +199,9 @@ multiply_vjp = _binary("elementwise_mul")
 
 lstm = forward_of(lstm_vjp)
 gru = forward_of(gru_vjp)
+lstm_layer = forward_of(lstm_layer_vjp)
+gru_layer = forward_of(gru_layer_vjp)
+rnn_layer = forward_of(rnn_layer_vjp)
 sequence_pool = forward_of(sequence_pool_vjp)
 identity = forward_of(identity_vjp)
 sigmoid = forward_of(sigmoid_vjp)

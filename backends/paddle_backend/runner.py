@@ -16,7 +16,7 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Paddle warns of a missing ccache, which only its extensions need
-    import paddle
+    import paddle as paddle
     from paddle.base import core
     from paddle.base.framework import OpProtoHolder
 

@@ -1,4 +1,4 @@
-"""PyTorch's own kernels as a backend, and `wrap`, which makes a backend of your PyTorch functions."""
+"""PyTorch's own kernels as a backend, and `wrap` and `wrap_layers`, which make one of yours."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 from lodcheck.backends.timed import Prepare
+from lodcheck.backends.torch_backend.exactness import full_precision
 from lodcheck.backends.torch_backend.forms import forms
-from lodcheck.backends.torch_backend.kernels import OPERATORS, REDUCTIONS
+from lodcheck.backends.torch_backend.kernels import LAYERS, OPERATORS, REDUCTIONS
+from lodcheck.backends.torch_backend.layers import layer_limits, wrap_layers
 from lodcheck.backends.torch_backend.wrapper import Wrapped, wrap
 
-__all__ = ["TorchBackend", "TorchCudaBackend", "wrap"]
+__all__ = ["TorchBackend", "TorchCudaBackend", "wrap", "wrap_layers"]
 
 
 class TorchBackend(Wrapped):
@@ -26,7 +28,10 @@ class TorchBackend(Wrapped):
             "gru": {"empty_sequences": (False,), "reset_after": (True,)},
             "sequence_pool": {"pool_type": tuple(REDUCTIONS)},
             "sequence_expand": {"lod_depth": (0,)},
+            "hard_sigmoid": {"alpha": (1 / 6,)},
+            **{op: layer_limits(op, layer) for op, layer in LAYERS.items()},
         }
+        self.conventions = {"empty_maximum": "-inf"}
 
     @cached_property
     def timed_forms(self) -> Mapping[str, Prepare]:
@@ -43,6 +48,4 @@ class TorchCudaBackend(TorchBackend):
         return super().info() | {"cudnn": str(torch.backends.cudnn.version())}
 
     def _settings(self) -> AbstractContextManager[Any]:
-        # By default cuDNN multiplies in TF32, which would round x on its way through the identity matrix.
-        flags: AbstractContextManager[Any] = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-        return flags
+        return full_precision()

@@ -10,13 +10,15 @@ from torch.nn.utils import rnn
 from lodcheck.backends.convert import from_jagged, from_packed, gates, to_jagged, to_packed
 from lodcheck.backends.convert.projection import decline_unless_projectable
 from lodcheck.backends.convert.tensors import as_tensor
+from lodcheck.backends.torch_backend.layers import layer_function
 from lodcheck.reference.arguments import read_choice
 from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.pool_op import POOL_TYPES
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, check_lstm_shapes
 from lodcheck.reference.sequence_shapes import check_expand_shapes
 
-REDUCTIONS = {"sum": "sum", "average": "mean", "max": "max"}
+REDUCTIONS = {"sum": "sum", "average": "mean", "max": "max", "min": "min"}
+LAYERS = {"lstm_layer": torch.nn.LSTM, "gru_layer": torch.nn.GRU, "rnn_layer": torch.nn.RNN}
 
 
 def lstm(
@@ -98,9 +100,10 @@ def sequence_pool(x: Any, offsets: Any, pool_type: str) -> Any:
     reduction = REDUCTIONS.get(read_choice("pool_type", pool_type, POOL_TYPES))
     if reduction is None:
         raise NotImplementedError(f"segment_reduce has no {pool_type}")
-    if reduction == "max" and not offsets.diff().all():
-        raise NotImplementedError("segment_reduce has no pad_value: its `initial` would enter every maximum")
-    return torch.segment_reduce(x, reduction, offsets=offsets, initial=None if reduction == "max" else 0)
+    # `initial` is no pad_value: it would enter every maximum. An empty mean is NaN without it.
+    return torch.segment_reduce(
+        x, reduction, offsets=offsets, initial=None if reduction in ("max", "min") else 0
+    )
 
 
 def sequence_softmax(x: Any, lod: Any) -> Any:
@@ -132,13 +135,32 @@ def softmax(x: Any) -> Any:
     return torch.softmax(x, dim=-1)
 
 
+def gelu(x: Any, approximate: bool = False) -> Any:
+    return functional.gelu(x, approximate="tanh" if approximate else "none")
+
+
+def hard_sigmoid(x: Any, alpha: float = 0.2) -> Any:
+    if alpha != 1 / 6:
+        raise NotImplementedError("PyTorch's hardsigmoid has only the slope 1/6")
+    return functional.hardsigmoid(x)
+
+
 OPERATORS = {
+    **{op: layer_function(op, layer) for op, layer in LAYERS.items()},
     "lstm": lstm,
     "gru": gru,
     "identity": torch.clone,
     "sigmoid": torch.sigmoid,
     "tanh": torch.tanh,
     "relu": torch.relu,
+    "gelu": gelu,
+    "silu": lambda x: functional.silu(x),
+    "softplus": functional.softplus,
+    "softsign": functional.softsign,
+    "relu6": lambda x: functional.relu6(x),
+    "elu": lambda x, alpha=1.0: functional.elu(x, alpha),
+    "leaky_relu": lambda x, alpha=0.01: functional.leaky_relu(x, alpha),
+    "hard_sigmoid": hard_sigmoid,
     "sequence_pool": sequence_pool,
     "sequence_softmax": sequence_softmax,
     "sequence_expand": sequence_expand,

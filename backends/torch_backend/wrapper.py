@@ -1,109 +1,23 @@
 """Turns functions of PyTorch tensors into a backend with gradients and device hooks."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from lodcheck import reference
 from lodcheck.backends.convert.tensors import as_array, as_tensor, is_tensor
 from lodcheck.backends.errors import BackendError, BackendUnavailable
-from lodcheck.backends.interface import Unbound
-from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
+from lodcheck.backends.wrapping import Function, Pullback, Wrapper, map_rows
+from lodcheck.reference.lod_tensor import Array, rows_of
 from lodcheck.reference.signature import Signature
 
-_LOD_PARTS = ("offsets", "lengths", "lod")
 
+class Wrapped(Wrapper):
+    """With gradients by autograd."""
 
-class _Kernel:
-    """A function of tensors behind the signature of an operator."""
-
-    def __init__(self, operator: Signature, function: Any) -> None:
-        op, expected = operator.name, _parameters_of(operator)
-        self.inputs = [name for name, p in expected.items() if p.kind != p.KEYWORD_ONLY]
-        self.op, self.first, self._returned = op, self.inputs[0], operator.returned
-        self._function, self._own = _callable_and_signature(op, function, list(expected.values()))
-        if not self._own.parameters:
-            raise BackendError(f"the function for {op} has no parameter; expected {self.first} first")
-        _, *rest = self._own.parameters.values()
-
-        parts = {part: (operator.leader("").name, part) for part in _LOD_PARTS}
-        parts |= {f"{name}_{part}": (name, part) for name in expected for part in _LOD_PARTS}
-        parts |= {
-            f"{lod}_{part}": (operator.leader(lod).name, part)
-            for lod in operator.other_lods
-            for part in _LOD_PARTS
-        }
-        self._lod_requests = {p.name: parts[p.name] for p in rest if p.name in parts.keys() - expected.keys()}
-        passed = [p for p in rest if p.name not in self._lod_requests and p.kind != p.VAR_POSITIONAL]
-        self._defaults = {
-            p.name: expected[p.name].default
-            for p in passed
-            if p.default is p.empty and p.name in expected and expected[p.name].default is not p.empty
-        }
-        keywords = [p if p.kind == p.VAR_KEYWORD else p.replace(kind=p.KEYWORD_ONLY) for p in passed]
-        self.signature = inspect.Signature([expected[self.first], *keywords])
-
-    def __call__(self, arguments: Mapping[str, Any], device: Any) -> Any:
-        keywords = self._defaults | {name: rows_of(value) for name, value in arguments.items()}
-        for parameter, (name, part) in self._lod_requests.items():
-            value = getattr(arguments[name], part) if isinstance(arguments[name], LoDTensor) else None
-            keywords[parameter] = value if value is None or part == "lod" else as_tensor(value, device)
-        # `Function.apply` and PyTorch's builtins take positional arguments only.
-        positional = [keywords.pop(self.first)]
-        for p in list(self._own.parameters.values())[1:]:
-            if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
-                if p.name not in keywords and p.default is p.empty:
-                    raise TypeError(f"{self.op} needs the argument {p.name!r}")
-                positional.append(keywords.pop(p.name, p.default))
-        return self._function(*positional, **keywords)
-
-    def named(self, result: Any) -> Mapping[str, Any]:
-        if isinstance(result, Mapping):
-            return result
-        values = result if isinstance(result, tuple | list) else [result]
-        return dict(zip(self._returned, values, strict=False))
-
-
-def _parameters_of(operator: Signature) -> Mapping[str, inspect.Parameter]:
-    if operator.name in reference.SIGNATURES:
-        return inspect.signature(getattr(reference, operator.name)).parameters
-    kinds: dict[str, Any] = {
-        tensor.name: inspect.Parameter.POSITIONAL_OR_KEYWORD for tensor in operator.inputs
-    }
-    kinds |= dict.fromkeys(operator.attributes, inspect.Parameter.KEYWORD_ONLY)
-    return {
-        name: inspect.Parameter(name, kind, default=operator.defaults.get(name, inspect.Parameter.empty))
-        for name, kind in kinds.items()
-    }
-
-
-def _callable_and_signature(
-    op: str, function: Any, expected: list[inspect.Parameter]
-) -> tuple[Callable[..., Any], inspect.Signature]:
-    owner = getattr(function, "__self__", function)  # `Function.apply` stands for its class
-    if torch.autograd.Function in getattr(owner, "__mro__", ()):
-        parameters = list(inspect.signature(owner.forward).parameters.values())
-        takes_context = owner.setup_context is torch.autograd.Function.setup_context
-        return owner.apply, inspect.Signature(parameters[takes_context:])
-    if not callable(function):
-        raise BackendError(f"{op} is {function!r}; expected a function or a torch.autograd.Function")
-    if inspect.isbuiltin(function):  # it has no signature to read, so it gets the required arguments
-        return function, inspect.Signature([p for p in expected if p.default is p.empty])
-    return function, inspect.signature(
-        function.forward if isinstance(function, torch.nn.Module) else function
-    )
-
-
-class Wrapped:
-    """A backend with `op` and `op_vjp` for each of the given functions."""
-
-    def __init__(self, functions: Mapping[str, Any], device: Any) -> None:
+    def __init__(self, functions: Mapping[str, Any], device: Any, **declared: Any) -> None:
         self._device = torch.device(device)
         # Unlike `is_available`, counting does not start CUDA, so the process can still fork.
         if self._device.type == "cuda" and not torch.cuda.device_count():
@@ -111,14 +25,7 @@ class Wrapped:
                 f"PyTorch {torch.__version__} finds no GPU"
                 + ("" if torch.backends.cuda.is_built() else ": it was built without CUDA")
             )
-        for op, function in functions.items():
-            for name, method in ((op, self._forward), (f"{op}_vjp", self._vjp)):
-                bind = partial(self._entry, method, function, name)
-                setattr(
-                    self,
-                    name,
-                    bind(reference.SIGNATURES[op]) if op in reference.SIGNATURES else Unbound(op, bind),
-                )
+        super().__init__(functions, **declared)
 
     def to_device(self, array: Array) -> Any:
         return as_tensor(array, self._device)
@@ -139,41 +46,35 @@ class Wrapped:
         """In force during the forward and the backward pass."""
         return nullcontext()
 
-    def _entry(
-        self, method: Callable[..., Any], function: Any, name: str, operator: Signature
-    ) -> Callable[..., Any]:
-        kernel = _Kernel(operator, function)
+    def _read(self, operator: Signature, function: Any) -> tuple[Callable[..., Any], inspect.Signature]:
+        owner = getattr(function, "__self__", function)  # `Function.apply` stands for its class
+        if torch.autograd.Function in getattr(owner, "__mro__", ()):
+            parameters = list(inspect.signature(owner.forward).parameters.values())
+            takes_context = owner.setup_context is torch.autograd.Function.setup_context
+            return owner.apply, inspect.Signature(parameters[takes_context:])
+        if not callable(function):
+            raise BackendError(
+                f"{operator.name} is {function!r}; expected a function or a torch.autograd.Function"
+            )
+        if isinstance(function, torch.nn.Module):
+            return function, inspect.signature(function.forward)
+        return super()._read(operator, function)
 
-        def entry(*inputs: Any, **keywords: Any) -> Any:
-            arguments = dict(zip(kernel.inputs[: len(inputs)], inputs, strict=True)) | keywords
-            return method(kernel, {name: _map_rows(self._placed, value) for name, value in arguments.items()})
-
-        entry.__name__ = entry.__qualname__ = name
-        entry.__signature__ = kernel.signature  # type: ignore[attr-defined]
-        return entry
-
-    def _placed(self, value: Any) -> Any:
-        return self.to_device(value) if isinstance(value, np.ndarray) else value
-
-    def _forward(self, kernel: _Kernel, arguments: Mapping[str, Any]) -> Any:
+    def _forward(self, function: Function, arguments: Mapping[str, Any]) -> Any:
         with torch.no_grad(), self._settings():
-            return kernel(arguments, self._device)
+            return function(arguments, self.to_device)
 
-    def _vjp(self, kernel: _Kernel, arguments: Mapping[str, Any]) -> tuple[Any, Callable[..., Any]]:
-        arguments = {name: _map_rows(_leaf, value) for name, value in arguments.items()}
+    def _vjp(self, function: Function, arguments: Mapping[str, Any]) -> tuple[Any, Pullback]:
+        arguments = {name: map_rows(_leaf, value) for name, value in arguments.items()}
         leaves = {name: rows_of(value) for name, value in arguments.items() if _is_float(rows_of(value))}
         with torch.enable_grad(), self._settings():
-            result = kernel(arguments, self._device)
-        outputs = {name: rows_of(value) for name, value in kernel.named(result).items()}
+            result = function(arguments, self.to_device)
+        outputs = function.named(result)
 
         def pullback(grads: Mapping[str, Any]) -> dict[str, Any]:
-            given = {name: rows_of(gradient) for name, gradient in grads.items() if gradient is not None}
-            if absent := sorted(given.keys() - outputs.keys()):
-                raise NotImplementedError(
-                    f"{kernel.op} has no output {absent[0]} to take an upstream gradient"
-                )
+            given = self._upstream(function, arguments, outputs, grads)
             if not any(_is_float(output) and output.requires_grad for output in outputs.values()):
-                raise NotImplementedError(f"autograd did not record {kernel.op}")
+                raise NotImplementedError(f"autograd did not record {function.operator.name}")
             tracked = [name for name in given if outputs[name].requires_grad]
             gradients = [None] * len(leaves)
             if tracked:
@@ -181,7 +82,7 @@ class Wrapped:
                     gradients = torch.autograd.grad(
                         [outputs[name] for name in tracked],
                         list(leaves.values()),
-                        [self.to_device(given[name]) for name in tracked],
+                        [given[name] for name in tracked],
                         retain_graph=True,
                         allow_unused=True,
                     )
@@ -192,10 +93,6 @@ class Wrapped:
             }
 
         return _detached(result), pullback
-
-
-def _map_rows(function: Callable[[Any], Any], value: Any) -> Any:
-    return value.with_data(function(value.data)) if isinstance(value, LoDTensor) else function(value)
 
 
 def _is_float(value: Any) -> bool:
@@ -211,7 +108,7 @@ def _detached(result: Any) -> Any:
         return {name: _detached(value) for name, value in result.items()}
     if isinstance(result, tuple | list):
         return tuple(_detached(value) for value in result)
-    return _map_rows(lambda rows: rows.detach() if is_tensor(rows) else rows, result)
+    return map_rows(lambda rows: rows.detach() if is_tensor(rows) else rows, result)
 
 
 def wrap(
@@ -220,6 +117,9 @@ def wrap(
     dtypes: Sequence[str] = ("float32", "float64"),
     supports: Mapping[str, Mapping[str, Any]] | None = None,
     precision: Mapping[str, str] | None = None,
+    batches: str | Mapping[str, str] | None = None,
+    slack_rows: bool | None = None,
+    conventions: Mapping[str, str] | None = None,
     **operators: Any,
 ) -> Any:
     """A backend from PyTorch functions or `autograd.Function`s, each given under its operator's name.
@@ -231,14 +131,7 @@ def wrap(
     device) or `lod` (all levels, in numpy), and for that of another input with `y_offsets` and so on.
     An operator of your own goes by its definition's name, and `keys_offsets` gives its LoD "keys".
     It returns tensors in the reference's order, or a dict of the outputs that it has.
+    The other arguments are a backend's members of those names.
     """
-    if not operators:
-        raise BackendError("wrap was given no operator; expected for example wrap(sequence_pool=my_pool)")
-    for op in operators.keys() - reference.SIGNATURES.keys():
-        for meant in difflib.get_close_matches(op, reference.SIGNATURES, 1, 0.9):
-            if meant not in op and abs(len(meant) - len(op)) <= 1:  # any other may be the user's own operator
-                raise BackendError(f"wrap was given the operator {op!r}; did you mean {meant!r}?")
-    backend = Wrapped(operators, device)
-    declared = {"dtypes": dtypes, "supports": supports, "precision": precision}
-    vars(backend).update({name: value for name, value in declared.items() if value is not None})
-    return backend
+    declared = {"batches": batches, "slack_rows": slack_rows, "conventions": conventions}
+    return Wrapped(operators, device, dtypes=dtypes, supports=supports, precision=precision, **declared)

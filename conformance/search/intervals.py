@@ -69,6 +69,8 @@ def interval_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> I
                 choices = domain.simplest(**small | {size: value}) or {}
                 light = _parameters(operator, Recipe(operator.name, dtype, (1,), choices)) <= _MANY_PARAMETERS
                 yield from recipes((1, 2), {size: value}, light or not place)
+            if high in allowed:  # one row of whole vectors, as in decoding, often has a kernel of its own
+                yield from recipes((1,), {size: high}, light)
         lengths = _one_of_each_kind(between, random)
         if operator.is_slow and low >= _LONG and tier < DEEP:
             yield from recipes(tuple(lengths), {}, backward=False)

@@ -1,0 +1,64 @@
+"""One call of an operator as an ONNX model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from lodcheck.reference.arguments import Shape
+from lodcheck.reference.lod_tensor import Array
+
+OPSET = 21
+
+
+@dataclass(frozen=True)
+class Model:
+    proto: Any
+    inputs: dict[str, Array]
+    read: Callable[[Sequence[Array]], Any]  # from its outputs to what the operator returns
+    write: Callable[[Mapping[str, Any]], list[Array]]  # the other way, from the operator's outputs by name
+
+
+class Graph:
+    """All shapes are fixed, as the simplest runtimes need them."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype, self.inputs = dtype, dict[str, Array]()
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+
+    def input(self, name: str, value: Any) -> str:
+        if value is None:
+            return ""
+        self.inputs[name] = np.array(value, order="C")
+        return name
+
+    def constant(self, name: str, value: Any) -> str:
+        if value is None:
+            return ""
+        self._constants.append(numpy_helper.from_array(np.asarray(value, order="C"), name))
+        return name
+
+    def node(self, op_type: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:
+        numbers = [
+            each for value in attributes.values() for each in np.ravel(value).tolist() if type(each) is float
+        ]
+        if self.dtype == np.float64 and any(float(np.float32(each)) != each for each in numbers):
+            raise NotImplementedError("an attribute in ONNX is a float32, which cannot hold this value")
+        used = max(place for place, name in enumerate(inputs) if name) + 1
+        self._nodes.append(helper.make_node(op_type, inputs[:used], outputs, **attributes))
+
+    def proto(self, outputs: Mapping[str, Shape], opset: int = OPSET) -> Any:
+        def declared(name: str, dtype: np.dtype[Any], shape: Shape) -> Any:
+            return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+        graph = helper.make_graph(
+            self._nodes,
+            self._nodes[0].op_type,
+            [declared(name, value.dtype, value.shape) for name, value in self.inputs.items()],
+            [declared(name, self.dtype, shape) for name, shape in outputs.items()],
+            self._constants,
+        )
+        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
