@@ -98,10 +98,16 @@ def _rnn(mode: str, given: Mapping[str, Any]) -> _Vjp:
             _tensor(np.zeros(out.shape, x.dtype) if grads.get(name) is None else _swapped(name, grads[name]))
             for name, out in outputs.items()
         ]
-        sources = [each for name in present for each in leaves[name]]
+        sources = [
+            each for own in leaves.values() for each in own
+        ]  # it raises if asked for only some weights
         found = iter(paddle.grad(list(outputs.values()), sources, upstream, retain_graph=True))
-        stacked = {name: np.stack([next(found).numpy() for _ in leaves[name]]) for name in present}
-        return {name: own if name in _PARAMETERS else _swapped(name, own[0]) for name, own in stacked.items()}
+        stacked = {name: np.stack([next(found).numpy() for _ in own]) for name, own in leaves.items()}
+        return {
+            name: own if name in _PARAMETERS else _swapped(name, own[0])
+            for name, own in stacked.items()
+            if name in present
+        }
 
     return tuple(_swapped(name, out.numpy()) for name, out in outputs.items()), pullback
 

@@ -1,6 +1,7 @@
 """A backend as the checks see it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -27,6 +28,7 @@ class Session:
         self.name, self.operators = name, operators
         self.expense = 0  # grows with each death and hang, in units of one small call
         self.impatient = False  # a hang is established: do not wait out the whole timeout again
+        self.hasty = False  # a fault is established: a gross error needs only one noise run; see `in_haste`
         self.memo: dict[Any, Any] = {}  # for checks to remember what the backend can do
 
     def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
@@ -52,6 +54,15 @@ class Session:
         except ValueError as error:
             self.close()
             raise BackendError(f"backend {self.name!r}: {error}") from None
+
+    @contextmanager
+    def in_haste(self) -> Iterator[None]:
+        """For more cases of a fault that has been found. A failure judged so never starts a finding."""
+        before, self.hasty = self.hasty, True
+        try:
+            yield
+        finally:
+            self.hasty = before
 
     def restart(self) -> None:
         """Forget all earlier calls, if the backend has a process of its own."""

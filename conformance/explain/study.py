@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from lodcheck.conformance import checks
+from lodcheck.conformance.execution.verdict import Failure
 from lodcheck.conformance.explain.challenging import challenge
 from lodcheck.conformance.explain.experiments import experiments
 from lodcheck.conformance.explain.faults import Fault
@@ -40,6 +41,15 @@ def study(
     else:
         fault = _remembered(*_plainest(trials, smallest), context)
 
+    if smallest.failure.mismatch:  # it was judged in haste
+        if isinstance(verdict := trials.check.judge(trials.session, smallest.case), Failure):
+            smallest = (
+                replace(smallest, verdict=verdict)
+                if verdict.signature == smallest.failure.signature
+                else smallest
+            )
+        elif context is not None:
+            smallest = failing
     fault = replace(fault, smallest=smallest, hints=[*fault.hints, *notes])
     fault.admit([smallest, failing] if clearer else [smallest])
     if (

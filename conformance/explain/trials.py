@@ -139,7 +139,8 @@ class Trials:
         expense, work = self.session.expense, work_of(self.domain.operator, recipe)
         if self._afresh:
             self.session.restart()
-        trial = judged(self.session, self.check, recipe)
+        with self.session.in_haste():
+            trial = judged(self.session, self.check, recipe)
         if self._facts[0] == recipe.key:
             trial.features = self._facts[1]
         elements = elements_of(trial.case)

@@ -31,6 +31,7 @@ from lodcheck.conformance.search.drawing import climb
 from lodcheck.conformance.search.large import substitutes
 from lodcheck.conformance.search.planning import Cell, Profile, fixed, planned, profile_named, search_space
 from lodcheck.conformance.search.precedents import Precedent, cases_of, found_in, saved_in
+from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
 from lodcheck.reports.model.files import PathLike
 from lodcheck.reports.model.run import Result
 
@@ -172,7 +173,7 @@ class _Search:
         if self._faults and self._would_repeat_a_fault(case):
             self._tally.result.skipped += 1
             return None
-        trial = judged(self._session, self._check, recipe, case)
+        trial = self._repeating_a_fault(recipe, case) or judged(self._session, self._check, recipe, case)
         trial.rebuilds = case is built or (
             identical(case.inputs, built.inputs) and identical(case.grads, built.grads)
         )
@@ -188,6 +189,23 @@ class _Search:
             self._record(trial)
             self._unexplained = []
         return trial.verdict
+
+    def _repeating_a_fault(self, recipe: Recipe, case: Case) -> Trial | None:
+        """Its trial, if it is expected to show a wrong result that has been found, and it does."""
+        faults = [fault for fault in self._faults if fault.failure.kind == "fail"]
+        features = features_of(self._operator, case) if faults else {}
+        if not any(fault.expects(features) for fault in faults):
+            return None
+        with self._session.in_haste():
+            trial = judged(self._session, self._check, recipe, case)
+        if not isinstance(trial.verdict, Failure):
+            return (
+                trial if trial.share <= CLEARLY_INSIDE else None
+            )  # a share that is recorded has all its noise runs
+        covered = self._tally.known_as(trial) or any(
+            not fault.known and fault.covers(trial) for fault in faults
+        )
+        return trial if covered or trial.failure.kind != "fail" else None
 
     def _would_repeat_a_fault(self, case: Case) -> bool:
         """Only a crash or a hang is not worth repeating. A wrong result may be wrong in a new way too."""

@@ -92,6 +92,8 @@ class Perturbed(Allowance):
         for runs in noise_rounds(epsilon, self.leans):
             for noise in runs:
                 allowances = covering(expectation, allowances, self.noisy(expectation, noise), noise)
+                if rounding.hasty:
+                    yield allowances
             yield allowances
 
     def _floors(self, expectation: Expectation) -> Allowances:

@@ -27,6 +27,8 @@ from lodcheck.reports.model.run import Phase, Ulps
 CLEARLY_INSIDE = 0.25
 # An allowance beyond this share of the values themselves would pass nearly anything.
 TOO_WIDE = 0.5
+# Further noise runs seldom widen an allowance this much.
+GROSS = 100
 ALL_FREE = Inconclusive("every sequence overflows or is not finite, where any result is right")
 
 
@@ -96,6 +98,8 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
         worst = max((float(share.max(initial=0)) for share in shares.values()), default=0.0)
         if worst <= (CLEARLY_INSIDE if allowances is first else 1):
             break
+        if expectation.rounding.hasty and allowances is not first and _is_gross(shares):
+            break
     if worst > 1:
         message, mismatch, error_map = describe_mismatch(expectation, expected, values, shares, allowances)
         wrong = tuple(name for name in names if (shares[name] > 1).any())
@@ -125,6 +129,11 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
     required = expectation.values if expectation.backward else outputs
     missing = frozenset(label(expectation.phase, name) for name in required if name not in actual)
     return Passed(worst, missing, expectation.backward, ulps=ulps)
+
+
+def _is_gross(shares: dict[str, Array]) -> bool:
+    """Whether every tensor is either right or far off."""
+    return all(not 1 < share.max(initial=0) < GROSS for share in shares.values())
 
 
 def _require_something_judged(values: dict[str, Array], free: dict[str, Array]) -> None:

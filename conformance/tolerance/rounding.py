@@ -1,6 +1,6 @@
 """How coarsely a correct kernel may round in each float type."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -22,6 +22,7 @@ class Rounding:
     smallest: float  # the smallest normal number; anything below may be flushed
     largest: float
     accumulator_largest: float
+    hasty: bool = False  # see `Session.in_haste`
 
     @property
     def units(self) -> int:
@@ -49,4 +50,5 @@ def rounding_of(dtype: str, declared_precision: str | None = None) -> Rounding:
 
 def rounding_on(session: Session, dtype: str) -> Rounding:
     """With the precision that the backend declares."""
-    return rounding_of(dtype, session.description.precision.get(dtype))
+    rounding = rounding_of(dtype, session.description.precision.get(dtype))
+    return replace(rounding, hasty=True) if session.hasty else rounding
