@@ -17,6 +17,7 @@ from tabulate import tabulate
 from calibration.baselines import onnx_style_catches, paddle_style_catches
 from calibration.defined import DEFINITIONS
 from calibration.defined import faults as defined
+from calibration.edits import KERNEL
 from calibration.faults import FAULTS, PlantedFault
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.operators.registry import Registry, load_registry
@@ -67,7 +68,7 @@ def score(fault: PlantedFault, seeds: Sequence[int]) -> Score:
         for seed in seeds:
             first = next(filter(None, [*standard[::-1], quick, likeliest_cell(fault)]), None)
             standard.append(catching_cell(fault, "standard", seed, folder, first))
-        built_in = fault not in defined.FAULTS  # the baselines have cases for no others
+        built_in = fault.original == KERNEL  # the baselines have cases for no others
         paddle_style = built_in and paddle_style_catches(fault.load(folder), fault.op)
         onnx_style = built_in and onnx_style_catches(fault.load(folder), fault.op)
     return Score(fault, standard, quick, paddle_style, onnx_style)

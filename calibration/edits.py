@@ -7,6 +7,7 @@ from typing import Any
 from lodcheck.backends import load
 
 KERNEL = Path(__file__).with_name("kernel.py")
+PADDED_KERNEL = Path(__file__).with_name("padded_kernel.py")
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Edited:
         return load(str(self.write(folder)))
 
 
-def edited(name: str, *edits: str) -> Edited:
-    return Edited(name, edits)
+def edited(name: str, *edits: str, original: Path = KERNEL) -> Edited:
+    return Edited(name, edits, original=original)
 
 
 # To 10 bits of mantissa, as tensor cores round the operands of a product.

@@ -62,7 +62,10 @@ def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> S
         said = [f"{cause.result.check}: {cause.finding.explanation}" for cause in found]
         if not found:
             return Score(fault, said, False, [], [], seconds)
-        inside, outside = (predictions(session, found[0], side, cases // 2, seed) for side in (True, False))
+        with session.in_haste():
+            inside, outside = (
+                predictions(session, found[0], side, cases // 2, seed) for side in (True, False)
+            )
     return Score(fault, said, bool(found[0].finding.conditions), inside, outside, seconds)
 
 

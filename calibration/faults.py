@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
-from calibration.edits import TF32_PRODUCTS, Edited
+from calibration.edits import KERNEL, PADDED_KERNEL, TF32_PRODUCTS, Edited
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,10 @@ class PlantedFault(Edited):
 FAULTS: list[PlantedFault] = []
 
 
-def _kind(kind: str, *faults: tuple[str, ...]) -> None:
-    FAULTS.extend(PlantedFault(name, tuple(edits), op, kind) for op, name, *edits in faults)
+def _kind(kind: str, *faults: tuple[str, ...], original: Path = KERNEL) -> None:
+    FAULTS.extend(
+        PlantedFault(name, tuple(edits), op, kind, original=original) for op, name, *edits in faults
+    )
 
 
 def _after(line: str, added: str, indent: int = 4) -> tuple[str, str]:
@@ -271,5 +274,53 @@ _kind(
      "padded[x.lengths == 0] = 0")),
     ("sequence_unpad", "gradient leaks into the padding",
      "np.zeros(padded.shape, padded.dtype)", "np.full(padded.shape, 1e-3, padded.dtype)"),
+)
+_kind(
+    "Padding",
+    ("sequence_pool", "lengths ignored", "real = steps < lengths[:, None]", "real = steps >= 0 * lengths[:, None]"),
+    ("gru_layer", "masks by multiplying", "select(real, load(x)), [], []", "real[..., None] * load(x), [], []",
+     "select(running, value, state) for", "running[:, None] * value + ~running[:, None] * state for"),
+    ("lstm_layer", "the reverse pass starts in the padding", "running = real[:, t]",
+     "running = real[:, t] | is_reverse", "select(real, load(x))", "load(x)"),
+    ("rnn_layer", "the upstream gradient read in the padding", "select(running, new, old) for new, old in",
+     "select(running, new, old + d_hidden[:, t]) for new, old in"),
+    ("sequence_pool", "the mean's gradient spread over the padding", '"x": select(taken, ',
+     '"x": select(taken | (pool_type == "average"), '),
+    ("sequence_pool", "the last step lost where there is no spare padding", "real = steps < lengths[:, None]",
+     "real = steps < np.minimum(lengths[:, None], len(steps) - 1)"),
+    original=PADDED_KERNEL,
+)
+_kind(
+    "Layers",
+    ("lstm_layer", "h0 dropped unless c0 is given", "tensors[name][:, number] for name in initial",
+     "tensors[name][:, number] * (gates < 4 or 'c0' in given) for name in initial"),
+    ("lstm_layer", "ONNX's gate order", "i_in, f_in, z_in, o_in =", "i_in, o_in, f_in, z_in ="),
+    ("gru_layer", "directions swapped in the last state", "finals.append(states)", "finals.insert(first, states)"),
+    ("rnn_layer", "every layer starts from the first one's state", "tensors[name][:, number] for name in initial",
+     "tensors[name][:, number % count] for name in initial"),
+    ("rnn_layer", "bias_hh dropped", 'states[0] @ p["weight_hh"].T + p["bias_hh"]', 'states[0] @ p["weight_hh"].T'),
+    ("gru_layer", "the reset gate leaves out the recurrent bias", "(r * product if after else product)",
+     "(r * (product - b[rest]) + b[rest] if after else product)"),
+    ("lstm_layer", "gate_clip misses the output gate", "if peepholes else o_in, clip)", "if peepholes else o_in)"),
+    ("lstm_layer", "the gradient passes a clipped cell", "if peepholes else 0)) * unclipped", "if peepholes else 0))"),
+    ("lstm_layer", "the gradient of weight_hr assigned, not added", 'd["weight_hr"] += ', 'd["weight_hr"][...] = '),
+    ("gru_layer", "an upper layer passes back only its reverse half's gradient", "d_below = d_below + d_x",
+     "d_below = d_x if first else d_below + d_x"),
+    original=PADDED_KERNEL,
+)
+_kind(
+    "Later activations and min",
+    ("gelu", "always the approximation", "gelu_tanh if approximate else", "gelu_tanh if kind == 'gelu' else"),
+    ("silu", "NaN at minus infinity", "np.where(gate == 0, 0, x * gate)", "x * gate"),
+    ("softplus", "overflows", "np.logaddexp(x, 0)", "np.log1p(np.exp(x))"),
+    ("relu6", "a derivative of 1 above 6", "bounded(x, 0, 6)", "(x.clip(0, 6), (x > 0).astype(x.dtype))"),
+    ("elu", "the derivative ignores alpha", "1, alpha * np.exp(x))", "1, np.exp(x))"),
+    ("leaky_relu", "computed as a maximum, which is wrong for a slope over 1", "(x * (slope := np.where(x > 0, 1,",
+     "(x * (slope := np.where((x > 0) != (alpha > 1), 1,"),
+    ("hard_sigmoid", "beta fixed at a half", "alpha * x + beta, 0", "alpha * x + 0.5, 0"),
+    ("softsign", "the derivative not squared", "1 / (1 + abs(x)) ** 2", "1 / (1 + abs(x))"),
+    ("sequence_pool", "the minimum starts at 0", "best = candidates.max(axis=1, keepdims=True, initial=-np.inf)",
+     "best = candidates.max(axis=1, keepdims=True, initial=-np.inf if sign > 0 else 0)"),
+    original=PADDED_KERNEL,
 )
 # fmt: on

@@ -1,6 +1,6 @@
 """Correct backends that round differently. The suite must blame none of them."""
 
-from calibration.edits import TF32_PRODUCTS, edited
+from calibration.edits import PADDED_KERNEL, TF32_PRODUCTS, edited
 
 _PADDED_AND_MASKED = """
 def recur(cell, x, initial, is_reverse):
@@ -95,4 +95,26 @@ VARIANTS = (
         *("np.float32 if array.dtype.itemsize == 2 else array.dtype", "np.float64"),
     ),
     edited("TF32 products, declared", *TF32_PRODUCTS, "", "precision = {'float32': 'tf32'}"),
+    edited("the padded kernel", original=PADDED_KERNEL),
+    edited(
+        "padded, with 16-bit storage, plainer formulas and the other side of kinks",
+        *(
+            "states = [select(running, value, state)",
+            "states = [select(running, load(value.astype(a['dtype'])), state)",
+        ),
+        *("        reversals = {", "        arguments['dtype'] = x.dtype\n        reversals = {"),
+        *(
+            'x @ p["weight_ih"].T + p["bias_ih"]',
+            'load((x @ p["weight_ih"].T).astype(a["dtype"])) + p["bias_ih"]',
+        ),
+        *(
+            "np.asarray(erfc(x * -(0.5**0.5)), x.dtype) / 2",
+            "(1 + np.asarray(1 - erfc(x * 0.5**0.5), x.dtype)) / 2",
+        ),
+        *("np.logaddexp(x, 0)", "np.maximum(x, 0) + np.log(1 + np.exp(-abs(x)))"),
+        *("np.expm1(x)", "(np.exp(x) - 1)"),
+        *("(x > low) & (x < high)", "(x >= low) & (x <= high)"),
+        *("slope := np.where(x > 0", "slope := np.where(x >= 0"),
+        original=PADDED_KERNEL,
+    ),
 )

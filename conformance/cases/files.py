@@ -57,6 +57,11 @@ def encode_case(case: Case, check: str, recipe: Record | None = None) -> bytes:
     return safetensors.numpy.save(_tensors_of(case), {"lodcheck": json.dumps(to_json(header))})
 
 
+def encode_tensors(case: Case) -> bytes:
+    """Its tensors alone, for a program that reads them in a form of its own."""
+    return safetensors.numpy.save(_tensors_of(case))
+
+
 def load_case(path: PathLike, operators: Registry) -> SavedCase:
     """Raises `FileError`."""
     saved = decode_case(read_bytes(path, SIZE_LIMIT), path, operators)

@@ -13,11 +13,15 @@ NAN_IN_THE_PADDING = "reads NaN from the padding"
 _ADVICE = "It is right with finite padding, as a kernel is that masks by multiplying: 0 x NaN is NaN. Select instead."
 
 
+def with_nan_padding(case: Case) -> Case:
+    return replace(case, padding=replace(case.padding, fill="nan"))
+
+
 def check_extremes(session: Session, operator: Operator, case: Case) -> Passed:
     if not session.support(case.op).form.has_padding:
         return check_both_passes(session, operator, case)
     try:
-        return check_both_passes(session, operator, replace(case, padding=replace(case.padding, fill="nan")))
+        return check_both_passes(session, operator, with_nan_padding(case))
     except Stop as stop:
         if not isinstance(failure := stop.verdict, Failure):
             raise

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
+from lodcheck.backends.batches import FORMS
 from lodcheck.conformance.cli import options
 from lodcheck.conformance.exchange import exporting
-from lodcheck.conformance.exchange.manifest import FILE_NAME, RECORDED_CHECKS
+from lodcheck.conformance.exchange.manifest import FILE_NAME, FORMATS, RECORDED_CHECKS
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reports.render.terminal import printable
 
@@ -30,18 +31,36 @@ from lodcheck.reports.render.terminal import printable
     "--gradient", "gradients", multiple=True, metavar="INPUT", help="Ask only for this gradient. Repeatable."
 )
 @click.option("--forward-only", is_flag=True, help="Ask for no gradients.")
-def export(folder: Path, define: tuple[str, ...], **settings: Any) -> None:
+@click.option(
+    "--format",
+    default=FORMATS[0],
+    show_default=True,
+    metavar="|".join(FORMATS),
+    help="With onnx, each case is a folder like those of ONNX's own node tests.",
+)
+@click.option(
+    "--batches", default="lod", show_default=True, metavar="FORM", help=f"One of {', '.join(FORMS)}."
+)
+@click.option("--slack-rows", is_flag=True, help="Flat batches get rows after their last offset.")
+@options.conventions
+def export(folder: Path, define: tuple[str, ...], conventions: dict[str, str], **settings: Any) -> None:
     """Write cases as files, for a kernel in any language.
 
     DIR is new, empty, or holds an earlier export. Your program reads DIR/manifest.txt and writes a result
     beside each case; `lodcheck verify DIR` then judges them.
     """
-    entries = exporting.export(folder, load_registry(define), **settings).entries
-    size = sum((folder / entry.case_file).stat().st_size for entry in entries)
+    manifest = exporting.export(folder, load_registry(define).following(conventions), **settings)
+    entries, size = manifest.entries, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    results = (
+        "each output N as result_N.pb beside its output_N.pb"
+        if manifest.format == "onnx"
+        else "a result beside each"
+    )
     verify = ["lodcheck", "verify", str(folder), *(word for each in define for word in ("--define", each))]
+    verify += [word for pair in conventions.items() for word in ("--convention", "=".join(pair))]
     click.echo(
         printable(
             f"Exported {len(entries):,} cases ({size / 2**20:,.1f} MiB), listed in {folder / FILE_NAME}.\n"
-            f"Write a result beside each, then run: {shlex.join(verify)}"
+            f"Write {results}, then run: {shlex.join(verify)}"
         )
     )

@@ -73,3 +73,22 @@ judgement = together(
         "--write-known-failures", metavar="FILE", help="Write a known-failures file from the findings."
     ),
 )
+
+
+def _conventions(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    pairs = [[part.strip().lower() for part in each.split("=", 1)] for each in given]
+    if any(len(pair) != 2 for pair in pairs):
+        raise click.BadParameter("expected NAME=VALUE, such as empty_last_state=zeros")
+    return {pair[0]: pair[1] for pair in pairs}
+
+
+conventions = click.option(
+    "--convention",
+    "conventions",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_conventions,
+    help="A convention that the kernel follows, such as empty_last_state=zeros. Repeatable.",
+)

@@ -12,7 +12,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 # A scheduler's SIGTERM and a closing terminal's SIGHUP keep the results so far, as Ctrl-C does.
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)
+]
 _SECONDS_TO_SAVE = 10
 _deaf_until = -math.inf
 

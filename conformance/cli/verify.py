@@ -25,6 +25,7 @@ from lodcheck.conformance.operators.registry import load_registry
     metavar="DTYPE=LOWER",
     help="Declare a lower internal precision, such as float32=tf32. Repeatable.",
 )
+@options.conventions
 @options.judgement
 @click.option(
     "--json",
@@ -40,6 +41,7 @@ def verify(
     define: tuple[str, ...],
     name: str | None,
     precisions: tuple[str, ...],
+    conventions: dict[str, str],
     strict: bool,
     known_failures: str | None,
     write_known_failures: str | None,
@@ -55,7 +57,9 @@ def verify(
     begin_judging(outputs, [name], json_file, known_failures, write_known_failures, reads)
     operators = load_registry(define)
     known = load_known_failures(known_failures, operators) if known_failures else ()
-    outcome = verifying.verify(folder, operators, name, known, strict, dict(map(_precision, precisions)))
+    outcome = verifying.verify(
+        folder, operators, name, known, strict, dict(map(_precision, precisions)), conventions
+    )
     publish(outcome, outputs, json_file, write_known_failures, known)
 
 

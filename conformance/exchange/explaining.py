@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.exchange.manifest import Entry
+from lodcheck.conformance.exchange.recording import Recording
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.faults import Fault
@@ -31,7 +32,7 @@ class Judged:
     known: KnownFailure | None = None
 
 
-def findings(session: Session, folder: Path, judged: Sequence[Judged]) -> list[tuple[Entry, Finding]]:
+def findings(session: Recording, folder: Path, judged: Sequence[Judged]) -> list[tuple[Entry, Finding]]:
     """For one operator: a finding for each way of failing in each dtype and check, the smallest case first."""
     failing = [each for each in judged if isinstance(each.trial.verdict, Failure)]
     found: list[tuple[Judged, Finding]] = []
@@ -50,7 +51,7 @@ def findings(session: Session, folder: Path, judged: Sequence[Judged]) -> list[t
             finding = _finding(session, replace(fault, smallest=group[0].trial), group)
             entry = group[0].entry
             finding.case_file = str(folder / entry.case_file)
-            finding.message += f"\nCase file: {finding.case_file}\nResult file: {folder / entry.result_file}"
+            finding.message += f"\nCase file: {finding.case_file}\nResult file: {session.result_path(entry)}"
             found.append((group[0], finding))
     return [(each.entry, finding) for each, finding in sorted(found, key=lambda pair: pair[0].size)]
 

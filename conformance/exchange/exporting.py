@@ -8,23 +8,29 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
+from lodcheck.backends.batches import FORMS, Arrangement, BatchForm
+from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import word
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Limits
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.checks import CHECKS, EXTREMES
+from lodcheck.conformance.checks.padding import with_nan_padding
 from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.exchange.formats import node_tests
 from lodcheck.conformance.exchange.limit_flags import limits_of
 from lodcheck.conformance.exchange.manifest import (
     FILE_NAME,
+    FORMATS,
     RECORDED_CHECKS,
     Entry,
     Manifest,
     load_manifest,
     read_member,
 )
-from lodcheck.conformance.execution.description import Support
+from lodcheck.conformance.execution.arranging import arranged
+from lodcheck.conformance.execution.description import Support, limits_of_form
 from lodcheck.conformance.operators.case import Case, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
@@ -32,10 +38,11 @@ from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.running.selection import Names, selection_of
 from lodcheck.conformance.search.planning import Cell, Profile, fixed, planned, profile_named, search_space
 from lodcheck.reference.arguments import is_float
-from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reference.signature import Tensor
 from lodcheck.reports.model.files import FileError, write_atomically
 from lodcheck.reports.model.run import Selection
+
+_CHECKSUM = "checksum"  # of a file in the program's batch form, so that a later export knows it for its own
 
 
 @dataclass(frozen=True)
@@ -61,14 +68,27 @@ def export(
     outputs: Sequence[str] = (),
     gradients: Sequence[str] = (),
     forward_only: bool = False,
+    format: str = FORMATS[0],
+    batches: str = "lod",
+    slack_rows: bool = False,
 ) -> Manifest:
     """Fill a new folder, an empty one, or that of an earlier export. Raises `UsageError` or `FileError`."""
     effort = profile_named(profile)
+    format, batches = chosen("format", format, FORMATS)[0], chosen("batch form", batches, FORMS)[0]
+    if slack_rows and batches != "flat":
+        raise UsageError("--slack-rows needs --batches flat")
+    usual = [name for name, operator in registry.items() if not operator.compose]
+    if format == "onnx":
+        if batches != "lod" or gradients or outputs:
+            raise UsageError("an ONNX model has its own batch form and outputs, and no gradients")
+        usual, forward_only = list(node_tests().OPERATORS), True
+        if lacking := [op for op in registry.selected(ops or registry.defined or usual) if op not in usual]:
+            raise UsageError(f"ONNX has no node for {lacking[0]}; {did_you_mean(lacking[0], usual)}")
     if forward_only and gradients:
         raise UsageError("--forward-only and --gradient do not go together")
     cells = selected_cells(
         registry,
-        ops or registry.defined or [name for name, operator in registry.items() if not operator.compose],
+        ops or registry.defined or usual,
         dtypes or "float32",
         _recorded_checks(checks, forward_only),
     )
@@ -76,8 +96,16 @@ def export(
     programs = _programs(operators, limits, outputs, None if forward_only else gradients)
     manifest = Manifest(secrets.token_hex(8), effort.name, seed, ["".join(each.split()) for each in limits])
     selection = selection_of(registry, ops, dtypes, checks)
-    manifest.named = selection.named
+    manifest.named, manifest.format, manifest.batches, manifest.slack_rows = (
+        selection.named,
+        format,
+        batches,
+        slack_rows,
+    )
     try:
+        if format == "onnx" and folder.exists() and any(folder.iterdir()):
+            # Its results carry no token, so an earlier one would pass for an answer to this export.
+            raise FileError(f"{folder} is not empty: an ONNX export needs a new or an empty folder")
         earlier = _earlier_cases(folder)
         folder.mkdir(parents=True, exist_ok=True)
         # An earlier export stays whole until this one is complete.
@@ -139,17 +167,41 @@ def _recipes(program: Program, cell: Cell, profile: Profile, seed: int) -> Itera
 
 def _written(folder: Path, manifest: Manifest, program: Program, cell: Cell, profile: Profile) -> list[Entry]:
     entries: list[Entry] = []
+    operator, form, support = program.operator, manifest.form(program.operator), None
+    program = replace(program, limits=program.limits | limits_of_form(operator, form))
+    if manifest.format == "onnx":
+        support = node_tests().support_of(operator, program.limits)
+        program = replace(program, limits=support.limits)
     for recipe in _recipes(program, cell, profile, manifest.seed):
         case = build(program.operator, recipe)
         gradients = [name for name in float_arrays(case.inputs) if name in program.gradients]
         grads = {name: rows for name, rows in case.grads.items() if name in program.outputs and gradients}
         case = replace(case, grads=grads)
-        if results := list(_result_lines(program, case, cell.check, gradients if grads else [])):
-            content = case_file.encode_case(case, cell.check)
-            name = f"{cell.op}-{cell.dtype}-{cell.check}-{len(entries) + 1:04}"
-            lines = [*_case_lines(case, content), *results]
-            entries.append(Entry(name, cell.op, cell.dtype, cell.check, manifest.token(content), lines))
-            (folder / entries[-1].case_file).write_bytes(content)
+        if not (results := list(_result_lines(program, form, case, cell.check, gradients if grads else []))):
+            continue
+        content, name = (
+            case_file.encode_case(case, cell.check),
+            f"{cell.op}-{cell.dtype}-{cell.check}-{len(entries) + 1:04}",
+        )
+        entry = Entry(
+            name, cell.op, cell.dtype, cell.check, manifest.token(content), results, manifest.converts
+        )
+        case = with_nan_padding(case) if CHECKS[cell.check] is EXTREMES else case
+        if support:
+            try:
+                node_tests().write(folder, entry, operator, support, case)
+            except NotImplementedError:
+                continue
+        elif entry.converted:
+            given = arranged(operator, form, case)
+            own = case_file.encode_tensors(given)
+            attributes = replace(given, attributes=case.attributes)
+            entry.lines = [*_case_lines(attributes, own), f"{_CHECKSUM} {manifest.token(own)}", *results]
+            (folder / entry.input_file).write_bytes(own)
+        else:
+            entry.lines = [*_case_lines(case, content), *results]
+        (folder / entry.case_file).write_bytes(content)
+        entries.append(entry)
     return entries
 
 
@@ -162,15 +214,19 @@ def _case_lines(case: Case, content: bytes) -> Iterator[str]:
         yield f"tensor {name} {tensor['dtype']} {start + tensor['data_offsets'][0]} {_shape(tensor['shape'])}"
 
 
-def _result_lines(program: Program, case: Case, check: str, gradients: list[str]) -> Iterator[str]:
+def _result_lines(
+    program: Program, form: BatchForm, case: Case, check: str, gradients: list[str]
+) -> Iterator[str]:
     code = next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype == case.dtype)
+    arrangement = Arrangement(program.operator, form, case.arguments, replace(case.padding, fill="zeros"))
     if CHECKS[check].forward:
-        outputs = program.operator.blank_outputs(case)
+        outputs = arrangement.upstream(program.operator.blank_outputs(case))
         for name in program.outputs:
-            rows = rows_of(outputs[name])
+            rows = outputs[name]
             yield f"result output.{name} {code if is_float(rows.dtype) else 'I64'} {_shape(rows.shape)}"
+    inputs = arrangement.arguments() if gradients else {}
     for name in gradients:
-        yield f"result gradient.{name} {code} {_shape(rows_of(case.inputs[name]).shape)}"
+        yield f"result gradient.{name} {code} {_shape(inputs[name].shape)}"
 
 
 def _shape(shape: Sequence[int]) -> str:
@@ -200,11 +256,14 @@ def _earlier_cases(folder: Path) -> set[str]:
         with suppress(FileError):
             if earlier.token(read_member(folder, entry.case_file, case_file.SIZE_LIMIT)) == entry.token:
                 own.add(entry.case_file)
+            if entry.converted:
+                checksum = earlier.token(read_member(folder, entry.input_file, case_file.SIZE_LIMIT))
+                own |= {entry.input_file} if f"{_CHECKSUM} {checksum}" in entry.lines else set()
     return own
 
 
 def _replace_export(folder: Path, staging: Path, manifest: Manifest, earlier: set[str]) -> None:
-    names = [entry.case_file for entry in manifest.entries]
+    names = sorted(path.name for path in staging.iterdir())
     present = {path.name for path in folder.iterdir()} - earlier
     if in_the_way := [name for name in names if name in present]:
         raise FileError(

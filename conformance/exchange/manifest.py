@@ -7,15 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
+from lodcheck.backends.batches import FORMS, BatchForm, lengths_parameters
+from lodcheck.backends.limits import word
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.search.planning import Cell
+from lodcheck.reference.signature import Signature
 from lodcheck.reports.model.files import FileError, read_bytes
 from lodcheck.reports.model.run import Axis
 
 FILE_NAME = "manifest.txt"
-MAGIC, VERSION = "lodcheck-manifest", 1
+MAGIC, VERSION = "lodcheck-manifest", 2  # an export that needs nothing of version 2 is written as version 1
+FORMATS = ("safetensors", "onnx")
 SIZE_LIMIT = 64 * 2**20
 # The other checks call the backend again with inputs that depend on its answers, or need its buffers.
 RECORDED_CHECKS = ("output", "gradient", "extremes", "scale")
@@ -32,6 +36,8 @@ class Entry:
     check: str
     token: str  # the result must repeat it
     lines: list[str] = field(default_factory=list)  # its attributes, its tensors and the results it asks for
+    # Whether the program reads another file than the case itself: one in its own batch form, or an ONNX model.
+    converted: bool = False
 
     @property
     def cell(self) -> Cell:
@@ -39,6 +45,10 @@ class Entry:
 
     @property
     def case_file(self) -> str:
+        return f"{self.name}.case.safetensors" if self.converted else self.input_file
+
+    @property
+    def input_file(self) -> str:
         return f"{self.name}.safetensors"
 
     @property
@@ -59,18 +69,43 @@ class Manifest:
     limits: list[str] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     named: list[Axis] = field(default_factory=list)  # what `export` was given names for
+    format: str = FORMATS[0]
+    batches: str = "lod"
+    slack_rows: bool = False
+
+    @property
+    def converts(self) -> bool:
+        return (self.format, self.batches) != (FORMATS[0], "lod")
+
+    def form(self, signature: Signature) -> BatchForm:
+        """The program gets the lengths and the offsets of each LoD."""
+        lengths = lengths_parameters(signature).values()
+        parts = [part for name in lengths for part in (name, name.replace("lengths", "offsets"))]
+        parts += [
+            f"{tensor.name}_{part}"
+            for tensor in signature.inputs
+            if tensor.lod_only
+            for part in ("lengths", "offsets")
+        ]
+        return BatchForm(self.batches, self.slack_rows, tuple(parts) * (self.batches != "lod"))
 
     def token(self, case_file: bytes) -> str:
         return hashlib.sha256(self.export.encode() + case_file).hexdigest()[:16]
 
     def text(self) -> str:
         lines = [
-            f"{MAGIC} {VERSION}",
+            f"{MAGIC} {VERSION if self.converts else 1}",
             f"export {self.export}",
             f"profile {self.profile}",
             f"seed {self.seed}",
         ]
         lines += [*(f"limit {limit}" for limit in self.limits), *(f"named {axis}" for axis in self.named)]
+        if self.converts:
+            lines += [
+                f"format {self.format}",
+                f"batches {self.batches}",
+                f"slack_rows {word(self.slack_rows)}",
+            ]
         lines.append(f"cases {len(self.entries)}")
         for entry in self.entries:
             lines += ["", f"case {entry.name} {entry.op} {entry.dtype} {entry.check} {entry.token}"]
@@ -97,10 +132,10 @@ def load_manifest(folder: Path) -> Manifest:
     lines = ((number, words) for number, line in enumerate(text.split("\n"), 1) if (words := line.split()))
     first = next(lines, (0, []))[1]
     if len(first) != 2 or first[0] != MAGIC:
-        raise FileError(f"{path} is not a lodcheck manifest: it does not start with '{MAGIC} {VERSION}'")
-    if first[1] != str(VERSION):
+        raise FileError(f"{path} is not a lodcheck manifest: it does not start with '{MAGIC} 1'")
+    if first[1] not in map(str, range(1, VERSION + 1)):
         raise FileError(
-            f"{path} has version {first[1]:.20}, and this lodcheck reads {VERSION}: upgrade lodcheck"
+            f"{path} has version {first[1]:.20}, and this lodcheck reads up to {VERSION}: upgrade lodcheck"
         )
 
     settings: dict[str, list[str]] = {}
@@ -125,7 +160,16 @@ def load_manifest(folder: Path) -> Manifest:
     if count != len(entries):
         raise FileError(f"{path} announces {count:,} cases and lists {len(entries):,}: is it cut short?")
     named = [axis for axis in get_args(Axis) if axis in settings.get("named", [])]
-    return Manifest(export, profile, seed, settings.get("limit", []), list(entries.values()), named)
+    manifest = Manifest(export, profile, seed, settings.get("limit", []), list(entries.values()), named)
+    try:
+        (manifest.format,) = chosen("format", settings.get("format", [manifest.format])[0], FORMATS)
+        (manifest.batches,) = chosen("batch form", settings.get("batches", [manifest.batches])[0], FORMS)
+    except ValueError as error:
+        raise FileError(f"{path}: {error}") from None
+    manifest.slack_rows = settings.get("slack_rows") == [word(True)]
+    for entry in manifest.entries:
+        entry.converted = manifest.converts
+    return manifest
 
 
 def _entry(words: list[str], lines: Iterator[tuple[int, list[str]]]) -> Entry:

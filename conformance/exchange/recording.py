@@ -1,13 +1,15 @@
 """A program's result file, presented to the checks as a backend that has just been called."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
-from lodcheck.conformance.exchange.manifest import Entry, read_member
+from lodcheck.conformance.exchange.formats import node_tests
+from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, read_member
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop, Verdict
@@ -20,31 +22,62 @@ T = TypeVar("T")
 
 
 class Recording(Session):
-    def __init__(self, name: str, operators: Registry, folder: Path, precision: dict[str, str]) -> None:
+    def __init__(
+        self,
+        name: str,
+        operators: Registry,
+        folder: Path,
+        manifest: Manifest,
+        precision: dict[str, str],
+        conventions: dict[str, str],
+    ) -> None:
         super().__init__(name, operators)
-        support = Support(tuple(DTYPES), ("grad",))
-        self.description = Description({}, support.dtypes, precision, dict.fromkeys(self.operators, support))
-        self._folder = folder
-        self._results: dict[Phase, Tensors] = {}
+        self._folder, self._onnx = folder, node_tests() if manifest.format == "onnx" else None
+        supports = {}
+        for op in dict.fromkeys(entry.op for entry in manifest.entries):
+            if self._onnx and op not in self._onnx.OPERATORS:
+                raise FileError(f"{folder / FILE_NAME}: ONNX has no node for {op}")
+            form = (
+                self._onnx.support_of(operators[op], {}).form if self._onnx else manifest.form(operators[op])
+            )
+            supports[op] = Support(tuple(DTYPES), ("grad",), form=form)
+        self._describe(Description({}, tuple(DTYPES), precision, supports, conventions=conventions))
+        self._results: dict[Phase, Tensors | None] = {}
 
     def verdict(self, entry: Entry, case: Case) -> Verdict:
         try:
-            self._results = self._read(entry, case)
+            self._results = self._read_onnx(entry, case) if self._onnx else self._read(entry, case)
         except Stop as stop:
             return stop.verdict
         return CHECKS[entry.check].judge(self, case)
 
-    def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
-        return cast(T, self._results["forward" if route is None else "backward"])
+    def result_path(self, entry: Entry) -> Path:
+        return self._folder / (self._onnx.result_files(entry)[0] if self._onnx else entry.result_file)
 
-    def _read(self, entry: Entry, case: Case) -> dict[Phase, Tensors]:
+    def declaring(self, name: str, value: str) -> str:
+        return f"--convention {name}={value}"
+
+    def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+        recorded = self._results["forward" if route is None else "backward"]
+        # `gradient` judges no output. It asks for them only to learn which may have an upstream gradient.
+        return cast(T, case.grads if recorded is None else recorded)
+
+    def _read_onnx(self, entry: Entry, case: Case) -> dict[Phase, Tensors | None]:
+        assert self._onnx
+        if absent := [name for name in self._onnx.result_files(entry) if not (self._folder / name).exists()]:
+            raise _unusable(entry, MISSING_RESULT, f"{self._folder / absent[0]} does not exist.")
+        try:
+            return {
+                "forward": self._onnx.read(
+                    self._folder, entry, self.operators[case.op], self.support(case.op), case
+                )
+            }
+        except FileError as error:
+            raise _unusable(entry, UNREADABLE_RESULT, str(error)) from None
+
+    def _read(self, entry: Entry, case: Case) -> dict[Phase, Tensors | None]:
         path, forward = self._folder / entry.result_file, CHECKS[entry.check].forward
-
-        def unusable(symptom: str, message: str) -> Stop:
-            # The file stands for the tensor, so that a baseline excuses this result and no other.
-            phase: Phase = "forward" if forward else "backward"
-            return Stop(Failure("fail", phase, symptom, message, tensors=(entry.result_file,)))
-
+        unusable = partial(_unusable, entry)
         if not path.exists():
             raise unusable(MISSING_RESULT, f"{path} does not exist.")
         try:
@@ -74,5 +107,10 @@ class Recording(Session):
             raise unusable(MISSING_RESULT, f"{path} holds no gradient of an input.")
         if forward and not any(tensor.name in outputs for tensor in self.operators[case.op].outputs):
             raise unusable(MISSING_RESULT, f"{path} holds no output of {case.op}.")
-        # `gradient` judges no output. It asks for them only to learn which may have an upstream gradient.
-        return {"forward": outputs if forward else case.grads, "backward": gradients}
+        return {"forward": outputs if forward else None, "backward": gradients}
+
+
+def _unusable(entry: Entry, symptom: str, message: str) -> Stop:
+    # The file stands for the tensor, so that a baseline excuses this result and no other.
+    phase: Phase = "forward" if CHECKS[entry.check].forward else "backward"
+    return Stop(Failure("fail", phase, symptom, message, tensors=(entry.result_file,)))

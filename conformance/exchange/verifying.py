@@ -31,6 +31,7 @@ def verify(
     known: Sequence[KnownFailure],
     strict: bool,
     precision: dict[str, str],
+    conventions: dict[str, str] | None = None,
 ) -> Run:
     """A fault in a result is a finding. One in the manifest or in a case raises `FileError`.
 
@@ -42,13 +43,17 @@ def verify(
             entry.op = operators.named(entry.op).name
     except UsageError as error:
         raise FileError(f"{folder / FILE_NAME}: {error}") from None
-    recording = Recording(name, operators, folder, precision)
+    recording = Recording(name, operators, folder, manifest, precision, conventions or {})
     ops, dtypes, checks = (
         list(dict.fromkeys(getattr(entry, axis) for entry in manifest.entries)) for axis in get_args(Axis)
     )
     outcome = new_run(Selection(ops, dtypes, checks, manifest.named), manifest.seed, manifest.profile, strict)
     info = {"export": manifest.export} | ({"limits": " ".join(manifest.limits)} if manifest.limits else {})
-    outcome.backends.append(BackendInfo(recording.name, info, dtypes, precision=precision))
+    forms = {op: form for op in ops if (form := recording.support(op).form.name) != "lod"}
+    declared = recording.description.conventions
+    outcome.backends.append(
+        BackendInfo(name, info, dtypes, precision=precision, conventions=declared, batches=forms)
+    )
     for op in ops:
         tallies: dict[Cell, Tally] = {}
         judged: list[Judged] = []

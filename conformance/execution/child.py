@@ -12,10 +12,20 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from lodcheck.conformance.errors import UsageError
+
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _PR_SET_PDEATHSIG = 1
 _LOG_LIMIT = 20_000  # bytes: a stack dump, and the last words before it
 _POLL_SECONDS = 0.01
+
+
+def require_processes() -> None:
+    if not hasattr(os, "killpg"):
+        raise UsageError(
+            "this needs worker processes, which need a POSIX system such as Linux, macOS or WSL. Without one, "
+            "`run --in-process`, `export`, `verify` and `report` work"
+        )
 
 
 class Silent(Exception):
@@ -41,6 +51,7 @@ class Child:
         threads: int | None = None,
         **popen_options: Any,
     ) -> None:
+        require_processes()
         pools = dict.fromkeys(_THREAD_VARIABLES, str(threads or 1))
         self.log = b""
         self.process = subprocess.Popen(
@@ -105,6 +116,7 @@ class PythonChild(Child):
     """Runs `module.main(connection)` in an interpreter that imports as this one does, and dies with it."""
 
     def __init__(self, module: str, **options: Any) -> None:
+        require_processes()
         self.connection, theirs = connected_pair()
         code = (
             f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; "

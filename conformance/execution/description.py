@@ -100,11 +100,22 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
                 limits |= allowed_values(operator, key, limit)
             except ValueError as error:
                 raise BackendError(f"supports[{operator.name!r}]: {error}") from None
+    limits |= limits_of_form(operator, kernel.form)
     backward_limits = limits = _within(limits, operator, kernel.functions[kernel.forward_route].taken)
     for route in kernel.gradient_routes:
         backward_limits = _within(backward_limits, operator, kernel.functions[route].taken)
     twice = kernel.functions.keys() >= {"forward", "vjp"}
     return Support(dtypes, kernel.gradient_routes, limits, backward_limits, twice, kernel.form)
+
+
+def limits_of_form(operator: Outline, form: BatchForm) -> Limits:
+    """An input that is there for its LoD alone has one level, unless the kernel is given them all."""
+    names = [
+        t.name
+        for t in operator.inputs
+        if t.lod_only and form.name != "lod" and f"{t.name}_lod" not in form.parts
+    ]
+    return {axis: (1,) for name in names if (axis := f"{name}_lod_depth") in operator.axes}
 
 
 def _within(limits: Limits, operator: Outline, taken: list[str]) -> Limits:

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.arranging import in_form
 from lodcheck.conformance.execution.description import Description, Support
@@ -51,7 +52,7 @@ class Session:
         self.description = description
         try:
             self.operators = self.operators.following(description.conventions)
-        except ValueError as error:
+        except UsageError as error:
             self.close()
             raise BackendError(f"backend {self.name!r}: {error}") from None
 

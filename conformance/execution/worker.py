@@ -1,7 +1,6 @@
 """The process that holds a backend."""
 
 import os
-import resource
 import sys
 import traceback
 from collections.abc import Callable
@@ -45,6 +44,8 @@ class Host:
 
 
 def main(control: Connection) -> None:
+    import resource  # POSIX only, and every command imports this module
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a search may crash it hundreds of times
     try:
         host = Host(*control.recv())

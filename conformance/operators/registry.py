@@ -51,15 +51,15 @@ class Registry(Mapping[str, Operator]):
         return [name for name, operator in self.items() if operator.source]
 
     def following(self, declared: Mapping[str, Any]) -> "Registry":
-        """As a backend with these conventions is judged. Raises `ValueError`."""
+        """As a backend with these conventions is judged. Raises `UsageError`."""
         known = [each for operator in self.values() for each in operator.conventions]
         for name, value in declared.items():
             if not (values := [each.value for each in known if each.name == name]):
-                raise ValueError(
+                raise UsageError(
                     f"there is no convention {name!r}; {did_you_mean(str(name), [each.name for each in known])}"
                 )
             if value not in values:
-                raise ValueError(
+                raise UsageError(
                     f"the convention {name} is {value!r:.60}; {did_you_mean(str(value), values)}"
                 )
         return Registry({name: operator.following(declared) for name, operator in self.items()}, self._define)
