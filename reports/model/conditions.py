@@ -50,8 +50,7 @@ _LENGTH_STATEMENTS = {
 _STATEMENTS = _LENGTH_STATEMENTS | {
     "has_nan": ("an input is NaN", "no input is NaN"),
     "has_inf": ("an input is infinite", "no input is infinite"),
-    "tied_maximum": ("a maximum is tied", "no maximum is tied"),
-    "tied_minimum": ("a minimum is tied", "no minimum is tied"),
+    "tied_maximum": ("a maximum or minimum is tied", "no maximum or minimum is tied"),
     "positive_minimum": ("a minimum is positive", "no minimum is positive"),
     "negative_maximum": ("a maximum is negative", "no maximum is negative"),
 }

@@ -55,10 +55,10 @@ def _shared_among_ties(case: Case, expected: Tensors, actual: Tensors) -> Tensor
 
 def _extrema(case: Case) -> dict[str, bool]:
     filled = [rows for rows in case.first.with_data(widened(case.first.data)).sequences() if len(rows)]
+    extreme = np.min if _sign(case) < 0 else np.max  # a fault with ties is one fault in both
     return {
-        "tied_maximum": any(((rows == rows.max(axis=0)).sum(axis=0) > 1).any() for rows in filled),
+        "tied_maximum": any(((rows == extreme(rows, axis=0)).sum(axis=0) > 1).any() for rows in filled),
         "negative_maximum": any((rows.max(axis=0) < 0).any() for rows in filled),
-        "tied_minimum": any(((rows == rows.min(axis=0)).sum(axis=0) > 1).any() for rows in filled),
         "positive_minimum": any((rows.min(axis=0) > 0).any() for rows in filled),
     }
 
@@ -83,7 +83,7 @@ SEQUENCE_POOL = declare(
     requirements=(ONE_COLUMN,),
     nearest_gradients=_shared_among_ties,
     value_features=dict.fromkeys(
-        ("tied_maximum", "negative_maximum", "tied_minimum", "positive_minimum"), False
+        ("tied_maximum", "negative_maximum", "positive_minimum"), False
     ),
     measure=_extrema,
     mistakes=_mistakes,
