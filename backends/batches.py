@@ -121,7 +121,10 @@ class Arrangement:
         arranged = self._arranged(self._given, self._inputs)
         for parameter in self._form.parts:
             name, part = lod_parameters(self._signature)[parameter]
-            value = getattr(self._given[name], part) if isinstance(self._given.get(name), LoDTensor) else None
+            ragged = (
+                name in self._inputs if self._form.is_padded else isinstance(self._given.get(name), LoDTensor)
+            )
+            value = getattr(self._given[name], part) if ragged else None
             arranged[parameter] = self._to_device(value.copy()) if isinstance(value, np.ndarray) else value
         return arranged
 

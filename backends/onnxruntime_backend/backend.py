@@ -37,6 +37,9 @@ class OnnxRuntimeBackend(OnnxBackend):
         self.supports = activation_limits(ACTIVATIONS) | {"lstm": {}, "gru": {}}
         for limits in self.supports.values():
             limits["dtype"] = ("float32", "float16")
+        if provider == runner.CPU:
+            narrow = ("softplus", "softsign", "elu", "leaky_relu", "hard_sigmoid")
+            self.supports |= {op: {"dtype": ("float32", "float16")} for op in narrow}
         self.conventions = {"empty_last_state": "zeros"}
         if provider == "CUDAExecutionProvider" and str(dict(self._options)["use_tf32"]).lower() not in (
             "0",

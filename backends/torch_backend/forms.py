@@ -1,6 +1,7 @@
 """`torch.nn.LSTM` and `GRU` on a packed batch, and on a padded one, where a CPU's LSTM is oneDNN's."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,11 @@ from torch.nn.utils import rnn
 from lodcheck.backends.convert import GruWeights, LstmWeights, from_packed, from_padded, to_packed, to_padded
 from lodcheck.backends.convert.tensors import as_array
 from lodcheck.backends.timed import Prepare, Prepared, Results, Task
+from lodcheck.backends.torch_backend.exactness import full_precision
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 Upload = Callable[[Array], Any]
+_SETTINGS = ExitStack()  # they stay in force while the benchmark runs
 
 
 class _Packed:
@@ -69,7 +72,8 @@ def _prepare(layout: type[_Packed | _Padded], upload: Upload, task: Task) -> Pre
     if layout is _Packed and not batch.lengths.all():
         raise NotImplementedError("a PackedSequence cannot hold an empty sequence")
     torch.set_num_threads(task.threads)
-    torch.backends.cudnn.allow_tf32 = False  # as in the adapter: float32 means float32
+    _SETTINGS.close()
+    _SETTINGS.enter_context(full_precision())  # as in the adapter: float32 means float32
     rows = layout(batch, upload)
     return _model(task, rows, upload) if task.op == "stacked_lstm" else _layer(task, rows)
 

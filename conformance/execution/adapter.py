@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends import interface
+from lodcheck.backends.convert.ragged import LastLevel
 from lodcheck.backends.errors import Malformed, did_you_mean
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
@@ -93,7 +94,7 @@ class Adapter:
             raise Malformed(f"{name} is {found}; expected a numpy array or a LoDTensor{advice}")
         if isinstance(value, LoDTensor) and rows.shape[:1] != (value.offsets[-1],):
             raise Malformed(f"{name} has shape {rows.shape} on the host, which its LoD does not fit")
-        return like(value, np.array(rows))
+        return np.array(rows) if isinstance(value, LastLevel) else like(value, np.array(rows))
 
 
 @contextmanager

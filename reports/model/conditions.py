@@ -1,6 +1,7 @@
 """Conditions on a case's features: what a failure needs, and what a known-failures entry matches."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -133,6 +134,8 @@ class Condition:
     def __str__(self) -> str:
         if self.one_of is not None and len(self.one_of) == 1 and isinstance(self.one_of[0], bool):
             return statement(self.feature, self.one_of[0])
+        if self.min == sys.float_info.max or self.max == -sys.float_info.max:  # as features hold an infinity
+            return f"{subject(self.feature)} is {'inf' if self.min == sys.float_info.max else '-inf'}"
         parts = []
         if self.one_of is not None:
             parts.append(listed(map(str, self.one_of), "or"))

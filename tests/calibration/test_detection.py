@@ -10,6 +10,7 @@ from calibration.baselines import onnx_style_catches, paddle_style_catches
 from calibration.defined import DEFINITIONS, KERNELS
 from calibration.defined.faults import FAULTS as DEFINED_FAULTS
 from calibration.detection import catching_cell, likeliest_cell
+from calibration.edits import KERNEL
 from calibration.false_alarms import results_of
 from calibration.faults import FAULTS
 from calibration.variants import VARIANTS
@@ -36,7 +37,7 @@ def test_a_planted_fault_is_caught(fault, tmp_path):
 @pytest.mark.parametrize(
     ("seed", "variant"),
     [
-        pytest.param(n, each, id=each.name, marks=[pytest.mark.slow] * (n % 3 != 2))
+        pytest.param(n, each, id=each.name, marks=[pytest.mark.slow] * (n not in (2, 5, 10)))
         for n, each in enumerate(VARIANTS)
     ],
 )
@@ -62,7 +63,7 @@ def test_the_right_kernels_of_the_defined_operators_raise_no_alarm(kernels):
     assert len({result.op for result in results if result.cases}) == 9
 
 
-@pytest.mark.parametrize("op", sorted({fault.op for fault in FAULTS}))
+@pytest.mark.parametrize("op", sorted({fault.op for fault in FAULTS if fault.original == KERNEL}))
 def test_the_baselines_pass_the_unedited_kernel(op, tmp_path):
     with np.errstate(all="ignore"):
         assert not paddle_style_catches(VARIANTS[0].load(tmp_path), op)

@@ -82,9 +82,7 @@ SEQUENCE_POOL = declare(
     regimes=ROW_REGIMES,
     requirements=(ONE_COLUMN,),
     nearest_gradients=_shared_among_ties,
-    value_features=dict.fromkeys(
-        ("tied_maximum", "negative_maximum", "positive_minimum"), False
-    ),
+    value_features=dict.fromkeys(("tied_maximum", "negative_maximum", "positive_minimum"), False),
     measure=_extrema,
     mistakes=_mistakes,
     effort=1.25,

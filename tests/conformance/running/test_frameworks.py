@@ -65,7 +65,7 @@ def test_paddles_sequence_softmax_overflows():
 
 def test_pytorchs_tied_maxima_and_16_bit_sums():
     (tie,) = found("torch", "sequence_pool", "float32", "gradient")
-    assert "a maximum is tied" in tie
+    assert "a maximum or minimum is tied" in tie
     assert all(
         "bfloat16" in conditions for conditions in found("torch", "sequence_pool", "bfloat16", "output")
     )
