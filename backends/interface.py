@@ -95,6 +95,10 @@ class Backend:
     def conventions(self) -> dict[str, Any]:
         return dict(self._declared("conventions", Mapping) or {})
 
+    @cached_property
+    def tensor_dtypes(self) -> dict[str, Any]:
+        return dict(self._declared("tensor_dtypes", Mapping) or {})
+
     def form_of(self, op: str) -> BatchForm:
         name = self.batches if isinstance(self.batches, str) else self.batches.get(op, "lod")
         slack = self._declared("slack_rows", bool | list | tuple | set) or ()
@@ -176,6 +180,19 @@ class Kernel:
             except ValueError as error:
                 raise BackendError(f"{where}[{key!r}] is {given!r:.60}; {error}") from None
         return limits
+
+    @cached_property
+    def tensor_dtypes(self) -> dict[str, str]:
+        """The inputs and outputs that it keeps in a wider dtype than a 16-bit call's."""
+        where = f"tensor_dtypes[{self.signature.name!r}]"
+        table = _table(self.backend.tensor_dtypes.get(self.signature.name) or {}, where)
+        floats = [name for name, tensor in self.signature.tensors.items() if not tensor.integer]
+        for name, dtype in table.items():
+            if name not in floats:
+                raise BackendError(f"{where} has the key {name!r:.60}; {did_you_mean(str(name), floats)}")
+            if dtype not in ("float32", "float64", np.float32, np.float64):
+                raise BackendError(f"{where}[{name!r}] is {dtype!r:.60}; expected 'float32' or 'float64'")
+        return {name: np.dtype(dtype).name for name, dtype in table.items()}
 
     @property
     def asks_for(self) -> Mapping[str, Collection[Any]]:

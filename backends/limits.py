@@ -16,6 +16,7 @@ from lodcheck.backends.errors import did_you_mean
 _RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})(?::([1-9]\d{0,8}))?")
 _CONSTANTS = {"true": True, "false": False, "none": None}
 _MOST_LISTED = 2**16
+_TUPLE = re.compile(r"(none|-?\d+)(:(none|-?\d+))+")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Limit:
 
     def __contains__(self, value: Any) -> bool:
         if self.test:
-            return bool(self.test(value))
+            return bool(self.test(as_argument(value)))
         if self.one_of is not None and _folded(value) not in self.one_of:
             return False
         return not (
@@ -86,8 +87,20 @@ def read_limit(given: Any, of_words: bool = False) -> Limit:
 
 
 def word(value: Any) -> str:
-    """A value as text spells it: sum, 1.5, true, none."""
+    """A value as text spells it: sum, 1.5, true, none, and 3:none for a tuple."""
+    if isinstance(value, tuple | list):
+        return ":".join(map(word, value))
     return value if isinstance(value, str) else str(value).lower()
+
+
+def as_choice(argument: Any) -> Any:
+    """Choices, conditions and files hold a tuple as its word."""
+    return word(argument) if isinstance(argument, tuple | list) else argument
+
+
+def as_argument(choice: Any) -> Any:
+    is_tuple = isinstance(choice, str) and _TUPLE.fullmatch(choice)
+    return tuple(map(_folded, choice.split(":"))) if is_tuple else choice
 
 
 def _from_table(table: dict[str, Any]) -> Limit:
@@ -121,7 +134,7 @@ def _from_text(words: list[str]) -> Limit:
 def _folded(value: Any) -> Any:
     """Text means the same in any letter case, and whether or not a number or a boolean is in quotes."""
     if not isinstance(value, str):
-        return value
+        return as_choice(value)
     for number in (int, float):
         with suppress(ValueError):
             return number(value)

@@ -19,6 +19,7 @@ from calibration.defined import DEFINITIONS
 from calibration.defined import faults as defined
 from calibration.edits import KERNEL
 from calibration.faults import FAULTS, PlantedFault
+from calibration.tiled import faults as tiled
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.operators.registry import Registry, load_registry
 from lodcheck.conformance.running.cells import Options, search
@@ -43,12 +44,18 @@ def _operators(fault: PlantedFault) -> Registry:
 
 
 def catching_cell(
-    fault: PlantedFault, profile: str, seed: int, folder: Path, first: Cell | None = None
+    fault: PlantedFault,
+    profile: str,
+    seed: int,
+    folder: Path,
+    first: Cell | None = None,
+    dtype: str | None = None,
 ) -> Cell | None:
     """A cell that fails in the planted operator and pass. Trying `first` first only saves time."""
     options = Options(PROFILES[profile], seed, explain=False)
     for cell in sorted(
-        selected_cells(_operators(fault), fault.op, None, None), key=lambda cell: cell != first
+        selected_cells(_operators(fault), fault.op, dtype, None),
+        key=lambda cell: (cell != first, _is_unlikely(fault, cell)),
     ):
         found = search(InProcessSession(fault.load(folder), _operators(fault)), cell, options).findings
         if any(finding.phase == fault.phase for finding in found):
@@ -56,18 +63,24 @@ def catching_cell(
     return None
 
 
+def _is_unlikely(fault: PlantedFault, cell: Cell) -> bool:
+    if fault.kind == "Strides":
+        return cell.check != "layout"
+    return fault.phase == "backward" and cell.check == "output"
+
+
 def likeliest_cell(fault: PlantedFault) -> Cell | None:
     """A fault with a large number in its name needs a large case."""
     return Cell(fault.op, "float32", "scale") if re.search(r"\d\d\d|16-bit length", fault.name) else None
 
 
-def score(fault: PlantedFault, seeds: Sequence[int]) -> Score:
+def score(fault: PlantedFault, seeds: Sequence[int], dtype: str | None = None) -> Score:
     with tempfile.TemporaryDirectory() as name, np.errstate(all="ignore"):
         folder, standard = Path(name), list[Cell | None]()
-        quick = catching_cell(fault, "quick", seeds[0], folder)
+        quick = catching_cell(fault, "quick", seeds[0], folder, dtype=dtype)
         for seed in seeds:
             first = next(filter(None, [*standard[::-1], quick, likeliest_cell(fault)]), None)
-            standard.append(catching_cell(fault, "standard", seed, folder, first))
+            standard.append(catching_cell(fault, "standard", seed, folder, first, dtype))
         built_in = fault.original == KERNEL  # the baselines have cases for no others
         paddle_style = built_in and paddle_style_catches(fault.load(folder), fault.op)
         onnx_style = built_in and onnx_style_catches(fault.load(folder), fault.op)
@@ -110,17 +123,16 @@ def _by_kind(scores: Sequence[Score]) -> Table:
 @click.option("--seeds", default=5, show_default=True, type=click.IntRange(1))
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
 @click.option("--match", default="", help="Only the faults whose name, kind or operator holds this text.")
-@click.option("--defined", "of_defined", is_flag=True, help="The faults of the defined operators.")
-def main(seeds: int, jobs: int, match: str, of_defined: bool) -> None:
-    faults = [
-        fault
-        for fault in (defined.FAULTS if of_defined else FAULTS)
-        if match in f"{fault.name} {fault.kind} {fault.op}"
-    ]
+@click.option("--defined", "group", flag_value="defined", help="The faults of the defined operators.")
+@click.option("--tiled", "group", flag_value="tiled", help="Those of attention and the operators beside it.")
+@click.option("--dtype", help="As if the kernel had this dtype alone.")
+def main(seeds: int, jobs: int, match: str, group: str | None, dtype: str | None) -> None:
+    faults = {"defined": defined.FAULTS, "tiled": tiled.FAULTS}.get(group or "", FAULTS)
+    faults = [fault for fault in faults if match in f"{fault.name} {fault.kind} {fault.op}"]
     with ProcessPoolExecutor(jobs) as pool:
-        scores = list(pool.map(partial(score, seeds=range(seeds)), faults))
+        scores = list(pool.map(partial(score, seeds=range(seeds), dtype=dtype), faults))
     for headers, rows in (_by_fault(scores), _by_kind(scores)):
-        shown = slice(-2 if of_defined else None)  # without the baselines
+        shown = slice(-2 if group else None)  # without the baselines
         click.echo(
             tabulate([row[shown] for row in rows], headers[shown], "github", disable_numparse=True) + "\n"
         )

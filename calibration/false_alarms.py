@@ -14,6 +14,7 @@ from tabulate import tabulate
 
 from calibration.defined import DEFINITIONS, KERNELS
 from calibration.edits import Edited
+from calibration.tiled.variants import VARIANTS as TILED
 from calibration.variants import VARIANTS
 from lodcheck.conformance import run
 from lodcheck.conformance.operators.registry import load_registry
@@ -70,9 +71,14 @@ def _table(results: list[Result], column: str) -> str:
 @click.option("--first-seed", default=0, show_default=True)
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
 @click.option("--defined", is_flag=True, help="The kernels of the defined operators.")
-def main(cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: int, defined: bool) -> None:
+@click.option("--tiled", is_flag=True, help="The variants of attention and the operators beside it.")
+def main(
+    cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: int, defined: bool, tiled: bool
+) -> None:
     results: list[Result] = []
-    work: list[Callable[..., list[Result]]] = [partial(results_of, variant, ops=ops) for variant in VARIANTS]
+    work: list[Callable[..., list[Result]]] = [
+        partial(results_of, variant, ops=ops) for variant in (TILED if tiled else VARIANTS)
+    ]
     if defined:
         names = ops or load_registry(DEFINITIONS).defined
         work = [partial(defined_results_of, kernels, ops=(op,)) for op in names for kernels in KERNELS]

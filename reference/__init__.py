@@ -30,7 +30,9 @@ from lodcheck.reference.activations import (
     tanh,
     tanh_grad,
 )
+from lodcheck.reference.attention import sequence_attention, sequence_attention_grad
 from lodcheck.reference.blocks import dynamic_rnn, if_else
+from lodcheck.reference.causal_conv import sequence_causal_conv, sequence_causal_conv_grad
 from lodcheck.reference.dense_ops import (
     add,
     add_grad,
@@ -45,6 +47,7 @@ from lodcheck.reference.dense_ops import (
     softmax,
     softmax_grad,
 )
+from lodcheck.reference.grouped_product import grouped_matmul, grouped_matmul_grad
 from lodcheck.reference.gru_op import gru, gru_grad, pack_gru_weight, unpack_gru_weight
 from lodcheck.reference.layers import (
     gru_layer,
@@ -54,6 +57,7 @@ from lodcheck.reference.layers import (
     rnn_layer,
     rnn_layer_grad,
 )
+from lodcheck.reference.linear_attention_op import linear_attention, linear_attention_grad
 from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.lstm_op import lstm, lstm_grad
 from lodcheck.reference.pool_op import sequence_pool, sequence_pool_grad
@@ -91,6 +95,8 @@ __all__ = [
     "fc_grad",
     "gelu",
     "gelu_grad",
+    "grouped_matmul",
+    "grouped_matmul_grad",
     "gru",
     "gru_grad",
     "gru_layer",
@@ -103,6 +109,8 @@ __all__ = [
     "last_state",
     "leaky_relu",
     "leaky_relu_grad",
+    "linear_attention",
+    "linear_attention_grad",
     "lstm",
     "lstm_grad",
     "lstm_layer",
@@ -116,6 +124,10 @@ __all__ = [
     "relu_grad",
     "rnn_layer",
     "rnn_layer_grad",
+    "sequence_attention",
+    "sequence_attention_grad",
+    "sequence_causal_conv",
+    "sequence_causal_conv_grad",
     "sequence_expand",
     "sequence_expand_grad",
     "sequence_pad",

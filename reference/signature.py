@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
-from itertools import takewhile
+from itertools import permutations, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from lodcheck.reference.arguments import Shape, check_ragged
@@ -15,6 +15,7 @@ from lodcheck.reference.sizes import names_in, solved, value_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 EMPTY_SEQUENCES = "empty_sequences"
+EQUALS = "_equals_"  # between two sizes, in the name of a choice
 
 
 class Scope(Enum):
@@ -41,36 +42,63 @@ class Tensor:
     given_with: str | None = None  # an input that is given exactly when that optional one is
     derived: bool = False  # an output that is not in the returned tuple, but may be in a returned dict
     lod_only: bool = False  # an input whose values are not used
+    last_optional: bool = False  # an input that may come without its last axis
+    running_sum: bool = False  # an input that kernels may add up along the sequence before they use it
 
     @property
     def axis(self) -> str | None:
         """The choice of a case that says whether this input is given."""
         return f"has_{self.given_with or self.name}" if self.optional else None
 
+    @property
+    def shape_axis(self) -> str | None:
+        """The choice of a case that says whether this input has its optional last axis."""
+        return f"{self.name}_by_{self.dims[-1]}" if self.last_optional else None
+
+    def dims_in(self, choices: Mapping[str, Any]) -> tuple[Any, ...]:
+        return self.dims[:-1] if self.shape_axis and not choices[self.shape_axis] else self.dims
+
+    def dims_of(self, value: Any) -> tuple[Any, ...]:
+        if not self.last_optional or value is None:
+            return self.dims
+        axes = len(rows_of(value).shape) - (self.scope is not Scope.SHARED)
+        return self.dims[:-1] if axes < len(self.dims) else self.dims
+
     def but(self, **changes: Any) -> "Tensor":
         return replace(self, **changes)
 
 
-def Rows(*dims: Any, lod: str | None = "", within: Any = None, integer: bool = False) -> Tensor:
+def _tensor(scope: Scope, dims: tuple[Any, ...], within: Any, integer: bool, **more: Any) -> Tensor:
+    if dims and isinstance(dims[-1], list) and len(dims[-1]) == 1:
+        return Tensor(scope, (*dims[:-1], *dims[-1]), within, integer, last_optional=True, **more)
+    return Tensor(scope, dims, within, integer, **more)
+
+
+def Rows(
+    *dims: Any, lod: str | None = "", within: Any = None, integer: bool = False, running_sum: bool = False
+) -> Tensor:
     """One row for each step. A definition gets length x `dims`, and a kernel a LoDTensor of T x `dims`.
 
     Args:
-        dims: Numbers, names of sizes, or arithmetic on them: `Rows("H", "2*D")`.
+        dims: Numbers, names of sizes, or arithmetic on them: `Rows("H", "2*D")`. An input may come without a
+            last name that stands in brackets: `Rows("H", ["K"])`.
         lod: A name for lengths of its own. All tensors with that name have the same lengths.
         within: The lowest and the highest value; None leaves that side open. Integers may name sizes.
         integer: Whether it holds ids or labels, as int64. It then has no gradient.
+        running_sum: Whether a kernel may work with its running sum along the sequence, as chunked scans do with
+            the logarithm of a decay. The rounding errors of that are then allowed.
     """
-    return Tensor(Scope.ROWS, dims, within, integer, lod)
+    return _tensor(Scope.ROWS, dims, within, integer, lod=lod, running_sum=running_sum)
 
 
 def PerSequence(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:
     """One entry for each sequence. A definition gets `dims`, and a kernel N x `dims`. See `Rows`."""
-    return Tensor(Scope.SEQUENCES, dims, within, integer)
+    return _tensor(Scope.SEQUENCES, dims, within, integer)
 
 
 def Shared(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:
     """An array of shape `dims`, common to all sequences. See `Rows`."""
-    return Tensor(Scope.SHARED, dims, within, integer)
+    return _tensor(Scope.SHARED, dims, within, integer)
 
 
 class Form(NamedTuple):
@@ -129,9 +157,10 @@ class Signature:
         seen: list[tuple[str, int]] = []
         for tensor in self.inputs:
             if (value := arguments.get(tensor.name)) is not None:
-                unnamed = len(list(takewhile(lambda dim: dim is None, tensor.dims)))
+                dims = tensor.dims_of(value)
+                unnamed = len(list(takewhile(lambda dim: dim is None, dims)))
                 shape = rows_of(value).shape[(tensor.scope is not Scope.SHARED) + unnamed :]
-                pairs = zip(tensor.dims[::-1], (*shape[::-1], *[1] * len(tensor.dims)), strict=False)
+                pairs = zip(dims[::-1], (*shape[::-1], *[1] * len(dims)), strict=False)
                 seen += [(dim, int(size)) for dim, size in pairs if isinstance(dim, str)][::-1]
         sizes = solved(seen, self._attributes_in(arguments))
         return {name: sizes[name] for name in self.size_names if name in sizes}
@@ -143,12 +172,19 @@ class Signature:
         """What a limit can be about, read from a call."""
         first = arguments[self.inputs[0].name]
         ragged = [value for value in arguments.values() if isinstance(value, LoDTensor)]
+        sizes = self.sizes_in(arguments)
         return {
             **{tensor.axis: arguments.get(tensor.name) is not None for tensor in self.inputs if tensor.axis},
             "rank": len(rows_of(first).shape),
             "lod_depth": len(first.lod) if isinstance(first, LoDTensor) else 0,
             **self._attributes_in(arguments),
-            **self.sizes_in(arguments),
+            **sizes,
+            **{f"{a}{EQUALS}{b}": sizes[a] == sizes[b] for a, b in permutations(sizes, 2)},
+            **{
+                tensor.shape_axis: tensor.dims_of(value) == tensor.dims
+                for tensor in self.inputs
+                if tensor.shape_axis and (value := arguments.get(tensor.name)) is not None
+            },
             **({EMPTY_SEQUENCES: True} if any(0 in value.lengths for value in ragged) else {}),
         }
 
@@ -178,7 +214,7 @@ class Signature:
         leader = given[self.leader(tensor.lod).name]
         if ... in tensor.dims:  # the axes of the first input
             return Form(tuple(rows_of(leader).shape), getattr(leader, "lod", ()))
-        dims = tuple(value_of(dim, sizes) for dim in tensor.dims)
+        dims = tuple(value_of(dim, sizes) for dim in tensor.dims_of(given.get(tensor.name)))
         if tensor.scope is Scope.ROWS:
             return Form((len(rows_of(leader)), *dims), getattr(leader, "lod", ()))
         return Form(dims if tensor.scope is Scope.SHARED else (len(leader.lengths), *dims))

@@ -1,4 +1,4 @@
-"""JAX's activations and segment operations, and Flax's layers."""
+"""JAX's activations, segment operations and attention, and Flax's layers."""
 
 from functools import partial
 from typing import Any
@@ -7,6 +7,7 @@ import flax
 import jax
 import numpy as np
 
+from lodcheck.backends.jax_backend.attention import grouped_matmul, sequence_attention
 from lodcheck.backends.jax_backend.layers import LAYERS
 from lodcheck.backends.jax_backend.wrapper import Wrapped
 
@@ -36,6 +37,8 @@ def hard_sigmoid(x: Any, alpha: float = 0.2) -> Any:
 OPERATORS = {
     **LAYERS,
     "sequence_pool": sequence_pool,
+    "sequence_attention": sequence_attention,
+    "grouped_matmul": grouped_matmul,
     **{
         name: getattr(jax.nn, name)
         for name in ("sigmoid", "tanh", "relu", "silu", "softplus", "relu6", "elu")
@@ -52,9 +55,10 @@ class JaxBackend(Wrapped):
         super().__init__(
             OPERATORS,
             dtypes=("float32", "float64", "float16", "bfloat16"),
-            batches=dict.fromkeys(LAYERS, "padded"),
+            batches=dict.fromkeys([*LAYERS, "sequence_attention"], "padded"),
             supports={
                 "sequence_pool": {"pool_type": tuple(_SEGMENTS)},
+                "sequence_attention": {"V_equals_K": (True,)},
                 "rnn_layer": {"activation": ("tanh", "relu")},
                 "hard_sigmoid": {"alpha": (1 / 6,)},
             },

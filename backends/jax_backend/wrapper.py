@@ -79,6 +79,7 @@ def wrap(
     batches: str | Mapping[str, str] | None = None,
     slack_rows: bool | None = None,
     conventions: Mapping[str, str] | None = None,
+    tensor_dtypes: Mapping[str, Mapping[str, str]] | None = None,
     **operators: Any,
 ) -> Any:
     """A backend from JAX functions, each given under its operator's name. They run on JAX's default device.
@@ -88,5 +89,10 @@ def wrap(
     A function is written as for `lodcheck.backends.torch_backend.wrap`, and may be jitted or have a `custom_vjp`.
     Integers come as int32. The other arguments are a backend's members of those names.
     """
-    declared = {"batches": batches, "slack_rows": slack_rows, "conventions": conventions}
+    declared = {
+        "batches": batches,
+        "slack_rows": slack_rows,
+        "conventions": conventions,
+        "tensor_dtypes": tensor_dtypes,
+    }
     return Wrapped(operators, dtypes=dtypes, supports=supports, precision=precision, **declared)

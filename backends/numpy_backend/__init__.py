@@ -1,8 +1,8 @@
 """The fast CPU backend, in pure numpy. This module is the backend.
 
-Recurrent operators sort the sequences by length and run time-major batches; the others are vectorised
-over the whole batch. It shares only its argument checks with the reference. 16-bit types are computed in
-float32 and rounded once at the end.
+Recurrent operators sort the sequences by length and run time-major batches. Attention runs in tiles, and linear
+attention in chunks. It shares only its argument checks with the reference. 16-bit types are computed in float32 and
+rounded once at the end.
 """
 
 import numpy as np
@@ -21,10 +21,14 @@ from .activations import (
     softsign_vjp,
     tanh_vjp,
 )
+from .attention import sequence_attention_vjp
 from .calling import forward_of, gradient_of
+from .causal_conv import sequence_causal_conv_vjp
 from .dense_ops import add_vjp, cross_entropy_vjp, embedding_vjp, fc_vjp, multiply_vjp, softmax_vjp
+from .grouped_product import grouped_matmul_vjp
 from .gru_op import gru_vjp
 from .layers import gru_layer_vjp, lstm_layer_vjp, rnn_layer_vjp
+from .linear_attention_op import linear_attention_vjp
 from .lstm_op import lstm_vjp
 from .pool_op import sequence_pool as sequence_pool
 from .pool_op import sequence_pool_vjp
@@ -55,6 +59,14 @@ gru_layer, gru_layer_grad = forward_of(gru_layer_vjp), gradient_of(gru_layer_vjp
 rnn_layer, rnn_layer_grad = forward_of(rnn_layer_vjp), gradient_of(rnn_layer_vjp)
 lstm, lstm_grad = forward_of(lstm_vjp), gradient_of(lstm_vjp)
 gru, gru_grad = forward_of(gru_vjp), gradient_of(gru_vjp)
+sequence_attention = forward_of(sequence_attention_vjp)
+sequence_attention_grad = gradient_of(sequence_attention_vjp)
+sequence_causal_conv = forward_of(sequence_causal_conv_vjp)
+sequence_causal_conv_grad = gradient_of(sequence_causal_conv_vjp)
+linear_attention = forward_of(linear_attention_vjp)
+linear_attention_grad = gradient_of(linear_attention_vjp)
+grouped_matmul = forward_of(grouped_matmul_vjp)
+grouped_matmul_grad = gradient_of(grouped_matmul_vjp)
 sequence_pool_grad = gradient_of(sequence_pool_vjp)
 sequence_expand, sequence_expand_grad = forward_of(sequence_expand_vjp), gradient_of(sequence_expand_vjp)
 sequence_pad, sequence_pad_grad = forward_of(sequence_pad_vjp), gradient_of(sequence_pad_vjp)

@@ -19,7 +19,9 @@ def _scaled_tail() -> Chebyshev:
         return np.array([math.erfc(z) * math.exp(z * z) for z in 3 / places - 3])
 
     places = np.linspace(3 / (3 + _FAR), 1, 2000)  # many, so that the rounding of each averages out
-    return Chebyshev.fit(places, exact(places), 22)
+    series = Chebyshev.fit(places, exact(places), 22)
+    # The solver's own rounding is some tens of epsilons, and differs between processors. This takes it back.
+    return series + Chebyshev.fit(places, exact(places) - series(places), 22)
 
 
 def normal_share(x: Array) -> Array:

@@ -50,7 +50,7 @@ class Graph:
         used = max(place for place, name in enumerate(inputs) if name) + 1
         self._nodes.append(helper.make_node(op_type, inputs[:used], outputs, **attributes))
 
-    def proto(self, outputs: Mapping[str, Shape], opset: int = OPSET) -> Any:
+    def proto(self, outputs: Mapping[str, Shape], opset: int = OPSET, **dtypes: np.dtype[Any]) -> Any:
         def declared(name: str, dtype: np.dtype[Any], shape: Shape) -> Any:
             return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
@@ -58,7 +58,9 @@ class Graph:
             self._nodes,
             self._nodes[0].op_type,
             [declared(name, value.dtype, value.shape) for name, value in self.inputs.items()],
-            [declared(name, self.dtype, shape) for name, shape in outputs.items()],
+            [declared(name, dtypes.get(name, self.dtype), shape) for name, shape in outputs.items()],
             self._constants,
         )
-        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+        model.opset_import.extend(helper.make_opsetid(n.domain, 1) for n in self._nodes if n.domain)
+        return model

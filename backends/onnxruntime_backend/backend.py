@@ -1,6 +1,7 @@
 """ONNX Runtime as a runtime of the ONNX backend, and `lstm` and `gru` through its layers."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from lodcheck.backends.convert.projection import decline_unless_projectable
 from lodcheck.backends.onnx_backend.backend import OnnxBackend, activation_limits
 from lodcheck.backends.onnx_backend.graph import Graph
 from lodcheck.backends.onnx_backend.layers import ACTIVATIONS, activation_attributes
-from lodcheck.backends.onnxruntime_backend import runner
+from lodcheck.backends.onnxruntime_backend import attention, runner
 from lodcheck.backends.onnxruntime_backend.forms import prepare_session
 from lodcheck.backends.timed import Prepare
 from lodcheck.reference.arguments import check_ragged
@@ -19,7 +20,7 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, check_lstm_shapes
 
 
-class OnnxRuntimeBackend(OnnxBackend):
+class OnnxRuntimeBackend(OnnxBackend, attention.AttentionNodes):
     """ONNX Runtime's nodes on one execution provider, forward only.
 
     A node that the provider cannot run is declined, and never handed to another provider.
@@ -34,7 +35,8 @@ class OnnxRuntimeBackend(OnnxBackend):
         )  # by default it rounds to TF32
         self._provider, self._options = provider, tuple((exact | dict(options or {})).items())
         super().__init__(partial(runner.run_model, provider, self._options))
-        self.supports = activation_limits(ACTIVATIONS) | {"lstm": {}, "gru": {}}
+        self.supports = activation_limits(ACTIVATIONS) | {"lstm": {}, "gru": {}} | deepcopy(attention.LIMITS)
+        self.batches["sequence_attention"], self.tensor_dtypes = "padded", attention.FLOAT32
         for limits in self.supports.values():
             limits["dtype"] = ("float32", "float16")
         if provider == runner.CPU:

@@ -18,6 +18,7 @@ VERSION: str = onnxruntime.__version__
 Settings = onnxruntime.SessionOptions
 CPU = "CPUExecutionProvider"
 _MOST_CACHED_BYTES = 2**20
+_NOT_THERE = ("fallback to CPU EP has been explicitly disabled", "is not a registered function/op")
 
 _Pairs = tuple[tuple[str, Any], ...]
 
@@ -54,7 +55,7 @@ def open_session(provider: str, options: _Pairs, content: bytes, settings: Any) 
             content, settings, providers=[(provider, dict(options))], enable_fallback=False
         )
     except Exception as error:
-        if isinstance(error, NoKernel) or "fallback to CPU EP has been explicitly disabled" in str(error):
+        if isinstance(error, NoKernel) or any(words in str(error) for words in _NOT_THERE):
             graph = onnx.load_from_string(content).graph
             dtype = onnx.helper.tensor_dtype_to_np_dtype(graph.output[0].type.tensor_type.elem_type)
             raise NotImplementedError(f"{provider} does not run this {graph.name} in {dtype}") from error

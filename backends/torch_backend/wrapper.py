@@ -120,6 +120,7 @@ def wrap(
     batches: str | Mapping[str, str] | None = None,
     slack_rows: bool | None = None,
     conventions: Mapping[str, str] | None = None,
+    tensor_dtypes: Mapping[str, Mapping[str, str]] | None = None,
     **operators: Any,
 ) -> Any:
     """A backend from PyTorch functions or `autograd.Function`s, each given under its operator's name.
@@ -133,5 +134,10 @@ def wrap(
     It returns tensors in the reference's order, or a dict of the outputs that it has.
     The other arguments are a backend's members of those names.
     """
-    declared = {"batches": batches, "slack_rows": slack_rows, "conventions": conventions}
+    declared = {
+        "batches": batches,
+        "slack_rows": slack_rows,
+        "conventions": conventions,
+        "tensor_dtypes": tensor_dtypes,
+    }
     return Wrapped(operators, device, dtypes=dtypes, supports=supports, precision=precision, **declared)

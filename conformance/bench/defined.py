@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lodcheck.backends.limits import as_argument
 from lodcheck.backends.timed import Task
 from lodcheck.conformance.bench.workload import Workload
 from lodcheck.conformance.cases.bounds import clipped_to
@@ -58,7 +59,7 @@ class DefinedWorkload(Workload):
                 del inputs[tensor.name]
             elif not tensor.integer:  # rounding may have crossed a bound
                 inputs[tensor.name] = like(value, clipped_to(tensor, rows_of(value)))
-        attributes = {name: self.choices[name] for name in outline.attributes}
+        attributes = {name: as_argument(self.choices[name]) for name in outline.attributes}
         upstream = {
             name: np.asarray(values.normal(f"upstream {name}", *form.shape), dtype)
             for name, form in outline.forms(inputs | attributes).items()

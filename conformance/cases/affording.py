@@ -7,7 +7,7 @@ from dataclasses import replace
 from random import Random
 
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.recipe import Recipe, ties_in
 from lodcheck.conformance.operators.declaration import Operator
 
 ORDINARY_WORK = 2e6  # about a tenth of a second, for both passes with noise
@@ -18,7 +18,9 @@ def work_of(operator: Operator, recipe: Recipe) -> float:
     return operator.work(recipe) if operator.work else 0.0
 
 
-def affordable(domain: Domain, recipe: Recipe, budget: float = ORDINARY_WORK) -> Recipe:
+def affordable(
+    domain: Domain, recipe: Recipe, budget: float = ORDINARY_WORK, keep_lengths: bool = False
+) -> Recipe:
     """Halves its largest extent, again and again. One, picked by the seed, is spared until the rest are small."""
     if work_of(domain.operator, recipe) <= budget:
         return recipe
@@ -26,6 +28,8 @@ def affordable(domain: Domain, recipe: Recipe, budget: float = ORDINARY_WORK) ->
         [name for name, (size, _) in _cuts(domain, recipe).items() if size > _FEW] or [""]
     )
     while work_of(domain.operator, recipe) > budget and (cuts := _cuts(domain, recipe)):
+        if keep_lengths:
+            cuts = {name: cut for name, cut in cuts.items() if name in domain.operator.sizes} or cuts
         recipe = cuts[max(cuts, key=lambda name: _FEW + 0.5 if name == spared else cuts[name][0])][1]
     return recipe
 
@@ -44,7 +48,8 @@ def _cuts(domain: Domain, recipe: Recipe) -> dict[str, tuple[int, Recipe]]:
         cuts["the sequences"] = len(lengths), replace(recipe, lengths=tuple(lengths[n] for n in kept))
     for size in domain.operator.sizes:
         own, values = recipe[size], [value for value in domain.axes[size] if isinstance(value, int)]
-        if smaller := [value for value in values if value < own]:
+        follows = any(size == tied for tied, _ in ties_in(recipe.choices))
+        if not follows and (smaller := [value for value in values if value < own]):
             nearest = min(smaller, key=lambda value: abs(value - own // 2 - own % 2))
             cuts[size] = own, recipe.choosing(**{size: nearest})
     return cuts

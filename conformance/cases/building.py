@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.limits import as_argument
 from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.every_value import EVERY_VALUE, sorted_stretch, stretch
@@ -37,7 +38,7 @@ def build(operator: Operator, recipe: Recipe) -> Case:
         inputs |= _with_extremes(operator, inputs, values)
     if recipe != recipe.plain:
         inputs = steered(operator, inputs, values)
-    attributes = {name: filled.get(name, recipe[name]) for name in operator.attributes}
+    attributes = {name: filled.get(name, as_argument(recipe[name])) for name in operator.attributes}
     case = Case(recipe.op, recipe.dtype, inputs, attributes, choices=recipe.choices)
     with np.errstate(all="ignore"):
         if recipe.choices.get("upstream"):
@@ -87,9 +88,10 @@ def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[
 
 
 def _in_one_sequence(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
-    """Of any input. A bounded one ends up on its bounds, and never holds a NaN."""
+    """Of any input. A bounded one ends up on its bounds, and never holds a NaN. A running sum would lose all digits."""
     random, regime = values.stream("target"), values["values"]
     names = [name for name in inputs if not ("nan" in regime and operator.tensors[name].within)]
+    names = [name for name in names if not operator.tensors[name].running_sum] or names
     if regime in MASKS:
         names = [name for name in names if name in operator.masked_inputs()] or names
     name = names[random.integers(len(names))]

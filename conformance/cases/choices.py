@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.backends.limits import word
+from lodcheck.backends.limits import as_choice, word
 from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain, Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
@@ -33,7 +33,7 @@ def checked_choice(operator: Operator, axis: str, value: Any) -> Value:
     axes = every_axis(operator)
     if axis not in axes:
         raise UsageError(f"{operator.name} has no choice {axis!r}; {did_you_mean(axis, axes)}")
-    drawn = axes[axis]
+    drawn, value = axes[axis], as_choice(value) if isinstance(value, tuple) else value
     if type(drawn[0]) is float and isinstance(value, Real) and all(type(each) is float for each in drawn):
         return float(value)
     if axis in operator.size_limits and value not in (allowed := operator.size_limits[axis]):

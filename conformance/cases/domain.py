@@ -8,7 +8,7 @@ from lodcheck.backends.limits import Limit
 from lodcheck.conformance.cases.lods import RELATIONS, WITH_EMPTIES, relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.operators.declaration import EDGES, Operator, Outline
-from lodcheck.reference.signature import EMPTY_SEQUENCES
+from lodcheck.reference.signature import EMPTY_SEQUENCES, EQUALS
 from lodcheck.reports.model.conditions import Value
 
 Choices = Mapping[str, Value]
@@ -79,6 +79,12 @@ class Domain:
 
     def fits(self, choices: Choices, axis: str, value: Value) -> bool:
         """Whether `value` can be chosen beside `choices`, and still leaves a value for what it needs."""
+        for size, other in self.operator.equal_sizes:
+            if axis in (tie := f"{size}{EQUALS}{other}", other):
+                known = {**choices, axis: value}
+                tied = known.get(tie, False not in self.axes.get(tie, (False,)))
+                if tied and other in known and known[other] not in self.limits.get(size, (known[other],)):
+                    return False
         for rule in self.operator.requirements:
             if rule.axis == axis and value in rule.values:
                 possible = (choices[rule.needs],) if rule.needs in choices else self.axes[rule.needs]

@@ -13,6 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from lodcheck.backends.errors import did_you_mean
+from lodcheck.backends.limits import as_argument, as_choice
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.recipe import Record
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
@@ -53,7 +54,8 @@ class SavedCase(NamedTuple):
 
 
 def encode_case(case: Case, check: str, recipe: Record | None = None) -> bytes:
-    header = _Header(VERSION, case.op, case.dtype, check, case.attributes, dict(case.choices), recipe)
+    attributes = {name: as_choice(value) for name, value in case.attributes.items()}
+    header = _Header(VERSION, case.op, case.dtype, check, attributes, dict(case.choices), recipe)
     return safetensors.numpy.save(_tensors_of(case), {"lodcheck": json.dumps(to_json(header))})
 
 
@@ -165,7 +167,8 @@ def _checked_case(operators: Registry, header: _Header, inputs: Tensors, grads: 
     for name, rows in (*float_arrays(inputs).items(), *grads.items()):
         if rows.dtype != DTYPES[header.dtype]:
             raise ValueError(f"{name} has dtype {rows.dtype}; expected {header.dtype}")
-    return Case(operator.name, header.dtype, ordered, header.attributes, grads, header.choices)
+    attributes = {name: as_argument(value) for name, value in header.attributes.items()}
+    return Case(operator.name, header.dtype, ordered, attributes, grads, header.choices)
 
 
 def check_arguments(operator: Operator, case: Case) -> None:

@@ -22,7 +22,10 @@ def fill_declared(operator: Signature, values: Values) -> dict[str, Any]:
     for tensor in operator.inputs:
         lengths = lengths_of(values.recipe, tensor.lod)
         leading = {Scope.ROWS: (sum(lengths),), Scope.SEQUENCES: (len(lengths),)}.get(tensor.scope, ())
-        shape = (*leading, *(value_of(dim, values.recipe.choices) for dim in tensor.dims))
+        shape = (
+            *leading,
+            *(value_of(dim, values.recipe.choices) for dim in tensor.dims_in(values.recipe.choices)),
+        )
         draw = _integers if tensor.integer else _bounded if tensor.within else _unbounded
         rows = np.asarray(draw(tensor, shape, values))
         inputs[tensor.name] = LoDTensor.from_lengths(rows, [lengths]) if tensor.scope is Scope.ROWS else rows

@@ -4,11 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from lodcheck.reference.signature import EQUALS
 from lodcheck.reports.model.conditions import Value
 
 Lengths = tuple[int, ...]
 Record = dict[str, Value | list[int]]
 _MOST_RECORDED_SEQUENCES = 200
+
+
+def ties_in(choices: Mapping[str, Value]) -> list[list[str]]:
+    """Each size that takes another's value, with that other: the choice `V_equals_K` gives [V, K]."""
+    pairs = (axis.split(EQUALS) for axis, value in choices.items() if value is True and EQUALS in axis)
+    return [pair for pair in pairs if len(pair) == 2 and all(size in choices for size in pair)]
 
 
 class Trigger(NamedTuple):
@@ -34,6 +41,10 @@ class Recipe:
     gain: float = 1.0  # a factor on the inputs that belong to sequences
     span: tuple[float, float] | None = None  # the first float input is drawn between these, of one sign
     triggers: tuple[Trigger, ...] = ()  # put among ordinary values, which stand in for the chosen kind
+
+    def __post_init__(self) -> None:
+        if tied := {size: self.choices[other] for size, other in ties_in(self.choices)}:
+            object.__setattr__(self, "choices", {**self.choices, **tied})
 
     def __getitem__(self, axis: str) -> Any:
         return self.choices[axis]

@@ -12,6 +12,7 @@ from lodcheck.reports.model.conditions import Value
 SEEDS = st.integers(0, 9999)
 _SHORT, LONGEST, MOST_SEQUENCES = 6, 129, 65
 _TILE_EDGES = (8, 9, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
+_TILES = (16, 32, 64, 128)
 _ORDERS: tuple[Callable[[list[int]], list[int]], ...] = (
     *[list] * 4,
     sorted,
@@ -51,6 +52,19 @@ def batches(draw: st.DrawFn, allow_empty: bool) -> Lengths:
 
 
 @st.composite
+def tiled_batches(draw: st.DrawFn, allow_empty: bool) -> Lengths:
+    """Two or more tiles of rows, in which lengths and offsets lie on and beside the tiles' edges."""
+    tile, lengths = draw(st.sampled_from(_TILES)), list[int]()
+    wanted = tile + 2 if tile == _TILES[-1] else 2 * tile + 2
+    while sum(lengths) < wanted:
+        beside, spare = draw(st.sampled_from((0, 1, -1))), -sum(lengths) % tile or tile
+        long = tile * draw(st.integers(1, 1 + (tile <= 64 and not lengths))) + beside
+        options = (long, spare + beside, draw(st.integers(1, _SHORT)), int(not allow_empty))
+        lengths.append(max(draw(st.sampled_from(options[: 2 if len(lengths) > 4 else 4])), not allow_empty))
+    return (*lengths, *draw(st.lists(st.integers(int(not allow_empty), 2), max_size=1)))
+
+
+@st.composite
 def _row_counts(draw: st.DrawFn, allow_empty: bool) -> Lengths:
     least = draw(st.integers(0 if allow_empty else 1, 1))
     return (draw(_count(least, LONGEST) if draw(_one_in(2)) else st.integers(least, _SHORT)),)
@@ -66,7 +80,7 @@ def recipes(draw: st.DrawFn, domain: Domain, dtype: str) -> Recipe:
     wishes: dict[str, Value] = {}
     for axis in sorted(domain.axes, key=lambda axis: axis != "values"):  # the regime limits other axes
         options = domain.options(wishes, axis) or list(domain.axes[axis])
-        usual = [options[0]] * len(options) if axis in domain.operator.activations else []
+        usual = [options[0]] * len(options) if axis in domain.operator.seldom_changed else []
         wishes[axis] = draw(st.sampled_from(usual + options))
     choices = domain.simplest(**wishes) or domain.simplest()
     assert choices is not None

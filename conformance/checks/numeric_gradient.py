@@ -43,7 +43,8 @@ def check_numeric_gradient(session: Session, operator: Operator, case: Case) -> 
 
     def check(name: str) -> None:
         if routes:
-            check_structure(name, case.inputs[name], gradients[name], differences.rounding, "backward")
+            dtype = operator.dtype_of(name, differences.rounding.dtype)
+            check_structure(name, case.inputs[name], gradients[name], dtype, "backward")
         differences.check(name, widened(rows_of(gradients[name])), own=bool(routes))
 
     try:
@@ -129,7 +130,8 @@ class _Differences:
         for name in case.grads:
             if name not in outputs:
                 raise Stop(Declined(f"it does not always return {name}"))
-            check_structure(name, self._forward.tensors[name], outputs[name], self.rounding, "forward")
+            dtype = self._operator.dtype_of(name, self.rounding.dtype)
+            check_structure(name, self._forward.tensors[name], outputs[name], dtype, "forward")
         return outputs
 
     def _change(self, after: Tensors, before: Tensors) -> tuple[float, float]:

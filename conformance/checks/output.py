@@ -28,7 +28,7 @@ def compare_outputs(operator: Operator, case: Case, rounding: Rounding, outputs:
 
     for name, blank in operator.blank_outputs(case).items():
         if name in outputs:
-            check_structure(name, blank, outputs[name], rounding, "forward")
+            check_structure(name, blank, outputs[name], operator.dtype_of(name, rounding.dtype), "forward")
     if single_steps := operator.as_single_steps(operator.as_understood(case), outputs):
         return compare(Expectation(*single_steps, rounding, "forward"), outputs)
     if undecided:

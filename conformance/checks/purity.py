@@ -8,6 +8,7 @@ from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.checks.carrying import check_two_parts
 from lodcheck.conformance.checks.gradient import and_backward
 from lodcheck.conformance.checks.sameness import Sameness, because, differs
 from lodcheck.conformance.checks.upstream import with_usable_upstream
@@ -23,7 +24,9 @@ from lodcheck.reports.model.run import Phase
 
 
 def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
+    case = operator.as_given(case)
     outputs = _check_pass(session, operator, case, None)
+    check_two_parts(session, operator, case)
 
     def backward() -> Passed:
         usable = with_usable_upstream(session, operator, case, outputs)

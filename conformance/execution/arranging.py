@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,18 @@ def arranged(signature: Signature, form: BatchForm, case: Case) -> Case:
     return replace(case, inputs=inputs, attributes=attributes, grads=arrangement.upstream(case.grads))
 
 
+def for_each_case(change: Callable[[Case], Case], value: Any) -> Any:
+    """A scenario's argument, with every case in it changed."""
+    if isinstance(value, list):
+        return [for_each_case(change, each) for each in value]
+    return change(value) if isinstance(value, Case) else value
+
+
 def in_form(
     signature: Signature, form: BatchForm, run: Callable[..., Any], case: Case, route: str | None, *more: Any
 ) -> Any:
-    def each(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(each, value))
-        return arranged(signature, form, value) if isinstance(value, Case) else value
-
-    result = run(each(case), route, *map(each, more))
+    first, *others = for_each_case(partial(arranged, signature, form), [case, *more])
+    result = run(first, route, *others)
     arrangement = Arrangement(signature, form, case.arguments, case.padding)
     restore = arrangement.outputs if route is None else arrangement.inputs
     try:

@@ -26,6 +26,7 @@ class Support:
     backward_limits: Limits = field(default_factory=dict)
     two_forward_passes: bool = False  # a plain one, and that of its "vjp"
     form: BatchForm = field(default_factory=BatchForm)
+    tensor_dtypes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def describe(backend: Backend, operators: Collection[Outline]) -> Description:
     _require_among("precision names", backend.precision.values(), PRECISIONS)
     # It may also have a kernel for an operator that this run does not define.
     names = [operator.name for operator in operators]
-    for member in ("supports", "batches"):
+    for member in ("supports", "batches", "tensor_dtypes"):
         if isinstance(table := getattr(backend, member), dict):
             _require_among(
                 f"{member} has the key", [name for name in table if not backend.has(str(name))], names
@@ -105,7 +106,9 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
     for route in kernel.gradient_routes:
         backward_limits = _within(backward_limits, operator, kernel.functions[route].taken)
     twice = kernel.functions.keys() >= {"forward", "vjp"}
-    return Support(dtypes, kernel.gradient_routes, limits, backward_limits, twice, kernel.form)
+    return Support(
+        dtypes, kernel.gradient_routes, limits, backward_limits, twice, kernel.form, declared.tensor_dtypes
+    )
 
 
 def limits_of_form(operator: Outline, form: BatchForm) -> Limits:

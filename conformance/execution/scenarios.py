@@ -34,6 +34,15 @@ def outputs_of_route(adapter: Adapter, case: Case, _: None, route: str) -> Tenso
     return adapter.download(adapter.prepare_backward(case, adapter.upload(case.inputs), route)[0], "forward")
 
 
+def after_first_part(adapter: Adapter, case: Case, _: None, first: Case, states: dict[str, str]) -> Tensors:
+    """The inputs in `states` are the very arrays that the call on `first` returned under those names."""
+    inputs, returned = adapter.upload(case.inputs), adapter.forward(first, adapter.upload(first.inputs))
+    for name, output in states.items():
+        if getattr(returned.get(output), "dtype", None) == getattr(inputs[name], "dtype", ...):
+            inputs[name] = returned[output]
+    return adapter.download(adapter.forward(case, inputs), "forward")
+
+
 def in_layout(
     adapter: Adapter, case: Case, route: str | None, layout: str, names: Collection[str]
 ) -> Tensors:

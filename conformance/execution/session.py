@@ -9,7 +9,7 @@ from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution import scenarios
-from lodcheck.conformance.execution.arranging import in_form
+from lodcheck.conformance.execution.arranging import for_each_case, in_form
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.worker import Host
@@ -33,12 +33,12 @@ class Session:
         self.memo: dict[Any, Any] = {}  # for checks to remember what the backend can do
 
     def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
-        form = self.support(case.op).form
+        form, operator = self.support(case.op).form, self.operators[case.op]
+        if operator.tensor_dtypes:
+            case, *arguments = for_each_case(operator.as_given, [case, *arguments])  # type: ignore[assignment]
         if form.name == "lod" or scenario is at_the_end:  # that builds its batch beside the backend
             return self._run(scenario, case, route, *arguments)
-        result: T = in_form(
-            self.operators[case.op], form, partial(self._run, scenario), case, route, *arguments
-        )
+        result: T = in_form(operator, form, partial(self._run, scenario), case, route, *arguments)
         return result
 
     def declaring(self, name: str, value: str) -> str:
@@ -51,7 +51,9 @@ class Session:
     def _describe(self, description: Description) -> None:
         self.description = description
         try:
-            self.operators = self.operators.following(description.conventions)
+            self.operators = self.operators.following(description.conventions).keeping(
+                {op: support.tensor_dtypes for op, support in description.operators.items()}
+            )
         except UsageError as error:
             self.close()
             raise BackendError(f"backend {self.name!r}: {error}") from None

@@ -10,7 +10,16 @@ from typing import Any
 from lodcheck.backends.interface import ROUTES, Backend, Unbound
 
 _HOOKS = ("to_device", "to_host", "synchronize", "info")
-_DECLARATIONS = ("dtypes", "supports", "precision", "timed_forms", "batches", "slack_rows", "conventions")
+_DECLARATIONS = (
+    "dtypes",
+    "supports",
+    "precision",
+    "timed_forms",
+    "batches",
+    "slack_rows",
+    "conventions",
+    "tensor_dtypes",
+)
 # What people call each route, before or after the operator's name.
 _SYNONYMS = {
     **dict.fromkeys(("forward", "fwd", "fw", "fprop", "kernel", "op"), ROUTES["forward"]),

@@ -97,7 +97,7 @@ class Fresh:
         random.shuffle(values)
         if axis in operator.free_sizes and random.random() < 0.8:  # mostly small, to be quick
             values.sort(key=lambda value: (value > _SMALL_SIZE) != roomy)
-        elif axis in operator.activations and random.random() < 0.4:  # as in the search
+        elif axis in operator.seldom_changed and random.random() < 0.4:  # as in the search
             values.insert(0, self._domain.axes[axis][0])
         return values
 

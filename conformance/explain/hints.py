@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from lodcheck.backends.batches import Arrangement, BatchForm, Padding
+from lodcheck.backends.limits import as_argument
 from lodcheck.conformance.checks import GRADIENT, OUTPUT
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Stop
 from lodcheck.conformance.explain.trials import Trial
@@ -142,7 +144,7 @@ def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
                 },  # type: ignore[misc]
             )
     for name, values in operator.attribute_values.items():
-        for value in values:
+        for value in map(as_argument, values):
             if value != case.attributes.get(name):
                 ignored_or_taken = (
                     "ignored" if value == operator.defaults.get(name) else f"taken as {value!r}"
@@ -173,14 +175,21 @@ def _fits(session: Session, operator: Operator, mistake: Mistake, trial: Trial) 
             if failure.mismatch is None or (name := failure.mismatch.tensor) not in translated:
                 return False
             expectation = Expectation(
-                operator, mistake.case, rounding_on(session, trial.case.dtype), failure.phase
+                mistake.alter(operator), mistake.case, rounding_on(session, trial.case.dtype), failure.phase
             )
             # The mistake must account for the error, and not merely have a wider allowance.
             gap = np.abs(widened(rows_of(translated[name])) - expectation.values[name]).max(initial=0)
             if not gap < failure.mismatch.error / 2:
                 return False
             compare(expectation, translated)
-    except (Stop, ValueError, TypeError, LookupError, AttributeError):  # not every change leaves a valid call
+    except (
+        Stop,
+        UsageError,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+    ):  # not every change leaves a valid call
         return False
     return True
 

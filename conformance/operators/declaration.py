@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.limits import as_choice
 from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Signature
 from lodcheck.reports.model.conditions import Value
 
@@ -39,6 +40,7 @@ class Mistake:
     case: Case
     # Brings the backend's outputs or gradients into the terms of that case.
     translate: Callable[[Tensors], Tensors] = lambda tensors: tensors
+    alter: Callable[["Operator"], "Operator"] = lambda operator: operator  # to other mathematics
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Outline(Signature):
     sizes: Axes = field(default_factory=dict)  # a size with the values EDGES may take any other too
     size_limits: Axes = field(default_factory=dict)  # the only values that such a free size may take
     variants: Axes = field(default_factory=dict)  # other choices of structure, such as "rank" and "lod_depth"
+    equal_sizes: tuple[tuple[str, str], ...] = ()  # a variant gives the first of each pair the second's value
     regimes: tuple[str, ...] = ("normal",)  # the axis "values", for `fill` to follow
     # For an operator built from others: from a backend, an object with `<name>` and `<name>_vjp` that take
     # and return host arrays. Raises NotImplementedError if the backend lacks a part.
@@ -106,7 +109,7 @@ class Operator(Outline):
     requirements: tuple[Requirement, ...] = ()
     ragged: bool = True  # False: a recipe has only a number of rows
 
-    activations: tuple[str, ...] = ()  # attributes that name one; most cases leave them at their defaults
+    activations: tuple[str, ...] = ()  # attributes that name one
     derive: Callable[[Case, Tensors], Tensors] | None = None  # the derived outputs, from the others
     # Where several gradients are right: the right ones nearest to the backend's. (case, expected, actual)
     nearest_gradients: Callable[[Case, Tensors, Tensors], Tensors] | None = None
@@ -123,8 +126,21 @@ class Operator(Outline):
     conventions: tuple[Convention, ...] = ()
     followed: tuple[Convention, ...] = ()  # those that the backend at hand declares
 
+    tensor_dtypes: Mapping[str, str] = field(default_factory=dict)  # the least that the backend keeps one in
+
+    tiled: bool = False  # some of its cases get lengths and offsets on the edges of tiles
     effort: float = 0.2  # its share of a profile's cases
     scale_rounds: int = 1  # how often `scale` repeats each large case with other attributes; 0 for none
+
+    @property
+    def seldom_changed(self) -> list[str]:
+        """Attributes with many values. Half of the cases leave them at their defaults, as fast paths need."""
+        many = [
+            name
+            for name, values in self.attribute_values.items()
+            if len(values) > 5 and name in self.defaults
+        ]
+        return list(dict.fromkeys([*self.activations, *many]))
 
     @property
     def differentiable(self) -> bool:
@@ -155,6 +171,26 @@ class Operator(Outline):
         followed = tuple(each for each in self.conventions if declared.get(each.name) == each.value)
         return replace(self, followed=followed) if followed else self
 
+    def dtype_of(self, name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """Of a float tensor and its gradient, in a case of that dtype."""
+        return max(dtype, np.dtype(self.tensor_dtypes.get(name, dtype)), key=lambda each: each.itemsize)
+
+    def as_given(self, case: Case) -> Case:
+        """With the same values, each tensor in the dtype that the backend takes it in."""
+
+        def converted(tensors: Tensors) -> Tensors:
+            own = {name: rows_of(tensors[name]) for name in tensors if name in self.tensor_dtypes}
+            return tensors | {
+                name: like(tensors[name], rows.astype(self.dtype_of(name, rows.dtype)))
+                for name, rows in own.items()
+            }
+
+        return (
+            replace(case, inputs=converted(case.inputs), grads=converted(case.grads))
+            if self.tensor_dtypes
+            else case
+        )
+
     def for_user(self, case: Case) -> Case:
         """So that `assert_conforms` needs nothing else."""
         return replace(case, definition=self.forward) if isinstance(self.forward, Declared) else case
@@ -183,7 +219,9 @@ class Operator(Outline):
         """The choices of a case's recipe; for a user's own inputs, those that can be read from them."""
         if case.choices:
             return dict(case.choices)
-        return {axis: value for axis, value in self.facts(case.arguments).items() if axis in self.axes}
+        return {
+            axis: as_choice(value) for axis, value in self.facts(case.arguments).items() if axis in self.axes
+        }
 
     def largest_size(self, case: Case) -> int:
         sizes = self.sizes_in(case.arguments)

@@ -64,6 +64,11 @@ class Registry(Mapping[str, Operator]):
                 )
         return Registry({name: operator.following(declared) for name, operator in self.items()}, self._define)
 
+    def keeping(self, tensor_dtypes: Mapping[str, Mapping[str, str]]) -> "Registry":
+        """For a backend that keeps some tensors of these operators in wider dtypes."""
+        own = {op: replace(self[op], tensor_dtypes=dtypes) for op, dtypes in tensor_dtypes.items() if dtypes}
+        return Registry(self._operators | own, self._define)
+
     def named(self, name: Any) -> Operator:
         """The operator that a user means. Raises `UsageError`."""
         name = name.declaration.name if isinstance(name, Declared) else name

@@ -27,10 +27,10 @@ class Covering:
         self._open: list[tuple[Choice, Choice]] = []
 
     def next(self, usual: bool) -> dict[str, Value] | None:
-        """A new row. `usual` keeps the activations at their defaults, as most users and fast paths do."""
+        """A new row. `usual` keeps what is seldom changed at its default."""
         domain, choices = self._domain, dict[str, Value]()
         if usual:
-            choices = {axis: domain.axes[axis][0] for axis in domain.operator.activations}
+            choices = {axis: domain.axes[axis][0] for axis in domain.operator.seldom_changed}
         else:
             choices = dict(self._unmet_pair())
         rest = [axis for axis in domain.axes if axis not in choices]

@@ -14,8 +14,9 @@ from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.building import UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import length_traits
+from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
-from lodcheck.conformance.cases.strategies import lengths_for, recipes
+from lodcheck.conformance.cases.strategies import lengths_for, recipes, tiled_batches
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.execution.description import Support
@@ -27,6 +28,7 @@ from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recip
 from lodcheck.conformance.search.sweeps import sweep_recipes
 
 _AT_ONCE, _EXAMPLES, _CANDIDATES = 60, 16, 6
+_ONE_TILED_IN = 5
 
 
 @dataclass(frozen=True)
@@ -149,9 +151,14 @@ def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) 
             operator.name, dtype, (2, 4, 3) if operator.ragged else (5,), ordinary, random.randrange(1000)
         )
     for number in count():
-        usual = number % 2 == 0 and bool(operator.activations)
+        usual = number % 2 == 0 and bool(operator.seldom_changed)
         if number % 8 == 7 or (row := covering.next(usual)) is None:
             yield next(whole)
+            continue
+        if operator.tiled and number % _ONE_TILED_IN == 1:
+            lengths = random.choice(_drawn_batches(True, domain.allows_empty, seed, tiled=True))
+            recipe = Recipe(operator.name, dtype, lengths, row, random.randrange(10_000))
+            yield affordable(domain, _alike_in_length(domain, recipe, random), keep_lengths=True)
             continue
         drawn = _drawn_batches(operator.ragged, domain.allows_empty, seed * 1000 + number // 500)
         candidates = random.choices(drawn, k=_CANDIDATES)
@@ -159,9 +166,18 @@ def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) 
         yield Recipe(operator.name, dtype, lengths, row, random.randrange(10_000))
 
 
+def _alike_in_length(domain: Domain, recipe: Recipe, random: Random) -> Recipe:
+    """So that a second LoD lies on the edges too."""
+    for axis in map(relation_axis, domain.operator.other_lods):
+        if near := [each for each in ("same", "same", "longer", "shorter") if each in domain.axes[axis]]:
+            recipe = recipe.choosing(**{axis: random.choice(near)})
+    return recipe
+
+
 @cache
-def _drawn_batches(ragged: bool, allow_empty: bool, seed: int) -> list[Lengths]:
+def _drawn_batches(ragged: bool, allow_empty: bool, seed: int, tiled: bool = False) -> list[Lengths]:
     """Starting Hypothesis costs more than a small check, so checks share these."""
     # It follows each example with variations of it. Drawing many batches at once makes those a small share.
-    drawn = examples(st.tuples(*[lengths_for(ragged, allow_empty)] * _AT_ONCE), _EXAMPLES, seed)[1:]
+    strategy = tiled_batches(allow_empty) if tiled else lengths_for(ragged, allow_empty)
+    drawn = examples(st.tuples(*[strategy] * _AT_ONCE), _EXAMPLES // (2 if tiled else 1), seed)[1:]
     return [lengths for _, lengths in dict.fromkeys(pair for example in drawn for pair in enumerate(example))]

@@ -46,7 +46,7 @@ def compare(expectation: Expectation, actual: Tensors) -> Passed:
             name,
             expectation.tensors[name],
             actual[name],
-            expectation.rounding,
+            expectation.operator.dtype_of(name, expectation.rounding.dtype),
             expectation.phase,
         )
         for name in names
@@ -142,13 +142,13 @@ def _require_something_judged(values: dict[str, Array], free: dict[str, Array]) 
         raise Stop(ALL_FREE)
 
 
-def check_structure(name: str, expected: Any, actual: Any, rounding: Rounding, phase: Phase) -> None:
+def check_structure(name: str, expected: Any, actual: Any, dtype: np.dtype[Any], phase: Phase) -> None:
     title, rows, expected_rows = label(phase, name), rows_of(actual), rows_of(expected)
     symptom = message = ""
     if rows.shape != expected_rows.shape:
         symptom, message = "wrong shape", f"{title} has shape {rows.shape}; expected {expected_rows.shape}"
-    elif is_float(expected_rows.dtype) and rows.dtype != rounding.dtype:
-        symptom, message = "wrong dtype", f"{title} has dtype {rows.dtype}; expected {rounding.dtype}"
+    elif is_float(expected_rows.dtype) and rows.dtype != dtype:
+        symptom, message = "wrong dtype", f"{title} has dtype {rows.dtype}; expected {dtype}"
     elif not is_float(expected_rows.dtype) and rows.dtype.kind not in "iu":
         symptom, message = "wrong dtype", f"{title} has dtype {rows.dtype}; expected integers"
     elif isinstance(actual, LoDTensor) and _lod(actual) != _lod(expected):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from lodcheck.reports.model.conditions import all_hold, essentially_hold, widened
-from lodcheck.reports.model.run import FAILING, MOSTLY, Finding, Result
+from lodcheck.reports.model.run import FAILING, MOSTLY, WRONG_IN_PARTS, Finding, Result
 
 # The plainest view of a fault comes from the first of these checks that sees it.
 _PREFERRED_CHECKS = ("output", "gradient")
@@ -30,7 +30,9 @@ class Cause:
 
     def add(self, result: Result, finding: Finding) -> None:
         self.repeats.append((result, finding))
-        if finding.known is None:
+        if finding.known is None and (
+            finding.symptom != WRONG_IN_PARTS or self._own.symptom == WRONG_IN_PARTS
+        ):
             self.finding = _reconciled(self.finding, result, finding)
 
     @property
@@ -68,15 +70,25 @@ def causes(results: Iterable[Result]) -> list[Cause]:
     )
 
 
-def _clarity(result: Result, finding: Finding) -> tuple[bool, bool, bool, bool, int]:
+def _clarity(result: Result, finding: Finding) -> tuple[int, ...]:
     sixteen_bit = result.dtype.endswith("16")
     secondary = result.check not in _PREFERRED_CHECKS
-    return not finding.explained, finding.phase != "forward", secondary, sixteen_bit, len(finding.conditions)
+    follows = finding.symptom == WRONG_IN_PARTS
+    return (
+        follows,
+        not finding.explained,
+        finding.phase != "forward",
+        secondary,
+        sixteen_bit,
+        len(finding.conditions),
+    )
 
 
 def _accounts_for(first: Finding, other: Finding) -> bool:
     if first.known is not None or other.known is not None:
         return first.known == other.known
+    if other.symptom == WRONG_IN_PARTS and first.symptom in _WRONG_NUMBERS and first.phase == "forward":
+        return True
     if first.symptom in _WRONG_NUMBERS and other.symptom in _WRONG_NUMBERS:
         if (first.phase, other.phase) == ("backward", "forward"):
             return False

@@ -19,6 +19,7 @@ KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
 # `lodcheck verify` has no result to judge.
 MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
 WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
+WRONG_IN_PARTS = "wrong in two parts"  # and so is one of the parts, called by itself
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
 OPT_IN = ("huge",)  # the checks that run only when they are asked for
 MOSTLY = 0.75  # the least `failing_share` that is called so

@@ -6,13 +6,14 @@ import numpy as np
 from hypothesis import strategies as st
 
 from lodcheck import reference
+from lodcheck.conformance import make_case
+from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reference import LoDTensor
 from lodcheck.reference.lod_tensor import like, rows_of
 
 ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")
-POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
+POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last", "min")
 OPERATORS = [name.removesuffix("_grad") for name in reference.__all__ if name.endswith("_grad")]
-OUTPUTS = {"lstm": ("hidden", "cell"), "gru": ("hidden",), "sequence_pad": ("padded", "lengths")}
 
 generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 batch_lengths = st.lists(st.integers(0, 3), max_size=4)
@@ -34,10 +35,10 @@ class Call:
         """The float outputs by name, the derived ones too."""
         returned = getattr(reference, self.op)(**self.inputs, **self.attributes)
         returned = returned if isinstance(returned, tuple) else (returned,)
-        outputs = dict(zip(OUTPUTS.get(self.op, ("out",)), returned, strict=True))
+        outputs = dict(zip(reference.SIGNATURES[self.op].returned, returned, strict=True))
         outputs.pop("lengths", None)
         for state, initial in (("hidden", "h0"), ("cell", "c0")):
-            if state in outputs:
+            if state in outputs and "is_reverse" in self.attributes:
                 outputs[f"last_{state}"] = reference.last_state(
                     outputs[state], self.inputs.get(initial), is_reverse=self.attributes["is_reverse"]
                 )
@@ -157,4 +158,18 @@ def calls(draw, op):
             return Call(
                 op, {"x": x, "y": rng.uniform(-1, 1, (draw(st.sampled_from([count, 1])), *row_shape))}
             )
-    raise AssertionError(f"no strategy for {op}")
+    return draw(declared_calls(op))
+
+
+@st.composite
+def declared_calls(draw, op):
+    """From the suite's own declaration, with small sizes and ordinary values."""
+    operator = load_registry()[op]
+    choices = {
+        axis: draw(st.sampled_from(values[:3] if axis in operator.sizes else values))
+        for axis, values in operator.axes.items()
+        if axis not in ("values", "rank", *operator.activations)
+    }
+    lengths = draw(st.lists(st.integers(0, 3), min_size=1, max_size=3 if operator.ragged else 1))
+    case = make_case(op, "float64", lengths, seed=draw(st.integers(0, 999)), **choices)
+    return Call(op, case.inputs, case.attributes)

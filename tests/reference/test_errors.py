@@ -43,7 +43,7 @@ WRONG_VALUES = [
     ("lstm", {"h0": ones((3, 2))}, "h0 was given without c0"),
     ("lstm", {"c0": ones((3, 2))}, "c0 was given without h0"),
     ("lstm", {"h0": ones((2, 2)), "c0": ones((3, 2))}, "h0 has shape (2, 2); expected (3, 2): one row per"),
-    ("lstm", {"cell_activation": "gelu"}, "cell_activation is 'gelu'; expected one of identity, sigmoid"),
+    ("lstm", {"cell_activation": "swish"}, "cell_activation is 'swish'; expected one of identity, sigmoid"),
     ("gru", {"x": batch(8)}, "x has shape (5, 8); expected (T, 3D)"),
     ("gru", {"recurrent_bias": ones(2)}, "recurrent_bias was given with reset_after=False"),
     (

@@ -14,9 +14,13 @@ from lodcheck.conformance.operators.builtin.activations import (
     SOFTSIGN,
     TANH,
 )
+from lodcheck.conformance.operators.builtin.attention import SEQUENCE_ATTENTION
+from lodcheck.conformance.operators.builtin.causal_conv import SEQUENCE_CAUSAL_CONV
 from lodcheck.conformance.operators.builtin.dense import ADD, CROSS_ENTROPY, EMBEDDING, FC, MULTIPLY, SOFTMAX
+from lodcheck.conformance.operators.builtin.grouped_product import GROUPED_MATMUL
 from lodcheck.conformance.operators.builtin.gru import GRU
 from lodcheck.conformance.operators.builtin.layers import GRU_LAYER, LSTM_LAYER, RNN_LAYER
+from lodcheck.conformance.operators.builtin.linear_attention import LINEAR_ATTENTION
 from lodcheck.conformance.operators.builtin.lstm import LSTM
 from lodcheck.conformance.operators.builtin.pooling import SEQUENCE_POOL
 from lodcheck.conformance.operators.builtin.sequence import (
@@ -29,7 +33,9 @@ from lodcheck.conformance.operators.builtin.sequence import (
 from lodcheck.conformance.operators.builtin.stacked_lstm import STACKED_LSTM
 
 OPERATORS = (
-    *(LSTM, GRU, LSTM_LAYER, GRU_LAYER, RNN_LAYER, SEQUENCE_POOL, SIGMOID, TANH, RELU, IDENTITY),
+    *(LSTM, GRU, LSTM_LAYER, GRU_LAYER, RNN_LAYER, SEQUENCE_POOL),
+    *(SEQUENCE_ATTENTION, LINEAR_ATTENTION, SEQUENCE_CAUSAL_CONV, GROUPED_MATMUL),
+    *(SIGMOID, TANH, RELU, IDENTITY),
     *(GELU, SILU, SOFTPLUS, SOFTSIGN, RELU6, ELU, LEAKY_RELU, HARD_SIGMOID),
     *(SEQUENCE_SOFTMAX, SEQUENCE_REVERSE, SEQUENCE_EXPAND, SEQUENCE_PAD, SEQUENCE_UNPAD),
     *(EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY, STACKED_LSTM),

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lodcheck.conformance.operators.case import Tensors
+from lodcheck.conformance.operators.defining.running_sums import through_sums, with_cancellation
 from lodcheck.conformance.operators.evaluation import DefinitionError, Evaluation, StepNoise, evaluate
 from lodcheck.conformance.operators.evaluation.errors import at_definition
 from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic
@@ -44,7 +45,9 @@ class Mathematics:
         result = Batched({tensor.name: batch.zeros(tensor) for tensor in self.signature.outputs})
         for n in range(batch.count) if sequences is None else sequences:
             with batch.naming(n):
-                done = evaluate(self.function, self.library, batch.inputs(n), batch.attributes, noise=noise)
+                done = evaluate(
+                    self.function, self.library, batch.inputs(n, noise), batch.attributes, noise=noise
+                )
                 for tensor, array in self._outputs(done, batch, n):
                     result.arrays[tensor.name][batch.place(tensor, n)] = array
             result.overflowing += [n] * done.overflowed
@@ -68,6 +71,7 @@ class Mathematics:
             upstream = {name: d[batch.place(self.signature.tensors[name], n)] for name, d in grads.items()}
             with batch.naming(n):
                 gradients, overflowed = self._gradients(upstream, batch, n, floats, noise)
+            gradients = with_cancellation(floats, batch.inputs(n), gradients, noise)
             for tensor in floats:
                 total, own = result.arrays[tensor.name], gradients[tensor.name]
                 if tensor.scope is Scope.SHARED:
@@ -95,7 +99,7 @@ class Mathematics:
             done = evaluate(
                 self.function,
                 self.library,
-                batch.inputs(n),
+                batch.inputs(n, noise),
                 batch.attributes,
                 differentiate=names,
                 noise=noise,
@@ -108,7 +112,7 @@ class Mathematics:
             if not tensor.integer
         }
         function = _with_upstream_first(self.gradient)
-        done = evaluate(function, self.library, batch.inputs(n) | every, batch.attributes, noise=noise)
+        done = evaluate(function, self.library, batch.inputs(n, noise) | every, batch.attributes, noise=noise)
         if not isinstance(done.outputs, dict):
             problem = "The gradient function did not return a dict."
             raise at_definition(self.gradient, problem, "Return each float input's gradient under its name.")
@@ -185,8 +189,9 @@ class _Batch:
             return (place.stop - place.start, *whole[1:])
         return whole if tensor.scope is Scope.SHARED else whole[1:]
 
-    def inputs(self, n: int) -> dict[str, Array]:
-        return {tensor.name: self._arrays[tensor.name][self.place(tensor, n)] for tensor in self.given}
+    def inputs(self, n: int, noise: StepNoise | None = None) -> dict[str, Array]:
+        own = {tensor.name: self._arrays[tensor.name][self.place(tensor, n)] for tensor in self.given}
+        return through_sums(self.given, own, noise)
 
     def reached_by(self, grads: Mapping[str, Array]) -> Array:
         """Which sequences have an upstream gradient. Those of the others are zeros, at no cost."""

@@ -1,23 +1,46 @@
 """`operator`, and the object that it makes of a function."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, update_wrapper
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
+from functools import cached_property, partial, update_wrapper
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodcheck.conformance.cases.filling import NEAR_BOUNDS, REGIMES
+from lodcheck.conformance.cases.filling import NEAR_BOUNDS, REGIMES, fill_declared
 from lodcheck.conformance.cases.lods import RELATIONS, relation_axis
-from lodcheck.conformance.operators.case import Tensors
-from lodcheck.conformance.operators.declaration import EDGES, EXTREMES, MASKS, Declared, Operator, declare
+from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import (
+    EDGES,
+    EXTREMES,
+    MASKS,
+    Declared,
+    Mistake,
+    Operator,
+    declare,
+)
 from lodcheck.conformance.operators.defining import reading
+from lodcheck.conformance.operators.defining.allowance import EveryStep
 from lodcheck.conformance.operators.defining.batching import Library, Mathematics
 from lodcheck.conformance.operators.defining.rehearsal import Rehearsed, rehearse
-from lodcheck.conformance.operators.evaluation.errors import at_definition
-from lodcheck.reference.arguments import Precision, check_ragged, check_shape
+from lodcheck.conformance.operators.evaluation.errors import at_definition, blame
+from lodcheck.reference.arguments import Precision
+from lodcheck.reference.declared import Call
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
-from lodcheck.reference.signature import Scope, Tensor
+from lodcheck.reference.signature import EQUALS, Scope, Signature, Tensor
+
+Adjust = Callable[[dict[str, Array]], Mapping[str, Array]]
+
+
+class _Options(NamedTuple):
+    attributes: Any
+    sizes: Any
+    equal_sizes: Any
+    adjust: Adjust | None
+    mistakes: Any
 
 
 def operator(
@@ -28,6 +51,9 @@ def operator(
     sizes: Mapping[str, Any] | None = None,
     library: Library = "numpy",
     gradient: Callable[..., Mapping[str, Any]] | None = None,
+    equal_sizes: Mapping[str, str] | None = None,
+    adjust: Adjust | None = None,
+    mistakes: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Callable[[Callable[..., Any]], "Definition"]:
     """Defines an operator by a function of one sequence. Its kernel is the backend's function of the same name.
 
@@ -43,6 +69,11 @@ def operator(
         library: "numpy" or "torch": whose arrays the function takes and returns. They are float64 or int64.
         gradient: `gradient(grads, **arguments)` for one sequence, which returns a dict by input name. By
             default, gradients are derived from the function.
+        equal_sizes: Sizes that kernels often need alike. With `{"V": "K"}`, half of the cases have V equal to K,
+            and `supports` may ask for them by the key `V_equals_K`.
+        adjust: Gets a case's ordinary inputs as a dict of whole arrays, and returns those to use in their place.
+            It is for what `within` cannot say, such as keys of length 1.
+        mistakes: Wrong versions of the function, by a description. A finding names the one that it matches.
 
     Raises `UsageError`, with the function's line, if the declaration does not fit it.
     """
@@ -52,7 +83,10 @@ def operator(
             if library not in ("numpy", "torch"):
                 raise reading.Refusal(f"library is {library!r}.", 'Give "numpy" or "torch".')
             signature = reading.signature_of(function, inputs, outputs)
-            return Definition(Mathematics(signature, function, gradient, library), attributes, sizes)
+            return Definition(
+                Mathematics(signature, function, gradient, library),
+                _Options(attributes, sizes, equal_sizes, adjust, mistakes),
+            )
         except reading.Refusal as refusal:
             raise at_definition(function, *refusal.args) from None
 
@@ -62,13 +96,13 @@ def operator(
 class Definition(Declared):
     """The operator's reference for whole batches. It takes and returns what a kernel does."""
 
-    def __init__(self, mathematics: Mathematics, attributes: Any, sizes: Any) -> None:
+    def __init__(self, mathematics: Mathematics, options: _Options) -> None:
         update_wrapper(self, mathematics.function)
         self._mathematics, self.signature = mathematics, mathematics.signature
         self._parameters = inspect.signature(mathematics.function)
         place = at_definition(mathematics.function, "", "")
         self.origin = place.file, place.line
-        self.declaration = self._declared(attributes, sizes)
+        self.declaration = self._declared(options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         precision, arguments = self._read(args, kwargs)
@@ -96,13 +130,17 @@ class Definition(Declared):
     def _rehearsed(self) -> Rehearsed:
         return rehearse(self.declaration, self._mathematics)
 
-    def _declared(self, attributes: Any, sizes: Any) -> Operator:
+    def _declared(self, options: _Options) -> Operator:
         signature = self.signature
+        self._wrong = reading.functions("mistakes", options.mistakes)
         values, limits = (
-            reading.attribute_values(signature, attributes),
-            reading.size_limits(signature, sizes),
+            reading.attribute_values(signature, options.attributes),
+            reading.size_limits(signature, options.sizes),
         )
-        variants = {relation_axis(lod): RELATIONS for lod in signature.other_lods}
+        pairs = reading.size_pairs(signature, options.equal_sizes)
+        flags = [*map(EQUALS.join, pairs), *(t.shape_axis for t in signature.inputs if t.shape_axis)]
+        variants: dict[str, tuple[Any, ...]] = {relation_axis(lod): RELATIONS for lod in signature.other_lods}
+        variants |= dict.fromkeys(flags, (False, True))
         reading.check_names(signature, [*values, *signature.optional_axes, *variants, *signature.size_names])
         reading.check_dimensions(
             signature, values, {name: limits.get(name, EDGES) for name in signature.size_names}
@@ -117,6 +155,10 @@ class Definition(Declared):
             attribute_values=values,
             size_limits=limits,
             variants=variants,
+            equal_sizes=pairs,
+            fill=options.adjust and partial(_adjusted, signature, options.adjust),
+            mistakes=self._mistakes,
+            tiled=True,
             regimes=REGIMES + NEAR_BOUNDS * any(tensor.within for tensor in signature.inputs),
             extremes=EXTREMES + MASKS if takes_nan else tuple(k for k in EXTREMES if own and "nan" not in k),
             masked_inputs=lambda: self._rehearsed.masked_inputs,
@@ -125,37 +167,43 @@ class Definition(Declared):
             effort=1.0,
         )
 
+    def _mistakes(self, case: Case) -> Iterator[Mistake]:
+        for description, function in self._wrong.items():
+            wrong = copy(self)
+            wrong._mathematics = replace(self._mathematics, function=function, gradient=None)
+            yield Mistake(str(description), case, alter=wrong._in_place_of)
+
+    def _in_place_of(self, right: Operator) -> Operator:
+        return replace(
+            right, forward=self, backward=self.grad, allowance=lambda case: EveryStep(self._mathematics)
+        )
+
     def _read(self, args: Any, kwargs: Any) -> tuple[Precision, Tensors]:
         """The call's precision, and its checked arguments in float64 and int64."""
-        signature = self.signature
         try:
-            arguments = dict(self._parameters.bind(*args, **kwargs).arguments)
+            arguments = self._parameters.bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise TypeError(f"{signature.name}() {error}") from None
-        given = [t for t in signature.inputs if not t.optional or arguments.get(t.name) is not None]
-        first = next((tensor.name for tensor in given if not tensor.integer), "")
-        precision = Precision(first, arguments.get(first, []))
-        for tensor in given:
-            name, value = tensor.name, arguments[tensor.name]
-            if tensor.scope is Scope.ROWS:
-                check_ragged(name, value)
-            rows = precision.read_integers(name, value) if tensor.integer else precision.read(name, value)
-            arguments[name] = like(value, rows.astype(np.int64 if tensor.integer else np.float64, copy=False))
-        self._check_shapes(given, arguments)
-        return precision, arguments
+            raise TypeError(f"{self.signature.name}() {error}") from None
+        call = Call(self.signature, arguments)
+        return call.precision, call.arguments | {
+            t.name: like(
+                call[t.name], rows_of(call[t.name]).astype(np.int64 if t.integer else np.float64, copy=False)
+            )
+            for t in call.given
+        }
 
-    def _check_shapes(self, given: list[Tensor], arguments: Tensors) -> None:
-        first = self.signature.leader("").name
-        for tensor, form in zip(given, self.signature.declared_forms(given, arguments).values(), strict=True):
-            value, leader = arguments[tensor.name], self.signature.leader(tensor.lod).name
-            leading = {Scope.ROWS: ["T"], Scope.SEQUENCES: ["N"]}.get(tensor.scope, [])
-            declared = " x ".join([*leading, *map(str, tensor.dims)]) or "a scalar"
-            check_shape(tensor.name, rows_of(value), form.shape, declared)
-            if tensor.scope is not Scope.ROWS:
-                continue
-            if not np.array_equal(value.offsets, form.lod[-1]):
-                raise ValueError(f"{tensor.name} has other lengths than {leader}; expected the same")
-            if len(value.lengths) != (count := len(arguments[first].lengths)):
-                raise ValueError(
-                    f"{tensor.name} has {len(value.lengths)} sequences; expected {count}, as {first} has"
-                )
+
+def _adjusted(signature: Signature, adjust: Adjust, values: Values) -> Tensors:
+    filled = fill_declared(signature, values)
+    given = {t.name: rows_of(filled[t.name]) for t in signature.inputs if t.axis is None or values[t.axis]}
+    try:
+        changed = {name: np.asarray(rows) for name, rows in adjust(dict(given)).items()}
+    except Exception as error:
+        raise blame(adjust, error, has_empty_input=not values.recipe.rows) from error
+    for name, rows in changed.items():
+        if name not in given or rows.shape != given[name].shape:
+            problem = f"adjust returned {name} with shape {rows.shape}."
+            raise at_definition(
+                adjust, problem, "Return only inputs that it was given, each in its own shape."
+            )
+    return filled | {name: like(filled[name], rows) for name, rows in changed.items()}

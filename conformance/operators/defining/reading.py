@@ -13,7 +13,7 @@ import numpy as np
 
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.interface import ROUTES
-from lodcheck.backends.limits import read_limit
+from lodcheck.backends.limits import as_argument, as_choice, read_limit
 from lodcheck.conformance.cases.domain import ASKED_SIZES
 from lodcheck.conformance.cases.features import NON_FINITE, length_features, range_features
 from lodcheck.conformance.operators.declaration import Axes
@@ -87,10 +87,10 @@ def attribute_values(signature: Signature, given: Any) -> dict[str, tuple[Value,
         if not values or not all(map(_is_plain, values)):
             raise Refusal(
                 f"The attribute {name} has the values {values!r:.80}.",
-                "Give one or more of: True, False, None, finite numbers, and words without spaces.",
+                "Give one or more of: booleans, None, finite numbers, words without spaces, tuples of integers.",
             )
-        default = signature.defaults.get(name, ...)
-        axes[name] = tuple(sorted(dict.fromkeys(values), key=lambda value: value != default))
+        default = as_choice(signature.defaults.get(name, ...))
+        axes[name] = tuple(sorted(dict.fromkeys(map(as_choice, values)), key=lambda value: value != default))
     return axes
 
 
@@ -107,6 +107,22 @@ def size_limits(signature: Signature, given: Any) -> dict[str, tuple[Value, ...]
         if not limits[name]:
             raise Refusal(f"sizes[{name!r}] allows nothing.", f"Sizes run from 1 to {ASKED_SIZES[-1]}.")
     return limits
+
+
+def size_pairs(signature: Signature, given: Any) -> tuple[tuple[str, str], ...]:
+    pairs = _table("equal_sizes", given, signature.size_names, "size in the inputs' dimensions")
+    for size, other in pairs.items():
+        if other not in signature.size_names or other in pairs:
+            raise Refusal(
+                f"equal_sizes[{size!r}] is {other!r:.60}.", "Give another size, which is no key here."
+            )
+    return tuple(pairs.items())
+
+
+def functions(what: str, given: Any) -> Mapping[str, Callable[..., Any]]:
+    if not isinstance(given, Mapping | None) or not all(map(callable, (given or {}).values())):
+        raise Refusal(f"{what} is {given!r:.60}.", "Give a dict from descriptions to functions.")
+    return given or {}
 
 
 def check_names(signature: Signature, axes: Iterable[str]) -> None:
@@ -153,7 +169,11 @@ def _check_corner(signature: Signature, values: dict[str, Any]) -> None:
             problem = f"{tensor.name} has a negative dimension or an empty range at {where}."
             raise Refusal(problem, "Narrow the size, as in sizes={'W': range(2, 9)}.")
     required = [
-        dim for tensor in signature.inputs if not tensor.optional for dim in tensor.dims if names_in(dim)
+        dim
+        for tensor in signature.inputs
+        if not tensor.optional
+        for dim in tensor.dims[: -1 if tensor.last_optional else None]
+        if names_in(dim)
     ]
     known = {name: value for name, value in values.items() if name in signature.attributes}
     shown = solved([(dim, value_of(dim, values)) for dim in required], known)
@@ -175,6 +195,10 @@ def _is_open(bound: Any) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | str) and as_argument(as_choice(value)) != value:
+        return False
+    if isinstance(value, tuple):
+        return True
     if isinstance(value, str):
         return len(value.split()) == 1 and value == value.strip() and value.isprintable()
     return value is None or (isinstance(value, int | float) and math.isfinite(value))
@@ -211,6 +235,10 @@ def _tensor(name: str, tensor: Tensor, is_input: bool) -> Tensor:
         raise Refusal(
             f"In the dimensions of {name}, {error}.", 'Write them as in Rows("H", "2*D", 3).'
         ) from None
+    if tensor.last_optional and not (is_input and str(tensor.dims[-1]).isidentifier()):
+        raise Refusal(
+            f"The last axis of {name} is optional.", 'Only an input\'s can be, by name: Rows("H", ["K"]).'
+        )
     if not isinstance(tensor.lod, str):
         raise Refusal(f"The lod of {name} is {tensor.lod!r}.", 'Give a name, such as lod="keys".')
     dims = tuple(dim.strip() if isinstance(dim, str) else int(dim) for dim in tensor.dims)

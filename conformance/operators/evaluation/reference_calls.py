@@ -28,6 +28,7 @@ def _fc(x: Any, weight: Any, bias: Any = None) -> Any:
 _IN_STEPS: dict[str, Callable[..., Any]] = {
     "identity": lambda x: x.copy(),
     "sigmoid": lambda x: apply(elementwise_rules.RULES[elementwise_rules.sigmoid], x),
+    "silu": lambda x: x * _IN_STEPS["sigmoid"](x),
     "tanh": lambda x: np.tanh(x),
     "relu": lambda x: np.maximum(x, 0),
     "softmax": _softmax,

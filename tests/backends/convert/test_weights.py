@@ -52,8 +52,14 @@ def run_onnx(op_type, inputs, **attributes):
     padded, lengths = convert.to_padded(X, batch_first=False)
     given = inputs | {"X": padded, "sequence_lens": lengths.astype(np.int32)}
     names = ["X", "W", "R", "B", "sequence_lens", "initial_h", *(["initial_c", "P"] if "P" in inputs else [])]
-    pairs = (("hidden_size", D), *attributes.items())
-    (y,) = runner.run_node(runner.CPU, (), op_type, {name: given.get(name) for name in names}, 1, pairs)
+    from lodcheck.backends.onnx_backend.graph import Graph
+
+    graph, directions = Graph(padded.dtype), len(inputs["W"])
+    graph.node(
+        op_type, [graph.input(name, given.get(name)) for name in names], ["Y"], hidden_size=D, **attributes
+    )
+    model = graph.proto({"Y": (len(padded), directions, len(lengths), D)})
+    (y,) = runner.run_model(runner.CPU, (), model, graph.inputs)
     return convert.from_padded(y.swapaxes(1, 2), lengths, batch_first=False).data
 
 

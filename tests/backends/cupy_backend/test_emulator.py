@@ -96,7 +96,17 @@ def test_misuse_of_a_block_is_detected(planted, old, new, message):
 def test_a_misaligned_vector_is_detected(emulator):
     x = emulator.upload(normal(5))
     with pytest.raises(KernelError, match="misaligned"):
-        Launch(emulator, "activation<float, 4>", x=x[1:], d_out=None, result=x, size=4, kind=0).run(1)
+        Launch(
+            emulator,
+            "activation<float, 4>",
+            x=x[1:],
+            d_out=None,
+            result=x,
+            size=4,
+            kind=0,
+            alpha=0.0,
+            beta=0.0,
+        ).run(1)
 
 
 def test_threads_can_share_a_backend(emulator):

@@ -13,7 +13,15 @@ KERNEL = "activation<float, 1>"
 @pytest.fixture
 def arguments(device):
     x = device.upload(np.array([-1, 2, -3, 4], np.float32))
-    return {"x": x, "d_out": None, "result": device.zeros((4,), x.dtype), "size": 4, "kind": 3}
+    return {
+        "x": x,
+        "d_out": None,
+        "result": device.zeros((4,), x.dtype),
+        "size": 4,
+        "kind": 3,
+        "alpha": 0.0,
+        "beta": 0.0,
+    }
 
 
 def test_scalars_can_change_between_runs(device, arguments):

@@ -260,7 +260,7 @@ def test_every_function_has_the_parameters_of_the_reference():
     ("arguments", "message"),
     [
         ({"h0": np.zeros((2, D))}, r"h0 has shape \(2, 3\); expected \(1, 3\)"),
-        ({"activation": "gelu"}, "activation is 'gelu'"),
+        ({"activation": "swish"}, "activation is 'swish'"),
         ({"is_reverse": "no"}, "is_reverse is 'no'"),
         ({"grads": {"cell": 0}}, "grads names 'cell'"),
         ({"grads": {"hidden": np.zeros((1, D))}}, r"grads\['hidden'\] has shape"),

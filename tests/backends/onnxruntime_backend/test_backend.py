@@ -28,11 +28,11 @@ def test_agrees_in_float64(backend, name):
     assert_agrees(backend, name, "float64", 1e-12)
 
 
-def test_the_final_state_of_an_empty_sequence_is_not_claimed(backend):
+def test_an_empty_sequence_ends_in_zeros_as_it_declares(backend):
     x, weight, h0 = np.ones((2, 3), "f"), np.ones((1, 3), "f"), np.ones((2, 1), "f")
     x = LoDTensor.from_lengths(x, [[0, 2]])
     outputs = backend.gru(x, weight, h0=h0)
-    assert outputs.keys() == {"hidden"}
+    assert outputs["last_hidden"][0] == 0 and backend.conventions == {"empty_last_state": "zeros"}
     np.testing.assert_allclose(outputs["hidden"].data, reference.gru(x, weight, h0=h0).data, 1e-6)
     assert backend.gru(x, weight)["last_hidden"][0] == 0
 

@@ -38,8 +38,7 @@ def test_declines_empty_sequences_that_pytorch_cannot_express(backend):
     x = LoDTensor.from_lengths(np.ones((2, 4)), [[2, 0]])
     with pytest.raises(NotImplementedError, match="empty sequence"):
         backend.lstm(x, np.ones((1, 4)))
-    with pytest.raises(NotImplementedError, match="no pad_value"):
-        backend.sequence_pool(x, pool_type="max")
+    assert backend.sequence_pool(x, pool_type="max")[1].tolist() == [-np.inf] * 4  # its declared convention
 
 
 def test_declines_an_upstream_gradient_on_cell(backend):

@@ -76,7 +76,7 @@ def test_strict_fails_what_would_be_skipped(project):
 def test_strict_does_not_expect_an_operator_that_is_only_defined(project):
     scan = TOY_PACKAGE.with_name("linear_scan") / "scan.py"
     run = project(RIGHT, f"{ONLY_OUTPUT}, strict=True, define={str(scan)!r}", ops=None)
-    outcomes = run("-k", "relu or linear_scan or tanh").parseoutcomes()
+    outcomes = run("-k", "(relu and not relu6 and not leaky) or linear_scan or tanh").parseoutcomes()
     assert [outcomes[each] for each in ("passed", "skipped", "failed")] == [1, 1, 1]
 
 

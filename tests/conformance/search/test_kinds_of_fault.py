@@ -101,7 +101,7 @@ def test_a_derivative_of_the_other_sign_is_a_finding():
 @pytest.mark.parametrize("faulty", [False, True])
 def test_a_defined_function_of_one_element_is_swept(faulty):
     @operator(inputs={"x": Rows("D")}, outputs={"out": Rows("D")})
-    def softsign(x):
+    def squash(x):
         return x / (1 + np.abs(x))
 
     def kernel(x):
@@ -109,7 +109,7 @@ def test_a_defined_function_of_one_element_is_swept(faulty):
         wrong = faulty & (x.data == np.float16(-77.5))
         return x.with_data(np.where(wrong, 0, rows / (1 + np.abs(rows))).astype(x.data.dtype))
 
-    result = result_of(softsign, "extremes", "float16", softsign=kernel)
+    result = result_of(squash, "extremes", "float16", squash=kernel)
     assert [finding.features["rows"] for finding in result.findings] == [1] * faulty
     assert result.accuracy.ulps[0].input == -77.5 if faulty else result.accuracy.ulps[0].ulps <= 1
 

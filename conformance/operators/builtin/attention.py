@@ -1,0 +1,87 @@
+"""sequence_attention."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.defining.definition import operator
+from lodcheck.reference.attention import INPUTS, OUTPUTS, attend, scale_of, visible
+
+_WINDOWS = [None, (0, 0), (1, 0), (2, 1), (3, None), (None, 2), (15, 0), (16, 16), (64, 0)]
+
+
+def _aligned_at_the_start(
+    q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **rest: Any
+) -> Any:
+    size = max(len(q), len(k))
+    return _masked(q, k, v, visible(size, size, causal, window)[: len(q), : len(k)], **rest)
+
+
+def _without_the_diagonal(
+    q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **rest: Any
+) -> Any:
+    own = visible(len(q), len(k), causal, (0, 0)) & causal
+    return _masked(q, k, v, visible(len(q), len(k), causal, window) & ~own, **rest)
+
+
+def _window_moved(by: tuple[int, int], q: Any, k: Any, v: Any, window: Any = None, **rest: Any) -> Any:
+    moved = window and tuple(
+        None if bound is None else bound + step for bound, step in zip(window, by, strict=True)
+    )
+    return _right(q, k, v, window=moved, **rest)
+
+
+def _heads_in_turn(q: Any, k: Any, v: Any, **rest: Any) -> Any:
+    heads = np.arange(q.shape[1]) % k.shape[1]
+    return _right(q, k[:, heads], v[:, heads], **rest)
+
+
+def _masked(q: Any, k: Any, v: Any, mask: Any, scale: Any = None, softcap: Any = None) -> Any:
+    return attend(q, k, v, mask, scale_of(scale, q), softcap)
+
+
+def _right(q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **rest: Any) -> Any:
+    return _masked(q, k, v, visible(len(q), len(k), causal, window), **rest)
+
+
+@operator(
+    inputs=INPUTS,
+    outputs=OUTPUTS,
+    attributes={"causal": [False, True], "scale": [None, 0.3], "window": _WINDOWS, "softcap": [None, 2.0]},
+    sizes={"G": [1, 2, 3, 4, 8], "R": [1, 2, 3, 4]},
+    equal_sizes={"V": "K"},
+    mistakes={
+        "the mask aligned at the start of the sequences, where the last query should stand at the last key": (
+            _aligned_at_the_start
+        ),
+        "a causal mask that hides a query's own position": _without_the_diagonal,
+        **{
+            f"a window that is one key too {extent} on {side}": partial(
+                _window_moved, (sign * left, sign * right)
+            )
+            for side, left, right in (("the left", 1, 0), ("the right", 0, 1), ("both sides", 1, 1))
+            for extent, sign in (("short", -1), ("long", 1))
+        },
+        "query head h reads key head h % G, where it should read h // R": _heads_in_turn,
+        "the scale left out": lambda q, k, v, **rest: _right(q, k, v, **rest | {"scale": 1.0}),
+        "the default scale taken from V, not from K": (
+            lambda q, k, v, scale=None, **rest: _right(q, k, v, scale=scale_of(scale, v), **rest)
+        ),
+    },
+)
+def sequence_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    scale: Any = None,
+    window: Any = None,
+    softcap: Any = None,
+) -> Any:
+    return _right(q, k, v, causal, window, scale=scale, softcap=softcap)
+
+
+SEQUENCE_ATTENTION = built_in(sequence_attention)

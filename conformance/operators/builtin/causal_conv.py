@@ -1,0 +1,58 @@
+"""sequence_causal_conv."""
+
+from typing import Any
+
+import numpy as np
+
+from lodcheck import reference
+from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.defining.definition import operator
+from lodcheck.reference.causal_conv import INPUTS, OUTPUTS, filtered
+
+
+def _right(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    history: Any = None,
+    dilation: int = 1,
+    activation: str = "identity",
+) -> Any:
+    before = np.zeros(((len(weight) - 1) * dilation, x.shape[1])) if history is None else history
+    rows = np.concatenate([before, x])
+    return getattr(reference, activation)(filtered(rows, weight, bias, dilation)), rows[len(x) :]
+
+
+def _newest_first(x: Any, history: Any = None, **rest: Any) -> Any:
+    out, last = _right(x, history=None if history is None else history[::-1], **rest)
+    return out, last[::-1]
+
+
+@operator(
+    inputs=INPUTS,
+    outputs=OUTPUTS,
+    attributes={"dilation": [1, 2, 3], "activation": ["identity", "silu"]},
+    sizes={"W": [1, 2, 3, 4, 5, 8]},
+    mistakes={
+        "the filter flipped, where its last row should weigh the newest row of x": (
+            lambda weight, **rest: _right(weight=weight[::-1], **rest)
+        ),
+        "the history stored newest row first, where the oldest should come first": _newest_first,
+        "last_history made from x alone, without the older rows that a short sequence keeps": (
+            lambda history=None, **rest: (_right(history=history, **rest)[0], _right(**rest)[1])
+        ),
+    },
+)
+def sequence_causal_conv(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    history: Any = None,
+    dilation: int = 1,
+    activation: str = "identity",
+) -> Any:
+    return _right(x, weight, bias, history, dilation, activation)
+
+
+SEQUENCE_CAUSAL_CONV = built_in(sequence_causal_conv, effort=0.5)

@@ -1,0 +1,23 @@
+"""grouped_matmul."""
+
+from typing import Any
+
+from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.defining.definition import operator
+from lodcheck.reference.grouped_product import INPUTS, OUTPUTS
+
+
+@operator(
+    inputs=INPUTS,
+    outputs=OUTPUTS,
+    mistakes={
+        "the weights read as M x K, where they are K x M": lambda x, weight: (
+            x @ weight.reshape(weight.shape[::-1]).T
+        )
+    },
+)
+def grouped_matmul(x: Any, weight: Any) -> Any:
+    return x @ weight
+
+
+GROUPED_MATMUL = built_in(grouped_matmul, effort=0.4)
