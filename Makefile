@@ -5,7 +5,7 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test test-slow lint detection explanations mutation false-alarms defined tiled gpu-check
+.PHONY: run test test-slow lint detection explanations mutation false-alarms defined tiled budgeted gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -43,6 +43,9 @@ defined: $(VENV)/.with-torch
 tiled: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype float32
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms --tiled --cases 30000
+
+budgeted: $(VENV)/.installed
+	$(ONE_THREAD) $(BIN)/python -m calibration.budgeted
 
 # Uses the machine's own Python, since a GPU machine may have no network to fill a new environment from.
 gpu-check: .namespace

@@ -99,6 +99,11 @@ class Backend:
     def tensor_dtypes(self) -> dict[str, Any]:
         return dict(self._declared("tensor_dtypes", Mapping) or {})
 
+    @cached_property
+    def few_shapes(self) -> bool | None:
+        declared: bool | None = self._declared("few_shapes", bool)
+        return declared
+
     def form_of(self, op: str) -> BatchForm:
         name = self.batches if isinstance(self.batches, str) else self.batches.get(op, "lod")
         slack = self._declared("slack_rows", bool | list | tuple | set) or ()

@@ -22,10 +22,12 @@ _MOST_CACHED_BYTES = 2**20
 class OpenVinoBackend(OnnxBackend):
     """Forward only, in float32: by default OpenVINO would compute in bfloat16 on a CPU that has it."""
 
+    few_shapes = True
+
     def __init__(self, device: str = "CPU") -> None:
         super().__init__(self._infer)
         self._device, self._core = device, openvino.Core()
-        self._cached = lru_cache(maxsize=16)(self._compiled)
+        self._cached = lru_cache(maxsize=64)(self._compiled)
         self.conventions = {"empty_last_state": "zeros"}
 
     def info(self) -> dict[str, str]:

@@ -150,8 +150,8 @@ class Wrapper:
     ) -> dict[str, Any]:
         """The upstream gradients that were given.
 
-        An output's padding may hold anything. Where the function leaves something there, automatic differentiation
-        is right to send that place's gradient back, so it gets none.
+        An output's padding may hold anything. If the function leaves something there, automatic differentiation
+        is right to send the padding's gradient back, so it gets none.
         """
         operator, form = function.operator, function.form
         given = {name: self._placed(rows_of(rows)) for name, rows in grads.items() if rows is not None}
@@ -165,8 +165,9 @@ class Wrapper:
             if tensor.scope is Scope.ROWS and lengths is not None:
                 lengths, out, upstream = map(self.to_host, (lengths, outputs[name], given[name]))
                 if form.holds(lengths, out.shape) and out.shape == upstream.shape:
-                    left_over = form.padding_in(lengths, out.shape) & (out != 0)
-                    given[name] = self.to_device(np.where(left_over, upstream.dtype.type(0), upstream))
+                    padding = form.padding_in(lengths, out.shape)
+                    if (out[padding] != 0).any():  # a zero among them is one by chance
+                        given[name] = self.to_device(np.where(padding, upstream.dtype.type(0), upstream))
         return given
 
 

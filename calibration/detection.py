@@ -22,7 +22,8 @@ from calibration.faults import FAULTS, PlantedFault
 from calibration.tiled import faults as tiled
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.operators.registry import Registry, load_registry
-from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES, Cell
 from lodcheck.reports.compare.columns import grouped

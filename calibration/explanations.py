@@ -24,7 +24,8 @@ from lodcheck.conformance.checks import CHECKS, GRADIENT, OUTPUT, SCALE
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.operators.registry import load_registry
-from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES, planned, search_space
 from lodcheck.reports.compare.columns import grouped

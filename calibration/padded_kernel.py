@@ -228,7 +228,7 @@ def _layer(cell: Any, gates: int, initial: tuple[str, ...]) -> Callable[..., Any
             len(reversals),
             np.arange(x.shape[1]) < lengths[:, None],
         )
-        shapes = {"h0": (len(x), passes, size), "c0": (len(x), passes, rows // gates)}
+        shapes: dict[str, Any] = {"h0": (len(x), passes, size), "c0": (len(x), passes, rows // gates)}
         shapes |= dict.fromkeys(("bias_ih", "bias_hh"), (passes, rows))
         tensors = {name: np.zeros(shape, given["weight_hh"].dtype) for name, shape in shapes.items()} | given
         below, backwards, finals = select(real, load(x)), [], []

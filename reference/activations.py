@@ -48,7 +48,7 @@ def _tanh_derivative(x: Array) -> Array:
 
 def _normal_share(x: Array) -> Array:
     """Of the standard normal distribution, below x. Unlike 1 + erf, erfc keeps its digits in the lower tail."""
-    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(-x / math.sqrt(2)), x.dtype) / 2
+    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(-x / math.sqrt(2)) / 2, x.dtype)
 
 
 def _normal_density(x: Array) -> Array:

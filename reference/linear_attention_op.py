@@ -52,8 +52,8 @@ def linear_attention(
     """
     call, initial, scale = read_linear_attention(q, k, v, log_decay, beta, h0, scale)
     out, last = call.zeros("out"), initial.copy()
-    for q_n, *inputs, state, out_n in each_sequence(*_ragged(call), last, out):
-        for t, (*_, after) in enumerate(steps(*inputs, state.copy())):
+    for q_n, k_n, v_n, g, b, state, out_n in each_sequence(*_ragged(call), last, out):
+        for t, (*_, after) in enumerate(steps(k_n, v_n, g, b, state.copy())):
             out_n[t], state[...] = scale * np.einsum("hk,hkv->hv", q_n[t], after), after
     return call.rounded(out), call.rounded(last)
 

@@ -19,6 +19,8 @@ def as_tensor(value: Any, device: Any = None) -> Any:
     if is_tensor(value):
         return value
     array = np.array(value, order="C")
+    if not array.size:  # numpy gives it strides of 0, which no tensor of PyTorch's own has
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device=device)
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
     return torch.from_numpy(array).to(device)

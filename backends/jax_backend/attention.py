@@ -37,6 +37,5 @@ def _attention(q: Any, k: Any, v: Any, lengths: Any, keys: Any, causal: bool, sc
     )
 
 
-@jax.jit
 def grouped_matmul(x: Any, lengths: Any, weight: Any) -> Any:
     return jax.lax.ragged_dot(x, weight, lengths.astype(np.int32))

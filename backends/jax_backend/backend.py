@@ -38,7 +38,7 @@ OPERATORS = {
     **LAYERS,
     "sequence_pool": sequence_pool,
     "sequence_attention": sequence_attention,
-    "grouped_matmul": grouped_matmul,
+    "grouped_matmul": jax.jit(grouped_matmul),
     **{
         name: getattr(jax.nn, name)
         for name in ("sigmoid", "tanh", "relu", "silu", "softplus", "relu6", "elu")

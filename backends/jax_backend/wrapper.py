@@ -11,13 +11,11 @@ from lodcheck.backends.wrapping import Function, Pullback, Wrapper
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
-_CALLS_PER_CLEARING = 300
-
 
 class Wrapped(Wrapper):
     """With gradients by `jax.vjp`."""
 
-    _calls = 0
+    few_shapes = True  # even eager JAX compiles each operation for each shape
 
     def to_device(self, array: Array) -> Any:
         with jax.enable_x64(array.dtype == np.float64):
@@ -31,9 +29,6 @@ class Wrapped(Wrapper):
 
     def _settings(self, arguments: Mapping[str, Any]) -> AbstractContextManager[Any]:
         """64-bit types for a float64 call alone, so that any other runs as it does by default."""
-        self._calls += 1
-        if self._calls % _CALLS_PER_CLEARING == 0:  # it keeps a program for every shape that it has seen
-            jax.clear_caches()
         settings: AbstractContextManager[Any] = jax.enable_x64(
             any(rows.dtype == np.float64 for rows in _floats(arguments).values())
         )

@@ -27,4 +27,4 @@ def _scaled_tail() -> Chebyshev:
 def normal_share(x: Array) -> Array:
     z = np.abs(x, dtype=np.float64) / math.sqrt(2)
     tail = _scaled_tail()(3 / (3 + np.minimum(z, _FAR))) * np.exp(-z * z) / 2
-    return np.where(x < 0, tail, 1 - tail).astype(x.dtype)
+    return np.asarray(np.where(x < 0, tail, 1 - tail), x.dtype)

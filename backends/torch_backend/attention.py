@@ -27,7 +27,7 @@ def sequence_attention(
         if (causal or window) and not is_causal:
             mask = torch.ones(queries, keys, dtype=torch.bool, device=q.device)
             if causal or right is not None:
-                mask = mask.tril(keys - queries + (0 if causal else right))
+                mask = mask.tril(keys - queries + (0 if causal else right or 0))
             if left is not None:
                 mask = mask.triu(keys - queries - left)
         heads_first = (rows.transpose(0, 1)[None] for rows in own)

@@ -12,7 +12,8 @@ from lodcheck.backends.cupy_backend import sources
 from lodcheck.backends.cupy_backend.emulator.build import build
 from lodcheck.conformance.execution.isolation import open_session
 from lodcheck.conformance.operators.registry import load_registry
-from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES
 

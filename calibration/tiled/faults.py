@@ -58,7 +58,8 @@ _kind(
     (_A, "the gradient is NaN for a query that sees no key",
      "logarithm = np.where(blind, np.inf, peak + np.log(total))", "logarithm = peak + np.log(total)"),
     (_A, "it stops at a sequence without queries",
-     "        shift = k_end - q_end", "        if q_start == q_end:\n            return\n        shift = k_end - q_end"),
+     "        shift = k_end - q_end",
+     "        if q_start == q_end:\n            return\n        shift = k_end - q_end"),
     (_L, "an empty sequence ends in zeros", "last[n] = state", "last[n] = state * (end > start)"),
     (_C, "an empty sequence gives its history no gradient",
      'd_buffer[tails] = upstream["last_history"]',
@@ -96,7 +97,8 @@ _kind(
      '        earlier = x.offsets[:-1, None] + np.arange(-past, 0)\n'
      '        buffer[heads] = call["x"].data[earlier.clip(0)] * (earlier >= 0)[..., None]\n    lags = ['),
     (_L, "the gradient of the state runs on into the sequence before",
-     "d_states[n])\n", "d_states[n] + d_states[n + 1 :][:1].sum(0) * (h0 is None and span.stop == q.offsets[n + 1]))\n"),
+     "d_states[n])\n",
+     "d_states[n] + d_states[n + 1 :][:1].sum(0) * (h0 is None and span.stop == q.offsets[n + 1]))\n"),
 )
 _kind(
     "Carried state",
@@ -137,7 +139,8 @@ _kind(
     (_L, "the decays are masked after exp",
      "np.exp(np.where(self.causal[:, :, None], gaps, -np.inf))", "np.exp(gaps) * self.causal[:, :, None]"),
     (_L, "the decay comes after the update",
-     "gaps = self.sums[:, :, None] - self.sums[:, None]", "gaps = self.sums[:, :, None] - (self.sums - self.g)[:, None]",
+     "gaps = self.sums[:, :, None] - self.sums[:, None]",
+     "gaps = self.sums[:, :, None] - (self.sums - self.g)[:, None]",
      "np.exp(self.sums[:, -1:] - self.sums)", "np.exp(self.sums[:, -1:] - self.sums + g)",
      "        self.causal = ", "        self.g = g\n        self.causal = "),
     (_C, "the filter is flipped", 'call["weight"].copy()', 'call["weight"][::-1].copy()'),

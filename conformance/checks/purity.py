@@ -26,7 +26,11 @@ from lodcheck.reports.model.run import Phase
 def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
     case = operator.as_given(case)
     outputs = _check_pass(session, operator, case, None)
-    check_two_parts(session, operator, case)
+    if not session.memo.get(once := ("two parts", case.op, case.dtype)):
+        check_two_parts(session, operator, case)
+        session.memo[once] = (
+            session.compiling.get(case.op) and max(case.lengths) > 1
+        )  # it takes three new shapes
 
     def backward() -> Passed:
         usable = with_usable_upstream(session, operator, case, outputs)
@@ -103,6 +107,10 @@ def _other_sizes(session: Session, operator: Operator, case: Case) -> list[Case]
         for value in [v for v in domain.axes[size] if v != own[size]][:3]
     }
     longer = (*(length + 1 for length in case.lengths[:8]), 3) if operator.ragged else (case.lengths[0] + 3,)
+    if session.compiling.get(case.op):  # one shape for all cases: the first of the search
+        longer, resized = (2, 4, 3) if operator.ragged else (5,), {}
+        everything |= {size: domain.axes[size][:4][-1] for size in operator.sizes}
+        own = {}
     others = []
     for wishes in (resized, everything) if resized else (everything,):
         if choices := domain.simplest(**wishes, **{axis: own[axis] for axis in own if axis not in wishes}):

@@ -13,8 +13,7 @@ from lodcheck.conformance.execution.scenarios import History, phase_of
 from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.reference.signature import Signature
-
-IN_THE_PADDING = "gradient in the padding"
+from lodcheck.reports.model.run import IN_THE_PADDING
 
 
 def arranged(signature: Signature, form: BatchForm, case: Case) -> Case:

@@ -155,6 +155,8 @@ def cause_of_death(code: int) -> str:
 
 def connected_pair() -> tuple[Connection, Connection]:
     first, second = socket.socketpair()
+    for end in (first, second):  # a large case then crosses in few switches between the processes
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**22)
     return Connection(first.detach()), Connection(second.detach())
 
 

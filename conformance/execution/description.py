@@ -37,6 +37,7 @@ class Description:
     operators: dict[str, Support]
     unknown: dict[str, str] = field(default_factory=dict)  # see `unknown_members`
     conventions: dict[str, str] = field(default_factory=dict)
+    few_shapes: bool | None = None
 
 
 def kernel_of(backend: Backend, operator: Outline) -> Kernel | None:
@@ -75,7 +76,9 @@ def describe(backend: Backend, operators: Collection[Outline]) -> Description:
         ):
             unknown[f"the parameter {extra} of {operator.name}"] = "it keeps its default."
     conventions = {str(name): str(value) for name, value in backend.conventions.items()}
-    return Description(backend.info(), dtypes, backend.precision, supports, unknown, conventions)
+    return Description(
+        backend.info(), dtypes, backend.precision, supports, unknown, conventions, backend.few_shapes
+    )
 
 
 def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[str, ...]) -> Support:

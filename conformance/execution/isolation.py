@@ -9,11 +9,13 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any, TypeVar
 
+import psutil
+
 from lodcheck.backends import BackendError
 from lodcheck.conformance.execution import scenarios, worker
 from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death, connected_pair
 from lodcheck.conformance.execution.repeating import at_the_end
-from lodcheck.conformance.execution.session import InProcessSession, Session
+from lodcheck.conformance.execution.session import InProcessSession, Overdue, Session
 from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.registry import Registry
@@ -21,7 +23,10 @@ from lodcheck.conformance.operators.registry import Registry
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
+DEFAULT_MEMORY = 1.2  # GB
 IMPORT_TIMEOUT = 120.0
+OVERTIME = 3.0  # seconds that a call may go on past the run's deadline
+_BETWEEN_WEIGHINGS = 0.25  # seconds
 LARGE_CASE, LARGE_CASE_PATIENCE = 150_000, 10  # input elements; factor on the timeout
 LOG_LIMIT = 1500
 FORK_EXPENSE, IMPORT_EXPENSE, HANG_EXPENSE = 2, 100, 200
@@ -30,9 +35,14 @@ FORK_EXPENSE, IMPORT_EXPENSE, HANG_EXPENSE = 2, 100, 200
 class IsolatedSession(Session):
     isolated = True
 
-    def __init__(self, spec: str, operators: Registry, timeout: float) -> None:
+    def __init__(
+        self, spec: str, operators: Registry, timeout: float, memory: float = DEFAULT_MEMORY
+    ) -> None:
         super().__init__(spec, operators)
-        self._timeout = timeout
+        self._timeout, self._most_bytes = timeout, memory * 1e9
+        self._bytes_at_import, self._weighed = 0, 0.0
+        self._spare: PythonChild | None = None  # already importing, once a process has been lost
+        self._imports = 0
         self._slowest = 0.0
         self._child: PythonChild | None = None
         self._connection: Connection | None = None
@@ -45,10 +55,14 @@ class IsolatedSession(Session):
         large = elements_of(case) > LARGE_CASE or scenario is at_the_end
         limit = min(self._timeout, max(1.0, 5 * self._slowest)) if self.impatient else self._timeout
         limit *= LARGE_CASE_PATIENCE if large else 1
-        child = self._child or self._import()
+        self._replace_if_grown()
+        child, left = self._child or self._import(), max(self.deadline - time.monotonic(), 0) + OVERTIME
         try:
-            reply: T = self._exchange(child, request, limit)
+            reply: T = self._exchange(child, request, min(limit, left))
         except Silent:
+            if left < limit:
+                self.restart()
+                raise Overdue from None
             log = _output(child)
             self.expense += HANG_EXPENSE
             self.restart()
@@ -72,6 +86,28 @@ class IsolatedSession(Session):
             self._end_server(grace=0.0)
 
     def close(self) -> None:
+        self._end_child()
+        if self._spare is not None:
+            self._spare.end()
+        self._spare = None
+
+    def _replace_if_grown(self) -> None:
+        """A kernel that compiles keeps a program for every shape. One that is large at import may double."""
+        if (
+            self._child is None
+            or self._connection is None
+            or time.monotonic() < self._weighed + _BETWEEN_WEIGHINGS
+        ):
+            return
+        self._weighed = time.monotonic()
+        if _resident_bytes(self._fork or self._child.process.pid) > max(
+            self._most_bytes, 2 * self._bytes_at_import
+        ):
+            expense = self.expense
+            self.restart()
+            self.expense = expense  # memory differs between machines, and the findings must not
+
+    def _end_child(self) -> None:
         if self._connection is not None:
             self._connection.close()
         if self._child is not None:
@@ -86,10 +122,10 @@ class IsolatedSession(Session):
         self.restart()
 
     def _import(self) -> PythonChild:
-        child = self._child = PythonChild(worker.__name__)
+        child = self._child = self._spare or self._start()
+        self._spare, self._imports = None, self._imports + 1
         limit = max(self._timeout, IMPORT_TIMEOUT)
         try:
-            child.send((self.name, [operator.outline() for operator in self.operators.values()]))
             reply = child.receive(limit)
         except Silent:
             reply = BackendError(f"backend {self.name!r} did not import within {limit:g} s")
@@ -103,7 +139,17 @@ class IsolatedSession(Session):
             raise reply
         description, forks = reply
         self._describe(description)
-        self._connection = None if forks else child.connection
+        self._connection, self._bytes_at_import = (
+            None if forks else child.connection,
+            _resident_bytes(child.process.pid),
+        )
+        if self._imports > 1 and not forks:
+            self._spare = self._start()
+        return child
+
+    def _start(self) -> PythonChild:
+        child = PythonChild(worker.__name__)
+        child.send((self.name, [operator.outline() for operator in self.operators.values()]))
         return child
 
     def _exchange(self, child: PythonChild, request: tuple[Any, ...], limit: float) -> Any:
@@ -138,8 +184,14 @@ class IsolatedSession(Session):
                 return code
         self.expense += IMPORT_EXPENSE
         code = self._child.end(grace)
-        self.close()
+        self._end_child()
         return code
+
+
+def _resident_bytes(pid: int) -> int:
+    with contextlib.suppress(psutil.Error):
+        return int(psutil.Process(pid).memory_info().rss)
+    return 0
 
 
 def _output(child: PythonChild) -> str:
@@ -150,10 +202,14 @@ def _output(child: PythonChild) -> str:
 
 
 def open_session(
-    backend: Any, operators: Registry, timeout: float = DEFAULT_TIMEOUT, in_process: bool = False
+    backend: Any,
+    operators: Registry,
+    timeout: float = DEFAULT_TIMEOUT,
+    in_process: bool = False,
+    memory: float = DEFAULT_MEMORY,
 ) -> Session:
     """Only a backend given by name or path can be loaded in another process."""
     backend = os.fspath(backend) if isinstance(backend, os.PathLike) else backend
     if isinstance(backend, str) and not in_process:
-        return IsolatedSession(backend, operators, timeout)
+        return IsolatedSession(backend, operators, timeout, memory)
     return InProcessSession(backend, operators)

@@ -1,5 +1,6 @@
 """A backend as the checks see it."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,10 @@ from lodcheck.conformance.operators.registry import Registry
 T = TypeVar("T")
 
 
+class Overdue(Exception):
+    """The run's time ended during a call. It says nothing about the backend."""
+
+
 class Session:
     """Every call returns the backend's result or raises `Stop` with a verdict."""
 
@@ -30,12 +35,16 @@ class Session:
         self.expense = 0  # grows with each death and hang, in units of one small call
         self.impatient = False  # a hang is established: do not wait out the whole timeout again
         self.hasty = False  # a fault is established: a gross error needs only one noise run; see `in_haste`
+        self.few_shapes: bool | None = None  # as the run was told; see compiling.py
+        self.compiling: dict[str, bool] = {}  # by operator
+        self.shapes: set[Any] = set()  # those that such a kernel has been given
+        self.deadline = math.inf  # on the monotonic clock. A call that outlasts it by much raises `Overdue`.
         self.memo: dict[Any, Any] = {}  # for checks to remember what the backend can do
 
     def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         form, operator = self.support(case.op).form, self.operators[case.op]
         if operator.tensor_dtypes:
-            case, *arguments = for_each_case(operator.as_given, [case, *arguments])  # type: ignore[assignment]
+            case, arguments = operator.as_given(case), tuple(for_each_case(operator.as_given, [*arguments]))
         if form.name == "lod" or scenario is at_the_end:  # that builds its batch beside the backend
             return self._run(scenario, case, route, *arguments)
         result: T = in_form(operator, form, partial(self._run, scenario), case, route, *arguments)

@@ -19,6 +19,7 @@ _DECLARATIONS = (
     "slack_rows",
     "conventions",
     "tensor_dtypes",
+    "few_shapes",
 )
 # What people call each route, before or after the operator's name.
 _SYNONYMS = {

@@ -54,10 +54,11 @@ def main(control: Connection) -> None:
         return
     forks = _can_fork()
     control.send((host.description, forks))
-    for name in host.description.dtypes:  # what a dtype imports, each fork would otherwise import again
-        finfo(name)
     if not forks:
         _serve(host, control)
+    _serve_in_fork(host, control)
+    for name in host.description.dtypes:  # what a dtype imports, each further fork would import again
+        finfo(name)
     while True:
         _serve_in_fork(host, control)
 

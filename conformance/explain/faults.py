@@ -93,6 +93,12 @@ class Fault:
         self.occurrences += other.occurrences
         return True
 
+    def seen_again(self, trial: Trial) -> "Fault":
+        """For a case of another check or dtype that meets its other conditions."""
+        again = replace(self, smallest=trial, evidence=self.evidence + Evidence(), occurrences=1)
+        again.admit([trial])
+        return again
+
     def learn(self, failing: Trial, passing: list[Trial]) -> None:
         """A fault that was too costly to vary takes its conditions from the search's own cases."""
         self.evidence += Evidence([failing], passing)

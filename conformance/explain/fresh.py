@@ -32,7 +32,14 @@ class Fresh:
         """Each choice is that of a failing trial with the chance `likeness`, which grows if aims are missed."""
         for attempt in range(_ATTEMPTS):
             model = self._random.choice(failing)
-            recipe = self._like(model, aims, likeness + attempt / _ATTEMPTS, fixed)
+            recipe: Recipe | None
+            if self._trials.compiles and attempt < _ATTEMPTS - 3:  # a known shape, if one will do
+                recipe = self._trials.like_in_shape(model.recipe, self._random).choosing(
+                    **{axis: value for axis, value in fixed.items() if axis != "dtype"}
+                )
+                recipe = replace(recipe, dtype=str(fixed.get("dtype", recipe.dtype)))
+            else:
+                recipe = self._like(model, aims, likeness + attempt / _ATTEMPTS, fixed)
             if recipe and self._trials.affords(recipe) and _meets(aims, self._trials.features(recipe), True):
                 return recipe
         return None

@@ -1,7 +1,9 @@
 """From one failing case to a fault: its smallest case, its conditions and hints."""
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from random import Random
 
 from lodcheck.conformance import checks
 from lodcheck.conformance.execution.verdict import Failure
@@ -16,7 +18,8 @@ from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.conformance.search.planning import search_space
 
-_SEEDS = 3
+_SEEDS, _ON_ITS_SHAPE = 3, 16
+_UNSHARED = object()
 _MOST_REMEMBERED, _MOST_ELEMENTS = 24, 2_000_000
 
 
@@ -25,8 +28,13 @@ def study(
 ) -> Fault:
     """`context` stands for the other faults, whose cases `trials` does not count as this one's."""
     clearer = magnified(trials, failing)
+    beside = _on_its_shape(trials, failing, passed_so_far()) if trials.compiles else Evidence()
+    if (
+        trials.compiles or trials.until < math.inf
+    ):  # a new process would have to compile again, or takes the time
+        context = _UNSHARED
     smallest, notes = shrink(trials, clearer or failing), []
-    if trials.session.isolated and failing.failure.kind == "fail":
+    if trials.session.isolated and failing.failure.kind == "fail" and context is not _UNSHARED:
         # A read of stale memory shows in other cases in a new process than after many calls. The saved case is
         # replayed in a new one, so such a fault is studied with a new process for every trial.
         afresh = trials.in_new_processes()
@@ -36,8 +44,8 @@ def study(
             else:
                 notes.append("It passes as a new process's first call: it depends on earlier calls.")
             context = None
-    if smallest.is_large or context is None or failing.failure.kind == "timeout":
-        fault = _varied(trials, smallest)
+    if smallest.is_large or context in (None, _UNSHARED) or failing.failure.kind == "timeout":
+        fault = _varied(trials, smallest, beside)
     else:
         fault = _remembered(*_plainest(trials, smallest), context)
 
@@ -64,11 +72,24 @@ def study(
     return fault
 
 
-def _varied(trials: Trials, smallest: Trial) -> Fault:
+def _on_its_shape(trials: Trials, failing: Trial, passed: list[Trial]) -> Evidence:
+    """What can be learnt with nothing to compile: the same arrays under other offsets, and the cases so far."""
+    random = Random(0)
+    tried = [
+        trial
+        for _ in range(_ON_ITS_SHAPE)
+        if (trial := trials.run(trials.like_in_shape(failing.recipe, random)))
+    ]
+    passing = [trial for trial in tried if trial.gets_past(failing.failure)]
+    return Evidence([failing, *filter(trials.shows_fault, tried)], passing + passed)
+
+
+def _varied(trials: Trials, smallest: Trial, beside: Evidence | None = None) -> Fault:
     kind = smallest.failure.kind
     if kind != "timeout":
         trials.renew_budget()
     base, evidence = probe(trials, smallest)
+    evidence += beside or Evidence()
     if kind != "fail" and trials.exhausted:
         return Fault(smallest, evidence)
     if kind == "fail":

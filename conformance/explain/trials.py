@@ -1,15 +1,18 @@
 """Recipes judged while a failure is shrunk and explained, each once and within a budget."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from random import Random
 
 from lodcheck.conformance.cases.affording import ORDINARY_WORK, work_of
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.shapes import of_the_same_shape, shape_of
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
@@ -21,6 +24,7 @@ from lodcheck.reports.model.conditions import Value
 BUDGET = 900
 ROWS_PER_UNIT, ELEMENTS_PER_UNIT, WORK_PER_UNIT = 150, 50_000, 500_000
 MOST_UNITS = 150  # for one trial, so that even the largest case gets a few
+NEW_SHAPES = 6  # that a budget has for a kernel that compiles. With a backward pass, one counts as two.
 _MOST_KEPT_ELEMENTS = 500_000
 # Below this share a failure is marginal: changing anything at all may tip it back under the allowance.
 CLEAR_SHARE = 16.0
@@ -75,6 +79,8 @@ def _stage(failure: Failure) -> tuple[bool, bool, bool]:
 def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = None) -> Trial:
     operator = session.operators[recipe.op]
     case = case or build(operator, recipe)
+    if session.compiling.get(recipe.op):
+        session.shapes.add(shape_of(operator, recipe, session.support(recipe.op).form.is_padded))
     return Trial(operator, recipe, case, check.judge(session, case))
 
 
@@ -89,13 +95,16 @@ class Trials:
         self._done: dict[object, Trial] = {}
         self._facts: tuple[object, dict[str, Value]] = (None, {})
         self._left: float = BUDGET
+        self._shapes_left = NEW_SHAPES
+        self.compiles = session.compiling.get(domain.operator.name, False)
+        self.until = math.inf  # on the monotonic clock
         self._afresh = False
         self.most_work = 4 * ORDINARY_WORK  # of the reference, on one trial
 
     def anew(self, check: Check, domain: Domain) -> "Trials":
         """For the same fault, with nothing done yet."""
         trials = Trials(self.session, check, domain, self._is_same_fault)
-        trials._afresh, trials.most_work = self._afresh, self.most_work
+        trials._afresh, trials.most_work, trials.until = self._afresh, self.most_work, self.until
         return trials
 
     def in_new_processes(self) -> "Trials":
@@ -117,18 +126,25 @@ class Trials:
             not self.exhausted
             and self.domain.contains(recipe)
             and work_of(self.domain.operator, recipe) <= self.most_work
+            and (self._shapes_left > 0 or self._shape_of(recipe) in self.session.shapes)
         )
+
+    def _shape_of(self, recipe: Recipe) -> object:
+        return shape_of(self.domain.operator, recipe, self.session.support(recipe.op).form.is_padded)
+
+    def like_in_shape(self, recipe: Recipe, random: Random) -> Recipe:
+        return of_the_same_shape(self.domain, recipe, self.session.support(recipe.op).form.is_padded, random)
 
     @property
     def exhausted(self) -> bool:
-        return self._left <= 0
+        return self._left <= 0 or time.monotonic() > self.until
 
     @property
     def half_spent(self) -> bool:
         return self._left <= BUDGET / 2
 
     def renew_budget(self) -> None:
-        self._left = BUDGET
+        self._left, self._shapes_left = BUDGET, NEW_SHAPES
 
     def run(self, recipe: Recipe) -> Trial | None:
         """None if the recipe is outside the domain or too costly, or the budget is spent."""
@@ -137,6 +153,8 @@ class Trials:
         if not self.affords(recipe):
             return None
         expense, work = self.session.expense, work_of(self.domain.operator, recipe)
+        if self.compiles and self._shape_of(recipe) not in self.session.shapes:
+            self._shapes_left -= 2 if recipe.choices.get("upstream") else 1
         if self._afresh:
             self.session.restart()
         with self.session.in_haste():

@@ -16,7 +16,8 @@ from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import NotDefined, Registry, load_registry, several
 from lodcheck.conformance.pytest.summary import FINDINGS, NOTES
-from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, backend_info
 from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of
 from lodcheck.conformance.search.planning import PROFILES, Cell, Profile, profile_named

@@ -6,7 +6,7 @@ from lodcheck.conformance.checks import HUGE
 from lodcheck.conformance.checks.huge import require_memory
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.operators.registry import Registry
-from lodcheck.conformance.running.cells import Options
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.search.planning import Cell, fixed, search_space
 
 
@@ -15,9 +15,10 @@ def huge_cells(
 ) -> list[Cell]:
     """By default in each operator's narrowest dtype. Raises `UsageError` if one does not fit in memory."""
     chosen: dict[object, Cell] = {}
-    for cell in sorted(cells, key=lambda cell: DTYPES[cell.dtype].itemsize):
+    huge = [cell for cell in cells if cell.check == HUGE.name]
+    for cell in sorted(huge, key=lambda cell: DTYPES[cell.dtype].itemsize):
         support = description.operators.get(cell.op)
-        if cell.check == HUGE.name and support and cell.dtype in support.dtypes:
+        if support and cell.dtype in support.dtypes:
             chosen.setdefault(cell if every_dtype else cell.op, cell)
     for cell in chosen.values():
         domain = search_space(operators[cell.op], description.operators[cell.op], HUGE)

@@ -3,26 +3,27 @@
 import signal
 import time
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from lodcheck.backends import BackendError
-from lodcheck.conformance.cases.dtypes import finfo
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death
-from lodcheck.conformance.execution.isolation import open_session
+from lodcheck.conformance.execution.isolation import DEFAULT_MEMORY, open_session
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.operators.registry import Registry
-from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.budget import Portion, Turns
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.run import Result
 
-# A backend's place in the run, and a search on it, or None for its description.
-Job = tuple[int, Cell | None]
+# A backend's place in the run, and a search on it, a portion of a budget, or None for its description.
+Job = tuple[int, Cell | Portion | None]
 _PATIENCE = 5  # seconds, for a searcher process to stop
 
 
@@ -35,8 +36,13 @@ class Searcher:
     options: Options
     timeout: float
     in_process: bool
+    few_shapes: bool | None = None
+    worker_memory: float = DEFAULT_MEMORY
     _open: tuple[int, Session] | None = None
     _cut_short: dict[Job, Result] = field(default_factory=dict)
+
+    def tell(self, announce: Callable[[Result], None]) -> None:
+        self.options = replace(self.options, announce=announce)
 
     def map(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
         return ((job, self.do(job)) for job in jobs)
@@ -47,11 +53,14 @@ class Searcher:
             self.close()
             self._open = (
                 number,
-                open_session(self.backends[number], self.operators, self.timeout, self.in_process),
+                open_session(
+                    self.backends[number], self.operators, self.timeout, self.in_process, self.worker_memory
+                ),
             )
-            for dtype in self._open[1].description.dtypes:  # while the worker imports the same
-                finfo(dtype)
+            self._open[1].few_shapes = self.few_shapes
         session = self._open[1]
+        if isinstance(cell, Portion):
+            return self._take_turns(number, Turns(session, cell, self.options))
         try:
             return session.description if cell is None else search(session, cell, self.options)
         except KeyboardInterrupt as error:
@@ -59,6 +68,14 @@ class Searcher:
             if result is not None and (result.cases or result.findings):
                 self._cut_short[job] = result
             raise
+
+    def _take_turns(self, number: int, turns: Turns) -> dict[Job, Result]:
+        try:
+            turns.run()
+        except KeyboardInterrupt:
+            self._cut_short |= {(number, cell): result for cell, result in turns.results().items()}
+            raise
+        return {(number, cell): result for cell, result in turns.results().items()}
 
     def unfinished(self) -> dict[Job, Result]:
         """What the search that was interrupted had found."""
@@ -77,6 +94,11 @@ class _LastWords:
     unfinished: dict[Job, Result]
 
 
+@dataclass
+class _Announcement:
+    result: Result
+
+
 class Pool:
     """Does jobs on copies of a searcher, and yields them as they finish."""
 
@@ -84,14 +106,36 @@ class Pool:
         self._children = [PythonChild(__name__, output=None) for _ in range(size)]
         self._busy: dict[Any, tuple[PythonChild, Job]] = {}  # by connection
         self._cut_short: dict[Job, Result] = {}
+        self._latest: dict[PythonChild, Job] = {}
+        self._announce: Callable[[Result], None] | None = None
         for child in self._children:
             child.send(searcher)
 
+    def tell(self, announce: Callable[[Result], None]) -> None:
+        self._announce = announce
+
+    def _next_for(self, child: PythonChild, waiting: list[Job]) -> Job:
+        """The first of its own operator, or else of one that no other has: shapes and explanations are reused."""
+
+        def subject(job: Job | None) -> tuple[Any, ...]:
+            return (job[0], job[1].op, job[1].dtype) if job and isinstance(job[1], Cell) else ()
+
+        own, others = subject(self._latest.get(child)), [subject(job) for _, job in self._busy.values()]
+
+        def distance(job: Job) -> tuple[Any, ...]:
+            its = subject(job)
+            taken = [its[:2] in (each[:2] for each in others), its in others]
+            return job[0], its != own, its[:2] != own[:2] or taken[1], *taken
+
+        waiting.remove(job := min(waiting, key=distance))
+        self._latest[child] = job
+        return job
+
     def map(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
-        waiting, idle, busy = list(jobs)[::-1], list(self._children), self._busy
+        waiting, idle, busy = list(jobs), list(self._children), self._busy
         while waiting or busy:
             while waiting and idle:
-                child, job = idle.pop(), waiting.pop()
+                job = self._next_for(child := idle.pop(), waiting)
                 child.send(job)
                 busy[child.connection] = child, job
             for connection in wait(list(busy)):
@@ -101,6 +145,11 @@ class Pool:
                 except Gone:
                     cause = cause_of_death(child.end(grace=5))
                     raise ChildProcessError(f"a search process died ({cause}): out of memory?") from None
+                if isinstance(reply, _Announcement):
+                    busy[connection] = child, job
+                    if self._announce:
+                        self._announce(reply.result)
+                    continue
                 if isinstance(reply, Exception):
                     raise reply
                 if isinstance(reply, _LastWords):  # a scheduler signals every process of a job
@@ -116,11 +165,14 @@ class Pool:
             child.process.terminate()
         for child, job in self._busy.values():
             with suppress(Gone, Silent):
-                reply = child.receive(deadline - time.monotonic())
+                while isinstance(reply := child.receive(deadline - time.monotonic()), _Announcement):
+                    pass
                 if isinstance(reply, _LastWords):
                     self._cut_short |= reply.unfinished
                 elif isinstance(reply, Result):
                     self._cut_short[job] = reply
+                elif isinstance(reply, dict):
+                    self._cut_short |= reply
         return self._cut_short
 
     def close(self) -> None:
@@ -140,6 +192,7 @@ def main(connection: Connection) -> None:
     searcher: Searcher = connection.recv()
     try:
         signal.signal(signal.SIGTERM, _stop)
+        searcher.tell(lambda result: connection.send(_Announcement(result)))
         while True:
             job = connection.recv()
             try:

@@ -1,9 +1,11 @@
 """A whole conformance run."""
 
+import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -13,15 +15,17 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS, HUGE
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.description import Description
-from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT
+from lodcheck.conformance.execution.isolation import DEFAULT_MEMORY, DEFAULT_TIMEOUT
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry, load_registry, several
 from lodcheck.conformance.running import machine
-from lodcheck.conformance.running.cells import Options
+from lodcheck.conformance.running.budget import portions
 from lodcheck.conformance.running.huge_cells import huge_cells
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
 from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of, shard_filter
 from lodcheck.conformance.search.planning import Cell
+from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.conditions import Value
 from lodcheck.reports.model.files import PathLike
 from lodcheck.reports.model.run import BackendInfo, Result, Run, Selection
@@ -49,6 +53,10 @@ def run(
     earlier: Iterable[Result] = (),
     define: Any = None,
     huge: bool = False,
+    budget: float | None = None,
+    few_shapes: bool | None = None,
+    worker_memory: float = DEFAULT_MEMORY,
+    found: Callable[[Result], None] | None = None,
 ) -> Run:
     """Check one backend, or a list of them, as `lodcheck run` does. `Run.exit_status` is 0 if they conform.
 
@@ -64,6 +72,10 @@ def run(
         define: Operators of your own: a file, a module, a definition, or a list of these. `ops` takes
             definitions too. Only with paths and names of modules can several searches run at a time.
         huge: Add the check of that name, a batch of more than 2^31 values.
+        budget: Seconds for the whole run. All searches take turns, and each result says how far it came.
+        few_shapes: Draw many cases on each of a few shapes, for a backend that compiles. By default that is noticed.
+        worker_memory: Gigabytes, beyond which a backend's process is replaced between two calls.
+        found: Called with a failure as soon as it is confirmed, before it is shrunk and explained.
 
     On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
     `FileError` if the run cannot start or go on; the error's `partial_run`, if any, has the results so far.
@@ -74,13 +86,21 @@ def run(
         raise UsageError("give at least one backend, and give each object a __name__ of its own")
     if not timeout > 0 or (jobs is not None and jobs < 1):
         raise UsageError(f"timeout and jobs must be positive; they are {timeout} and {jobs}")
-    ops = several(ops)
+    if not worker_memory > 0 or not (budget is None or 0 < budget < math.inf):
+        raise UsageError(
+            f"budget and worker_memory must be positive numbers; they are {budget} and {worker_memory}"
+        )
+    ops, started = several(ops), time.monotonic()
     operators = load_registry(define, ops)
     selection = selection_of(operators, ops, dtypes, checks, huge)
+    if budget and HUGE.name in selection.checks:
+        raise UsageError("the check huge takes minutes for one case, and so does not go with a budget")
     cells, in_shard = cells_of(operators, selection), shard_filter(shard)
     options = Options.of(operators, profile, seed, known_failures, cases_dir, earlier)
-    outcome, started = new_run(selection, seed, options.profile.name, strict, shard), time.monotonic()
-    searcher = Searcher(list(named.values()), operators, options, timeout, in_process)
+    outcome = replace(new_run(selection, seed, options.profile.name, strict, shard), budget=budget)
+    searcher = Searcher(
+        list(named.values()), operators, options, timeout, in_process, few_shapes, worker_memory
+    )
     local = (
         in_process or not operators.is_portable or not all(isinstance(each, str) for each in named.values())
     )
@@ -91,6 +111,8 @@ def run(
     described: dict[int, Description] = {}
     try:
         with closing(searcher if size == 1 else Pool(searcher, size)) as workers:
+            if found:
+                workers.tell(found)
             # Every backend is loaded before any is checked, so that a mistyped name costs no time.
             loading = [(number, None) for number in range(len(names))]
             described |= {
@@ -102,10 +124,13 @@ def run(
                 large = huge_cells(cells, operators, described[number], options, wanted is DTYPES)
                 own = [c for c in cells if c in large or (c.check != HUGE.name and c.dtype in wanted)]
                 plan += [(number, cell) for cell in own if in_shard(cell)]
-            alone = [job for job in plan if job[1] and job[1].check == HUGE.name]
-            together = sorted((j for j in plan if j not in alone), key=lambda j: _longest_first(operators, j))
             try:
-                for job, result in chain.from_iterable(map(workers.map, [together, *([j] for j in alone)])):
+                done = (
+                    _within(workers, size, plan, operators, started + budget)
+                    if budget
+                    else _one_by_one(workers, plan, operators)
+                )
+                for job, result in done:
                     results[job] = result
                     if progress:
                         progress(result, len(plan))
@@ -125,6 +150,26 @@ def run(
         outcome.results = [kept[job] for job in plan if job in kept]
         outcome.seconds = round(time.monotonic() - started, 2)
     return outcome
+
+
+def _one_by_one(
+    workers: Searcher | Pool, plan: list[Job], operators: Registry
+) -> Iterator[tuple[Job, Result]]:
+    alone = [job for job in plan if isinstance(job[1], Cell) and job[1].check == HUGE.name]
+    together = sorted((j for j in plan if j not in alone), key=lambda j: _longest_first(operators, j))
+    return chain.from_iterable(map(workers.map, [together, *([job] for job in alone)]))
+
+
+def _within(
+    workers: Searcher | Pool, size: int, plan: list[Job], operators: Registry, deadline: float
+) -> Iterator[tuple[Job, Result]]:
+    """Each backend gets an equal share of the time that is left."""
+    by_backend = grouped(plan, lambda job: job[0])
+    for done, (number, jobs) in enumerate(by_backend.items()):
+        now, cells = time.monotonic(), [cell for _, cell in jobs if isinstance(cell, Cell)]
+        own = portions(cells, operators, size, now + (deadline - now) / (len(by_backend) - done))
+        for _, results in workers.map((number, portion) for portion in own):
+            yield from results.items()
 
 
 def _telling(results: dict[Job, Result], described: dict[int, Description]) -> dict[Job, Result]:
@@ -159,7 +204,7 @@ def new_run(
 
 def _longest_first(operators: Registry, job: Job) -> tuple[int, float]:
     number, cell = job
-    assert cell is not None
+    assert isinstance(cell, Cell)
     return number, -operators[cell.op].effort * CHECKS[cell.check].effort
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import count
+from itertools import count, cycle, islice
 from random import Random
 
 from hypothesis import strategies as st
@@ -13,9 +13,11 @@ from lodcheck.conformance import checks
 from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.building import UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.features import length_traits
 from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
+from lodcheck.conformance.cases.shapes import VALUE_AXES, of_the_same_shape
 from lodcheck.conformance.cases.strategies import lengths_for, recipes, tiled_batches
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.errors import chosen
@@ -29,6 +31,7 @@ from lodcheck.conformance.search.sweeps import sweep_recipes
 
 _AT_ONCE, _EXAMPLES, _CANDIDATES = 60, 16, 6
 _ONE_TILED_IN = 5
+_CASES_A_SHAPE, _FEWEST_SHAPES = 8, 2
 
 
 @dataclass(frozen=True)
@@ -109,8 +112,55 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
     return (affordable(domain, recipe) for recipe in varied)
 
 
+def planned_on_few_shapes(
+    domain: Domain, check: Check, dtype: str, profile: Profile, seed: int, is_padded: bool
+) -> Iterator[Recipe]:
+    """As `planned`, for a kernel that compiles. All checks of an operator and dtype draw on the same shapes."""
+    operator, domain = domain.operator, _with_all_upstream(domain, check)
+    if check is checks.EXTREMES:
+        domain = domain.with_axes(values=operator.drawn_extremes)
+    if domain.simplest() is None or check in (checks.SCALE, checks.HUGE):
+        return
+    plain = replace(
+        domain, axes={axis: domain.axes[axis] for axis in operator.axes} | {"values": operator.regimes[:1]}
+    )
+    wanted = max(math.ceil(profile.budget(operator, checks.OUTPUT, dtype) / _CASES_A_SHAPE), _FEWEST_SHAPES)
+    drawn = _varied(plain, dtype, wanted, seed, Random(f"{seed} {operator.name} {dtype}"))
+    shapes, random = list[Recipe](), Random(f"{seed} {operator.name} {dtype} {check.name}")
+    turns = {
+        axis: cycle(random.sample(own, len(own))) for axis in VALUE_AXES if (own := domain.axes.get(axis))
+    }
+    for number in count():
+        # A check with few cases takes the shapes in turn, unless it makes further shapes of each.
+        place = number if check in (checks.EXTREMES, checks.NUMERIC_GRADIENT) else number // _CASES_A_SHAPE
+        if check not in (
+            checks.OUTPUT,
+            checks.GRADIENT,
+        ):  # these two go on to new shapes if cases are declined
+            place %= wanted
+        if place == len(shapes):
+            shapes.append(
+                affordable(
+                    plain, _with_two_sequences(next(drawn)) if operator.confines_extremes else next(drawn)
+                )
+            )
+        recipe = of_the_same_shape(domain, shapes[place], is_padded, random) if number else shapes[place]
+        wishes = {axis: value for axis, value in recipe.choices.items() if axis not in VALUE_AXES}
+        for axis, values in turns.items():  # the ordinary kind in between keeps them out of step
+            is_ordinary = check is not checks.EXTREMES and (not number or random.random() < 0.25)
+            wishes[axis] = domain.axes[axis][-(axis == "upstream")] if is_ordinary else next(values)
+        if choices := domain.simplest(**wishes):
+            yield replace(recipe, choices=choices)
+
+
 def fixed(
-    domain: Domain, check: Check, dtype: str, profile: Profile, seed: int, exhaustive: bool = True
+    domain: Domain,
+    check: Check,
+    dtype: str,
+    profile: Profile,
+    seed: int,
+    exhaustive: bool = True,
+    few_shapes: bool = False,
 ) -> Iterator[Recipe]:
     """The recipes that all run, after a budget's worth of the planned ones."""
     operator, domain = domain.operator, _with_all_upstream(domain, check)
@@ -120,7 +170,8 @@ def fixed(
     if check is checks.SCALE:
         large = list(large_recipes(domain, dtype, profile.tier, random))
         # Rising sizes come first, so that a fault is met in nearly its smallest case.
-        yield from interval_recipes(domain, dtype, profile.tier, random)
+        intervals = interval_recipes(domain, dtype, profile.tier, random)
+        yield from islice(intervals, list(DTYPES).index(dtype) % 3, None, 3) if few_shapes else intervals
         yield from large
     elif check is checks.EXTREMES:
         yield from sweep_recipes(domain, dtype, profile.tier, exhaustive)

@@ -9,7 +9,7 @@ from lodcheck.reports.compare.columns import Column, distinct, grouped, limit_in
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import all_hold, listed
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import FAILING, Finding, Flaw, Result, Run
+from lodcheck.reports.model.run import FAILING, NOT_REACHED, Finding, Flaw, Result, Run
 from lodcheck.reports.model.verdicts import counted
 
 ChangeKind = Literal["newly failing", "no longer supported", "less accurate", "fixed"]
@@ -98,6 +98,7 @@ class _Step:
     def __init__(self, old: Column, new: Column) -> None:
         self.old, self.new = old, new
         pairs = [(old.by_task[task], result) for task, result in new.by_task.items() if task in old.by_task]
+        pairs = [pair for pair in pairs if all(result.status != NOT_REACHED for result in pair)]
         if not any(source.run.selection for source in old.sources):  # nor did such files count these
             pairs = [(before, drift.without_backward_declines(after)) for before, after in pairs]
         self.pairs = grouped(pairs, lambda pair: (pair[1].op, pair[1].dtype))
@@ -268,7 +269,11 @@ def _drawing(run: Run) -> dict[str, object]:
     """What decides a run's cases."""
     versions = {f"version of {name}": run.versions.get(name) for name in _DRAWING}
     # The search has changed since the files that record no selection.
-    return {"seed": run.seed, "profile": run.profile, **versions, "search": run.selection is None}
+    cases = {
+        "budget": [r.cases for r in run.results if r.cut_short],
+        "use of few shapes": any(r.few_shapes for r in run.results),
+    }
+    return {"seed": run.seed, "profile": run.profile, **versions, **cases, "search": run.selection is None}
 
 
 def _losses(pairs: list[drift.Pair], same_cases: bool) -> Iterator[str]:

@@ -75,6 +75,8 @@ class Column:
     @cached_property
     def is_as_asked(self) -> bool:
         """Whether its runs are whole, and judged all that they were asked for by name."""
+        if any(result.cut_short for result in self.results):
+            return False
         return self.is_whole and not any(self.backend.name in source.run.unchecked for source in self.sources)
 
     @cached_property
@@ -122,7 +124,10 @@ class Column:
             (op for op in self.backend.batches if op in checked), self.backend.batches.__getitem__
         )
         followed = [f"{name} = {value}" for name, value in self.backend.conventions.items()]
+        few = [op for op, results in self.by_op.items() if any(result.few_shapes for result in results)]
+        which = "" if len(few) + len(self.absent) == len(self.by_op) else f" of {', '.join(few)}"
         return [
+            *([f"The cases{which} share few shapes, as for a kernel that compiles for each."] if few else []),
             *self.precision_notes,
             *([f"Judged by its declared conventions: {', '.join(followed)}."] if followed else []),
             *(f"Given {form} batches for {', '.join(ops)}." for form, ops in forms.items()),

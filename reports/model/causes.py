@@ -4,12 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from lodcheck.reports.model.conditions import all_hold, essentially_hold, widened
-from lodcheck.reports.model.run import FAILING, MOSTLY, WRONG_IN_PARTS, Finding, Result
+from lodcheck.reports.model.run import FAILING, MOSTLY, WRONG_IN_PARTS, WRONG_NUMBERS, Finding, Result
 
 # The plainest view of a fault comes from the first of these checks that sees it.
 _PREFERRED_CHECKS = ("output", "gradient")
 _MARGIN = 16
-_WRONG_NUMBERS = ("wrong values", "disagrees with finite differences")
 
 
 @dataclass
@@ -87,9 +86,9 @@ def _clarity(result: Result, finding: Finding) -> tuple[int, ...]:
 def _accounts_for(first: Finding, other: Finding) -> bool:
     if first.known is not None or other.known is not None:
         return first.known == other.known
-    if other.symptom == WRONG_IN_PARTS and first.symptom in _WRONG_NUMBERS and first.phase == "forward":
+    if other.symptom == WRONG_IN_PARTS and first.symptom in WRONG_NUMBERS and first.phase == "forward":
         return True
-    if first.symptom in _WRONG_NUMBERS and other.symptom in _WRONG_NUMBERS:
+    if first.symptom in WRONG_NUMBERS and other.symptom in WRONG_NUMBERS:
         if (first.phase, other.phase) == ("backward", "forward"):
             return False
     elif (first.kind, first.phase, first.symptom) != (other.kind, other.phase, other.symptom):

@@ -7,18 +7,30 @@ from typing import Literal
 
 from lodcheck.reports.model.conditions import Condition, Value, describe, listed
 
-Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported"]
+Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "not reached", "unsupported"]
 Kind = Literal["fail", "crash", "timeout"]
 Phase = Literal["forward", "backward"]
 Axis = Literal["op", "dtype", "check"]
 
 # A result has the first of these that applies.
-STATUSES: tuple[Status, ...] = ("fail", "crash", "timeout", "known", "pass", "inconclusive", "unsupported")
+STATUSES: tuple[Status, ...] = (
+    "fail",
+    "crash",
+    "timeout",
+    "known",
+    "pass",
+    "inconclusive",
+    "not reached",
+    "unsupported",
+)
+NOT_REACHED: Status = "not reached"
 FAILING: tuple[Kind, ...] = ("fail", "crash", "timeout")
 KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
 # `lodcheck verify` has no result to judge.
 MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
 WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
+IN_THE_PADDING = "gradient in the padding"
+WRONG_NUMBERS = ("wrong values", "disagrees with finite differences", IN_THE_PADDING)
 WRONG_IN_PARTS = "wrong in two parts"  # and so is one of the parts, called by itself
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
 OPT_IN = ("huge",)  # the checks that run only when they are asked for
@@ -182,6 +194,8 @@ class Result:
         default_factory=dict
     )  # as `coverage`, of the cases that failed
     optional: bool = False  # the backend lacks the operator, and `strict` does not hold that against it
+    cut_short: bool = False  # the run's budget ended before its last case
+    few_shapes: bool = False  # its cases share a few shapes, since the kernel compiles for each
 
 
 @dataclass
@@ -242,6 +256,7 @@ class Run:
     versions: dict[str, str] = field(default_factory=dict)
     machine: dict[str, str] = field(default_factory=dict)
     selection: Selection | None = None
+    budget: float | None = None  # seconds
 
     @property
     def exit_status(self) -> int:
@@ -293,7 +308,9 @@ class Run:
 
 
 def has_gaps(result: Result) -> bool:
-    left_out = not result.cases or result.declined or result.unsupported or result.forward_only
+    left_out = (
+        not result.cases or result.declined or result.unsupported or result.forward_only or result.cut_short
+    )
     return bool(left_out) and not result.optional
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from lodcheck.reports.model.run import FAILING, Axis, KnownUse, Result, Run, first_status
+from lodcheck.reports.model.run import FAILING, NOT_REACHED, Axis, KnownUse, Result, Run, first_status
 
 # Label -> its symbol and its meaning.
 LABELS = {
@@ -11,6 +11,7 @@ LABELS = {
     "forward only": ("→", "the forward pass is right; no gradient was judged"),
     "known": ("K", "fails as a known-failures file expects"),
     "inconclusive": ("?", "ran, but no case could be judged"),
+    NOT_REACHED: ("…", "the budget ended before its first case"),
     "unsupported": ("\N{EN DASH}", "missing, or every case declined"),
     "fail": ("✕", "a wrong result"),
     "crash": ("!", "an exception or a dead process"),
@@ -27,7 +28,9 @@ def label_of(results: Sequence[Result]) -> str:
         judged_gradients = any(r.check == "gradient" and r.cases for r in results)
         return "pass in part" if judged_gradients else "forward only"
     return (
-        "pass in part" if any(r.status != "pass" or r.unsupported or r.declined for r in results) else "pass"
+        "pass in part"
+        if any(r.status != "pass" or r.unsupported or r.declined or r.cut_short for r in results)
+        else "pass"
     )
 
 
@@ -55,7 +58,7 @@ def stale_note(title: str, cases: int) -> str:
 
 def surely_stale(run: Run) -> list[KnownUse]:
     """None in a part of a run: an entry may still fail in the part that is not here."""
-    return run.stale if run.complete and not run.shard else []
+    return run.stale if run.complete and not run.shard and not run.budget else []
 
 
 def fails_only_by_gaps(run: Run) -> bool:
@@ -88,6 +91,12 @@ def run_notes(run: Run) -> list[str]:
         notes += _unreached(run)
     elif fails_only_by_gaps(run):
         notes.append("Strict run: something selected was declined or never judged.")
+    if cut := [result for result in run.results if result.cut_short]:
+        unreached = sum(result.status == NOT_REACHED for result in cut)
+        notes.append(
+            f"The budget ended before the run did: {counted(len(cut) - unreached, 'check')} cut short, "
+            f"{unreached:,} not reached."
+        )
     if run.shard:
         notes.append(f"This is shard {run.shard}. `lodcheck report` merges it with the others.")
     return notes

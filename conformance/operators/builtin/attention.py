@@ -65,7 +65,7 @@ def _right(q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **r
             for extent, sign in (("short", -1), ("long", 1))
         },
         "query head h reads key head h % G, where it should read h // R": _heads_in_turn,
-        "the scale left out": lambda q, k, v, **rest: _right(q, k, v, **rest | {"scale": 1.0}),
+        "the scale left out": lambda scale=None, **rest: _right(scale=1.0, **rest),
         "the default scale taken from V, not from K": (
             lambda q, k, v, scale=None, **rest: _right(q, k, v, scale=scale_of(scale, v), **rest)
         ),

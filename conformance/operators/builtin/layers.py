@@ -58,7 +58,7 @@ def _fill(values: Values) -> dict[str, Any]:
         own = {name: values.with_zeros(name, array) for name, array in own.items()}
 
     def matrices(name: str, count: int, height: int, columns: int, gain: float) -> dict[str, Any]:
-        given = recipe.choices.get(f"has_{name}", name in ("weight_ih", "weight_hh"))
+        given = bool(recipe.choices.get(f"has_{name}", name in ("weight_ih", "weight_hh")))
         return {name: values.normal(name, count * given, height, columns, scale=gain / math.sqrt(columns))}
 
     feedback = 0.25 if regime == "memory" else 1.0

@@ -64,7 +64,7 @@ def _with_short_keys(inputs: dict[str, Array]) -> dict[str, Array]:
             reads=False, **given
         ),
         "the decay applied after the update, where it should come before": _decay_after_the_update,
-        "the scale left out": lambda **given: _right(**given | {"scale": 1.0}),
+        "the scale left out": lambda scale=None, **rest: _right(scale=1.0, **rest),
         "beta only scales v: what the state recalls is not taken off": (
             lambda v, beta, **rest: _right(v=v * beta[..., None], **rest)
         ),

@@ -8,12 +8,13 @@ import numpy as np
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.operators.case import float_arrays
 from lodcheck.conformance.operators.defining.batching import Mathematics
+from lodcheck.conformance.operators.defining.running_sums import overflowing
 from lodcheck.conformance.operators.evaluation import StepNoise
 from lodcheck.conformance.tolerance.allowance import Perturbed, covering
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
 from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
 from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
-from lodcheck.reference.lod_tensor import Array
+from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reference.signature import Scope
 
 _AT_ONCE = 256  # sequences
@@ -77,15 +78,19 @@ class EveryStep(Allowance):
     def spoilt(self, expectation: Expectation) -> list[Array]:
         """Kernels rightly differ in how far a NaN or an overflow spreads within its own sequence."""
         case, tensors, backward = expectation.case, expectation.operator.tensors, expectation.backward
-        marks, masked = [], []
+        marks, masked, infinite = [], [], {}
         for name, rows in float_arrays(case.inputs).items():
             masks = np.isneginf(rows) & (name in expectation.operator.masked_inputs())
             unusable = ~np.isfinite(rows) & ~masks if backward else np.isnan(rows)
             grouping = Grouping.of(tensors[name].scope, case.inputs[name])
             marks += [grouping.largest(unusable)] if unusable.any() else []
             masked += [grouping.largest(masks)] if masks.any() else []
+            if not backward and (others := np.isinf(rows) & ~masks).any():
+                infinite[name] = others
+        marks += [_unused(expectation, name, places) for name, places in infinite.items()]
         if masked and backward:  # the gradients count wherever the outputs do
             marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
+        marks += overflowing(expectation.operator, case, expectation.rounding.largest)
         tame = None
         for name, values in expectation.values.items():
             beyond = ~(np.abs(values) <= expectation.rounding.largest)
@@ -126,6 +131,16 @@ class Untraced(Perturbed):
     """For a definition whose steps cannot be followed: noise on its inputs alone."""
 
     recurrent = True
+
+
+def _unused(expectation: Expectation, name: str, places: Array) -> Array:
+    """The sequences with an infinity there on which no result depends. A kernel may multiply it by zero."""
+    value = expectation.case.inputs[name]
+    poisoned = expectation.case.with_inputs(**{name: like(value, np.where(places, np.nan, rows_of(value)))})
+    unused = Grouping.of(expectation.operator.tensors[name].scope, value).largest(places) > 0
+    for output, rows in expectation.evaluate(poisoned).items():
+        unused = unused & ~(expectation.groupings[output].largest(np.isnan(rows)) > 0)
+    return unused
 
 
 def _doubtful(expectation: Expectation, among: Array, above: float) -> Array:

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from lodcheck.conformance.cases.grouping import Grouping
+from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.evaluation import StepNoise
 from lodcheck.conformance.operators.evaluation.terms import finite
 from lodcheck.reference.lod_tensor import Array
-from lodcheck.reference.signature import Scope, Tensor
+from lodcheck.reference.signature import Scope, Signature, Tensor
 
 _CHUNK = 64  # rows, after which such a sum starts again
 
@@ -40,6 +42,18 @@ def with_cancellation(
             size = max(size, float(terms.max()), math.sqrt(count) * float(terms.mean()))
         gradients = gradients | {name: gradients[name] + size * _draw(noise, noise.epsilon, own)}
     return gradients
+
+
+def overflowing(operator: Signature, case: Case, largest: float) -> list[Array]:
+    """The sequences in which a product of two inputs leaves the range. A chunked kernel stores such products."""
+    ragged = {
+        name: value for name, value in case.inputs.items() if operator.tensors[name].scope is Scope.ROWS
+    }
+    if len(ragged) < 2 or not any(tensor.running_sum for tensor in operator.inputs):
+        return []
+    peaks = [Grouping.of(Scope.ROWS, value).largest(finite(np.abs(value.data))) for value in ragged.values()]
+    *_, second, first = np.sort(peaks, axis=0)
+    return [beyond] if (beyond := 2 * first * second > largest).any() else []
 
 
 def _draw(noise: StepNoise, epsilon: float, like: Array) -> Array:

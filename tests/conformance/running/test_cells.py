@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from lodcheck.conformance.execution.session import InProcessSession
-from lodcheck.conformance.running.cells import Interrupted, Options, search
+from lodcheck.conformance.running.cells import Interrupted, search
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.search.planning import PROFILES, Cell
 from tests.conformance.builtin import OPERATORS
 

@@ -99,7 +99,7 @@ class SlowSearcher(parallel.Searcher):
 
 def test_a_searcher_process_hands_over_what_it_had_found():
     job = (0, parallel.Cell("relu", "float32", "output"))
-    with closing(parallel.Pool(SlowSearcher([], None, None, 1, False), 2)) as pool:
+    with closing(parallel.Pool(SlowSearcher([], None, parallel.Options(None), 1, False), 2)) as pool:
         next(pool.map([job, (0, None)]))
         wait_until(Path("searching").exists)
         assert pool.unfinished()[job].findings == [finding()]

@@ -7,7 +7,8 @@ import numpy as np
 
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.operators.registry import Registry
-from lodcheck.conformance.running.cells import Options, search
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.search.planning import PROFILES, Cell
 from lodcheck.conformance.tolerance.allowance import Perturbed
 from tests.conformance.builtin import OPERATORS

@@ -1,0 +1,78 @@
+"""Spends a fixed time on many searches. They take turns, so each judges the first cases of its full run."""
+
+import heapq
+import math
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from lodcheck.conformance.execution.session import Overdue, Session
+from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.running.cells import Search
+from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.search.planning import Cell
+from lodcheck.reports.compare.columns import grouped
+from lodcheck.reports.model.run import NOT_REACHED, Result
+
+# Shares of the time. Most faults show in these two checks, and in any dtype.
+_CHECKS = {"output": 1.0, "gradient": 1.0, "extremes": 0.5, "scale": 0.4, "purity": 0.2, "layout": 0.2}
+_OTHER_CHECKS, _OTHER_DTYPES = 0.1, 0.25
+_HEAD_START = 0.005  # seconds, over its share: how long a search waits for its first turn
+
+
+@dataclass(frozen=True)
+class Portion:
+    """The searches of one process."""
+
+    weights: tuple[tuple[Cell, float], ...]
+    deadline: float  # on the monotonic clock, which processes share
+
+
+def portions(cells: Sequence[Cell], operators: Registry, count: int, deadline: float) -> list[Portion]:
+    """Of about equal weight. One operator and dtype stay together if they can: their checks share shapes."""
+    first = {op: own[0].dtype for op, own in grouped(cells, lambda cell: cell.op).items()}
+    weights = {
+        cell: _CHECKS.get(cell.check, _OTHER_CHECKS)
+        * (1 if cell.dtype == first[cell.op] else _OTHER_DTYPES)
+        * math.sqrt(operators[cell.op].effort)
+        for cell in cells
+    }
+
+    def weight(own: Iterable[Cell]) -> float:
+        return sum(map(weights.__getitem__, own))
+
+    groups = list(grouped(cells, lambda cell: (cell.op, cell.dtype)).values())
+    dealt: list[list[Cell]] = [[] for _ in range(count)]
+    for group in sorted(
+        groups if len(groups) >= count else [[cell] for cell in cells], key=weight, reverse=True
+    ):
+        min(dealt, key=weight).extend(group)
+    return [Portion(tuple((cell, weights[cell]) for cell in own), deadline) for own in dealt if own]
+
+
+class Turns:
+    def __init__(self, session: Session, portion: Portion, options: Options) -> None:
+        self._session, self._portion = session, portion
+        self._searches = {cell: Search(session, cell, options) for cell, _ in portion.weights}
+
+    def run(self) -> None:
+        """The search that is furthest behind its share goes next."""
+        weights, deadline = self._portion.weights, self._portion.deadline
+        waiting = sorted((_HEAD_START / weight, place) for place, (_, weight) in enumerate(weights))
+        self._session.deadline = deadline
+        with suppress(Overdue):
+            while waiting and time.monotonic() < deadline:
+                _, place = heapq.heappop(waiting)
+                cell, weight = weights[place]
+                if (search := self._searches[cell]).step():
+                    heapq.heappush(waiting, ((_HEAD_START + search.seconds) / weight, place))
+
+    def results(self) -> dict[Cell, Result]:
+        results = {}
+        for cell, search in self._searches.items():
+            result = results[cell] = search.result()
+            result.cut_short = not search.is_finished
+            if result.cut_short and result.status == "unsupported":
+                result.status = NOT_REACHED
+        return results

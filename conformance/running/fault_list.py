@@ -1,0 +1,206 @@
+"""The faults of one search: whether a failure is a new one, and if so its confirmation and explanation."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import astuple, replace
+
+from lodcheck.conformance import checks
+from lodcheck.conformance.cases.affording import work_of
+from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.features import features_of
+from lodcheck.conformance.cases.files import check_arguments
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.shapes import shape_of
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Verdict
+from lodcheck.conformance.explain.faults import Fault
+from lodcheck.conformance.explain.probing import Evidence
+from lodcheck.conformance.explain.study import study
+from lodcheck.conformance.explain.trials import Trial, Trials, judged
+from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.tally import Tally
+from lodcheck.conformance.search.planning import Cell
+from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
+from lodcheck.reports.model.conditions import all_hold
+from lodcheck.reports.model.run import WRONG_NUMBERS, Finding, Result
+
+REPEATS, TWIN_SEEDS = 3, 30
+SHARE_TO_EXPLAIN = 0.4  # of a budget's time that is left, for one fault
+
+
+class FaultList:
+    def __init__(self, session: Session, cell: Cell, domain: Domain, tally: Tally, options: Options) -> None:
+        self._session, self._cell, self._domain, self._tally = session, cell, domain, tally
+        self._operator, self._check = domain.operator, checks.CHECKS[cell.check]
+        self._explain, self._announce_to, self._cases_dir = (
+            options.explain,
+            options.announce,
+            options.cases_dir,
+        )
+        self.found: list[Fault] = []
+        self.unexplained: list[Fault] = []  # the failure that is being explained, if any
+        self.passed: list[Recipe] = []
+        self._first_files: set[str] = set()  # of failures as they were announced
+
+    @property
+    def new(self) -> int:
+        return sum(not fault.known for fault in self.found)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether time counts for more than findings that do not depend on the order of the searches."""
+        return self._tally.result.few_shapes or self._session.deadline < math.inf
+
+    def findings(self) -> list[Finding]:
+        """It saves their cases, and calls the backend no more."""
+        findings = [
+            fault.finding(self._session.name, self._cell.check, self._cases_dir)
+            for fault in self.found + self.unexplained
+        ]
+        for path in self._first_files - {finding.case_file for finding in findings}:
+            with suppress(OSError):  # a smaller case has taken its place
+                os.unlink(path)
+        return findings
+
+    def repeated_by(self, recipe: Recipe, case: Case) -> Trial | None:
+        """Its trial, if it is expected to show a wrong result that has been found, and it does."""
+        faults = [fault for fault in self.found if fault.failure.kind == "fail"]
+        features = features_of(self._operator, case) if faults else {}
+        if not any(fault.expects(features) for fault in faults):
+            return None
+        with self._session.in_haste():
+            trial = judged(self._session, self._check, recipe, case)
+        if not isinstance(trial.verdict, Failure):
+            return (
+                trial if trial.share <= CLEARLY_INSIDE else None
+            )  # a share that is recorded has all its noise runs
+        covered = self._tally.known_as(trial) or any(
+            not fault.known and fault.covers(trial) for fault in faults
+        )
+        return trial if covered or trial.failure.kind != "fail" else None
+
+    def would_repeat(self, case: Case) -> bool:
+        """Only a crash or a hang is not worth repeating. A wrong result may be wrong in a new way too."""
+        features = features_of(self._operator, case)
+        expected = [f.failure for f in self.found if f.failure.kind != "fail" and f.expects(features)]
+        if not expected:
+            return False
+        verdict: Verdict = Declined("")
+        if self._check.forward and all(failure.phase == "backward" for failure in expected):
+            verdict = self._check.judge(self._session, replace(case, grads={}))
+        return not isinstance(verdict, Failure) or verdict.signature in (each.signature for each in expected)
+
+    def record(self, trial: Trial) -> None:
+        if trial.failure.kind != "fail" and trial.recipe.rows < 1000:
+            # The reference has not seen this case yet. If it raises too, the kernel is not the one to blame.
+            check_arguments(self._operator, replace(trial.case, grads={}))
+        if entries := self._tally.known_as(trial):
+            if not any(fault.known in entries for fault in self.found):
+                self.found.append(Fault(trial, known=entries[0]))
+        elif fault := next((fault for fault in self.found if not fault.known and fault.covers(trial)), None):
+            fault.occurrences += 1
+        elif not self._explain or self._check is checks.HUGE:  # each variation would take minutes
+            self.found.append(Fault(trial))
+        elif self.is_costly and (earlier := self._explained_elsewhere(trial)):
+            self.found.append(earlier)
+        else:
+            self._investigate(trial)
+
+    def _explained_elsewhere(self, trial: Trial) -> Fault | None:
+        """The same fault in another check or dtype: on its smallest case, if that fails here too."""
+        explained: list[Fault] = self._session.memo.get(("faults", self._cell.op), [])
+        for fault in explained:
+            others = [each for each in fault.conditions if each.feature != "dtype"]
+            # A wrong forward pass gives wrong gradients too.
+            follows = fault.failure.phase == "forward" and {fault.failure.symptom, trial.failure.symptom} <= {
+                *WRONG_NUMBERS
+            }
+            if not (follows or fault.failure.signature == trial.failure.signature) or not all_hold(
+                others, trial.features
+            ):
+                continue
+            own = {axis: value for axis, value in trial.recipe.choices.items() if axis.startswith("upstream")}
+            recipe = replace(
+                fault.smallest.recipe, dtype=self._cell.dtype, choices=own | {**fault.smallest.recipe.choices}
+            )
+            shape = shape_of(self._operator, recipe, self._session.support(self._cell.op).form.is_padded)
+            if recipe.choices.keys() >= self._domain.axes.keys() and (
+                shape in self._session.shapes or not self._tally.result.few_shapes
+            ):
+                small = judged(self._session, self._check, recipe)
+                if isinstance(small.verdict, Failure) and small.failure.signature == trial.failure.signature:
+                    return fault.seen_again(small)
+            return fault.seen_again(trial)
+        return None
+
+    def _announce(self, trial: Trial) -> None:
+        told = self._session.memo.setdefault("announced", set())
+        if self._announce_to and (key := (self._cell.op, trial.failure.signature)) not in told:
+            told.add(key)
+            folder, (op, dtype, check) = self._cases_dir, astuple(self._cell)
+            before = {str(path) for path in folder.glob(f"{op}-{dtype}-{check}-*")} if folder else set()
+            finding = Fault(trial).finding(self._session.name, self._cell.check, folder)
+            self._first_files |= {finding.case_file} - before if finding.case_file else set()
+            self._announce_to(Result(self._session.name, op, dtype, check, finding.kind, findings=[finding]))
+
+    def _investigate(self, trial: Trial) -> None:
+        signature, hang = trial.failure.signature, trial.failure.kind == "timeout"
+        alike = [fault for fault in self.found if fault.failure.signature == signature and not fault.known]
+        self._session.impatient |= hang
+        if not hang and not self._repeats(trial):
+            self._add_intermittent(trial, alike)
+            return
+        self._announce(trial)
+        if costly := [fault for fault in alike if fault.repeatable and not fault.explained]:
+            costly[0].learn(trial, self._passed_trials())
+            return
+
+        trials = Trials(self._session, self._check, self._domain, self._is_new_fault(signature))
+        trials.most_work = max(trials.most_work, work_of(self._operator, trial.recipe))
+        now = time.monotonic()
+        trials.until = now + (self._session.deadline - now) * SHARE_TO_EXPLAIN
+        # A case from a file is studied through a recipe that fails as it does, if there is one.
+        twins = [trial] if trial.rebuilds else trials.attempts(trial.recipe, TWIN_SEEDS)
+        studied = twins and trials.shows_fault(twins[-1])
+        context = tuple(self._tally.known), tuple(tuple(f.conditions) for f in alike if f.repeatable)
+        fault = Fault(trial, Evidence([trial]))
+        if studied:
+            fault = study(trials, twins[-1], self._passed_trials, context)
+        if not any(earlier.absorb(fault) for earlier in alike):
+            self.found.append(fault)
+            if self.is_costly and fault.explained:
+                self._session.memo.setdefault(("faults", self._cell.op), []).append(fault)
+
+    def _add_intermittent(self, trial: Trial, alike: list[Fault]) -> None:
+        if earlier := next((fault for fault in alike if not fault.repeatable), None):
+            earlier.occurrences += 1
+            return
+        hint = (
+            "The same case also passed: suspect a race, uninitialised memory, or state left by earlier calls."
+        )
+        self.found.append(Fault(trial, repeatable=False, hints=[hint]))
+
+    def _repeats(self, trial: Trial) -> bool:
+        times = REPEATS if trial.recipe.rows < 1000 and trial.failure.kind == "fail" else 1
+        verdicts = (self._check.judge(self._session, trial.case) for _ in range(times))
+        return all(
+            isinstance(each, Failure) and each.signature == trial.failure.signature for each in verdicts
+        )
+
+    def _is_new_fault(self, signature: tuple[str, str, str]) -> Callable[[Trial], bool]:
+        return lambda trial: (
+            trial.failure.signature == signature
+            and not self._tally.known_as(trial)
+            and not any(fault.covers(trial) for fault in self.found if not fault.known)
+        )
+
+    def _passed_trials(self) -> list[Trial]:
+        small = [recipe for recipe in self.passed if recipe.rows < 1000]
+        return [
+            Trial(self._operator, recipe, build(self._operator, recipe), Passed()) for recipe in small[-60:]
+        ]

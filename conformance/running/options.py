@@ -1,0 +1,44 @@
+"""What holds for every search of a run."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from lodcheck.conformance.known.entries import KnownFailure
+from lodcheck.conformance.known.file import load_known_failures
+from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.search.planning import Profile, profile_named
+from lodcheck.conformance.search.precedents import Precedent, found_in, saved_in
+from lodcheck.reports.model.files import PathLike
+from lodcheck.reports.model.run import Result
+
+
+@dataclass(frozen=True)
+class Options:
+    profile: Profile
+    seed: int = 0
+    known: tuple[KnownFailure, ...] = ()
+    cases_dir: Path | None = None
+    explain: bool = True  # False: stop at the first failure, as it is
+    precedents: tuple[Precedent, ...] = ()
+    # Gets a failure as soon as it is confirmed, in a result of its own, before it is shrunk and explained.
+    announce: Callable[[Result], None] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        operators: Registry,
+        profile: str,
+        seed: int,
+        known: PathLike | None,
+        cases_dir: PathLike | None,
+        earlier: Iterable[Result] = (),
+    ) -> "Options":
+        """As a user gives them. Raises `UsageError` or `FileError`."""
+        entries, folder = (
+            load_known_failures(known, operators) if known else (),
+            None if cases_dir is None else Path(cases_dir),
+        )
+        return cls(
+            profile_named(profile), seed, entries, folder, True, (*found_in(earlier), *saved_in(folder))
+        )
