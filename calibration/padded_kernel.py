@@ -41,7 +41,7 @@ def bounded(x: Any, low: float, high: float, slope: float = 1.0) -> tuple[Any, A
 
 
 # Each gives the result and the derivative.
-FUNCTIONS: dict[str, Callable[..., tuple[Any, Any]]] = {
+FUNCTIONS: dict[str, Any] = {
     "identity": lambda x: (x, np.ones_like(x)),
     "sigmoid": lambda x: (y := logistic(x), y * (1 - y)),
     "tanh": lambda x: (y := np.tanh(x), 1 - y * y),

@@ -37,7 +37,7 @@ class _Pool:
         self.rows, self.segments = self.precision.read("x", x), Segments(x.offsets)
         self.out_shape = (len(x.offsets) - 1, *self.rows.shape[1:])
         if self.kind in _POWERS:
-            self.pooled = self.segments.reduce(np.add, self.rows) / self._divisors()
+            self.pooled = self._divided(self.segments.reduce(np.add, self.rows))
         elif self.kind in _EXTREMA:
             self.pooled = self.segments.reduce(_EXTREMA[self.kind], self.rows)
         else:
@@ -53,16 +53,18 @@ class _Pool:
         def backward(d_out: Array) -> Gradients:
             d_pooled = d_out[self.segments.sequences]
             if sources is None:
-                return {"x": self.segments.spread(d_pooled / self._divisors())}
+                return {"x": self.segments.spread(self._divided(d_pooled))}
             d_x = np.zeros(self.rows.shape, self.rows.dtype)
             np.put_along_axis(d_x, sources, d_pooled, axis=0)
             return {"x": d_x}
 
         return pullback_of(self.precision, self.out_shape, backward)
 
-    def _divisors(self) -> Array:
+    def _divided(self, pooled: Array) -> Array:
+        if self.kind == "sum":
+            return pooled
         divisors = self.segments.lengths ** _POWERS[self.kind]
-        return as_column(divisors.astype(self.rows.dtype), self.rows.ndim)
+        return np.asarray(pooled / as_column(divisors.astype(self.rows.dtype), self.rows.ndim))
 
     def _end_rows(self) -> Indices:
         return self.segments.starts + (self.segments.lengths - 1 if self.kind == "last" else 0)
@@ -71,6 +73,4 @@ class _Pool:
         """The row that each pooled value was taken from; of equal extrema, the first."""
         if self.kind not in _EXTREMA:
             return as_column(self._end_rows(), self.rows.ndim)
-        is_extreme = (self.rows == self.segments.spread(self.pooled)) | np.isnan(self.rows)
-        numbers = as_column(np.arange(len(self.rows)), self.rows.ndim)
-        return self.segments.reduce(np.minimum, np.where(is_extreme, numbers, len(self.rows)))
+        return self.segments.first_places(self.rows, self.pooled)

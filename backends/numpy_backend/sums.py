@@ -6,16 +6,31 @@ import numpy as np
 
 from lodcheck.reference.lod_tensor import Array
 
-_BLOCK = 128
+_BLOCK = 1024
+_ONES = {kind: np.ones(_BLOCK, kind) for kind in (np.float32, np.float64, np.longdouble)}
 
 
 def column_sums(rows: Array) -> Array:
-    """The sum over axis 0, in blocks: numpy adds along that axis one row at a time, which loses digits."""
-    whole = len(rows) // _BLOCK * _BLOCK
-    sums: Array = rows[whole:].sum(axis=0)
-    if whole:
-        sums += column_sums(np.sum(rows[:whole].reshape(whole // _BLOCK, _BLOCK, *rows.shape[1:]), axis=1))
+    """The sum over axis 0. BLAS adds several rows in a pass, and numpy only one. Blocks keep the digits."""
+    table, ones = rows.reshape(len(rows), math.prod(rows.shape[1:])), _ONES[rows.dtype.type]
+    while len(table) > _BLOCK:
+        table = np.stack(
+            [ones[: len(block)].dot(block) for block in np.split(table, range(_BLOCK, len(table), _BLOCK))]
+        )
+    sums: Array = ones[: len(table)].dot(table).reshape(rows.shape[1:])
     return sums
+
+
+def span_sums(rows: Array, starts: list[int], lengths: list[int]) -> Array:
+    """`column_sums` of each span of rows, with no more Python than one call of BLAS needs."""
+    table, ones = rows.reshape(len(rows), -1), _ONES[rows.dtype.type]
+    sums = np.empty((len(starts), table.shape[1]), rows.dtype)
+    for start, length, out in zip(starts, lengths, sums, strict=True):
+        if length <= _BLOCK:
+            ones[:length].dot(table[start : start + length], out)
+        else:
+            out[:] = column_sums(table[start : start + length])
+    return sums.reshape(len(starts), *rows.shape[1:])
 
 
 def sums_by_target(rows: Array, targets: Array, count: int) -> Array:

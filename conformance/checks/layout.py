@@ -61,7 +61,9 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
     def check_without_spare_rows() -> None:
         tight = replace(case, padding=replace(case.padding, spare=0))
         try:
-            found = sameness.difference(plain, session.call(scenarios.once, tight, route))
+            result = session.call(scenarios.once, tight, route)
+            # Where only the plain call is wrong, the spare padding is to blame, and `output` says so.
+            found = sameness.difference(plain, result) and sameness.failure(result)
         except Stop as stop:
             if not isinstance(stop.verdict, Failure):
                 raise

@@ -73,7 +73,7 @@ class _Differences:
         self._session, self._operator, self._case = session, operator, case
         self.rounding = rounding_on(session, case.dtype)
         self._forward = Expectation(operator, case, self.rounding, "forward")
-        self._estimates = self._forward.allowance.estimates(self._forward)
+        self._estimates = self._forward.estimates()
         self._noise = self._loss_noise(next(self._estimates))
         if any(np.any(self._forward.free(name)) for name in case.grads):
             raise Stop(Inconclusive("the forward pass overflows"))

@@ -34,6 +34,7 @@ class Fault:
     hints: list[str] = field(default_factory=list)
     mistake: str | None = None  # the known one that gives the same result
     occurrences: int = 1
+    model: Finding | None = None  # of the same fault in another check or dtype, where it was explained
 
     @property
     def failure(self) -> Failure:
@@ -93,12 +94,6 @@ class Fault:
         self.occurrences += other.occurrences
         return True
 
-    def seen_again(self, trial: Trial) -> "Fault":
-        """For a case of another check or dtype that meets its other conditions."""
-        again = replace(self, smallest=trial, evidence=self.evidence + Evidence(), occurrences=1)
-        again.admit([trial])
-        return again
-
     def learn(self, failing: Trial, passing: list[Trial]) -> None:
         """A fault that was too costly to vary takes its conditions from the search's own cases."""
         self.evidence += Evidence([failing], passing)
@@ -116,7 +111,7 @@ class Fault:
             unsaved = [f"The case was not saved: {error}."]
         share = failing_share(self.evidence, self.conditions)
         is_general = not self.inference.unexplained if share is None else share >= MOSTLY
-        return Finding(
+        finding = Finding(
             failure.kind,
             failure.phase,
             failure.symptom,
@@ -143,6 +138,18 @@ class Fault:
             occurrences=self.occurrences,
             known=self.known.reason if self.known else None,
         )
+        if model := self.model:
+            hints = [*model.hints, *unsaved]
+            return replace(
+                finding,
+                passes=model.passes,
+                failing_share=model.failing_share,
+                hints=hints,
+                mistake=model.mistake,
+                explained=True,
+                repeats=True,
+            )
+        return finding
 
 
 def _counted(conditions: list[Condition], evidence: Evidence) -> Inference:

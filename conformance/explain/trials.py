@@ -88,14 +88,19 @@ class Trials:
     """`is_same_fault` says whether a failing trial belongs to the fault under study."""
 
     def __init__(
-        self, session: Session, check: Check, domain: Domain, is_same_fault: Callable[[Trial], bool]
+        self,
+        session: Session,
+        check: Check,
+        domain: Domain,
+        is_same_fault: Callable[[Trial], bool],
+        shapes: int = NEW_SHAPES,
     ) -> None:
         self.session, self.check, self.domain = session, check, domain
         self._is_same_fault = is_same_fault
         self._done: dict[object, Trial] = {}
         self._facts: tuple[object, dict[str, Value]] = (None, {})
         self._left: float = BUDGET
-        self._shapes_left = NEW_SHAPES
+        self._shapes_left = shapes
         self.compiles = session.compiling.get(domain.operator.name, False)
         self.until = math.inf  # on the monotonic clock
         self._afresh = False
@@ -126,7 +131,7 @@ class Trials:
             not self.exhausted
             and self.domain.contains(recipe)
             and work_of(self.domain.operator, recipe) <= self.most_work
-            and (self._shapes_left > 0 or self._shape_of(recipe) in self.session.shapes)
+            and (not self.compiles or self._shapes_left > 0 or self._shape_of(recipe) in self.session.shapes)
         )
 
     def _shape_of(self, recipe: Recipe) -> object:

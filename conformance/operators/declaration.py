@@ -98,6 +98,7 @@ class Operator(Outline):
     fill: Callable[[Any], dict[str, Any]] | None = None
     # From a recipe to the reference's work on it (see cases/affording.py). By default, every case is affordable.
     work: Callable[[Any], float] | None = None
+    family: str = "Defined operators"  # its heading in a report
     source: str | None = None  # the file or module that `--define` needs for it
 
     extremes: tuple[str, ...] = EXTREMES  # more of the axis "values", which the suite puts into normal values

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, replace
+from typing import Any
 
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.affording import work_of
@@ -14,13 +15,14 @@ from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.files import check_arguments
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.cases.shapes import shape_of
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Verdict
 from lodcheck.conformance.explain.faults import Fault
+from lodcheck.conformance.explain.inference import Inference
 from lodcheck.conformance.explain.probing import Evidence
+from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.study import study
-from lodcheck.conformance.explain.trials import Trial, Trials, judged
+from lodcheck.conformance.explain.trials import NEW_SHAPES, Trial, Trials, judged
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.tally import Tally
@@ -42,6 +44,7 @@ class FaultList:
             options.announce,
             options.cases_dir,
         )
+        self._explained = options.explained
         self.found: list[Fault] = []
         self.unexplained: list[Fault] = []  # the failure that is being explained, if any
         self.passed: list[Recipe] = []
@@ -106,37 +109,55 @@ class FaultList:
             fault.occurrences += 1
         elif not self._explain or self._check is checks.HUGE:  # each variation would take minutes
             self.found.append(Fault(trial))
-        elif self.is_costly and (earlier := self._explained_elsewhere(trial)):
+        elif earlier := self._explained_elsewhere(trial):
             self.found.append(earlier)
         else:
             self._investigate(trial)
 
     def _explained_elsewhere(self, trial: Trial) -> Fault | None:
-        """The same fault in another check or dtype: on its smallest case, if that fails here too."""
-        explained: list[Fault] = self._session.memo.get(("faults", self._cell.op), [])
-        for fault in explained:
-            others = [each for each in fault.conditions if each.feature != "dtype"]
+        """The same fault in another check or dtype. It is only shrunk here."""
+        failure = trial.failure
+        for model in (*self._explained, *self._session.memo.get(("findings", self._cell.op), ())):
             # A wrong forward pass gives wrong gradients too.
-            follows = fault.failure.phase == "forward" and {fault.failure.symptom, trial.failure.symptom} <= {
+            follows = model.phase in ("forward", failure.phase) and {model.symptom, failure.symptom} <= {
                 *WRONG_NUMBERS
             }
-            if not (follows or fault.failure.signature == trial.failure.signature) or not all_hold(
-                others, trial.features
+            is_alike = follows or (model.kind, model.phase, model.symptom) == failure.signature
+            if (
+                model.explained
+                and model.known is None
+                and is_alike
+                and all_hold(model.conditions, trial.features)
             ):
-                continue
-            own = {axis: value for axis, value in trial.recipe.choices.items() if axis.startswith("upstream")}
-            recipe = replace(
-                fault.smallest.recipe, dtype=self._cell.dtype, choices=own | {**fault.smallest.recipe.choices}
-            )
-            shape = shape_of(self._operator, recipe, self._session.support(self._cell.op).form.is_padded)
-            if recipe.choices.keys() >= self._domain.axes.keys() and (
-                shape in self._session.shapes or not self._tally.result.few_shapes
-            ):
-                small = judged(self._session, self._check, recipe)
-                if isinstance(small.verdict, Failure) and small.failure.signature == trial.failure.signature:
-                    return fault.seen_again(small)
-            return fault.seen_again(trial)
+                self._session.impatient |= failure.kind == "timeout"
+                return Fault(
+                    self._smaller(trial, model), inference=Inference(model.conditions, 0), model=model
+                )
         return None
+
+    def _smaller(self, trial: Trial, model: Finding) -> Trial:
+        """The model's own case, if that fails here too."""
+        trials = self._trials_for(trial, shapes=0)
+
+        def is_inside(other: Trial) -> bool:
+            return all_hold(model.conditions, other.features)
+
+        if model.recipe:
+            record: dict[str, Any] = {**trial.recipe.choices, **model.recipe}
+            choices = {axis: record[axis] for axis in trial.recipe.choices}
+            own = Recipe(self._cell.op, self._cell.dtype, tuple(record["lengths"]), choices, record["seed"])
+            if (found := trials.failing(own, 2)) and is_inside(found):
+                return found
+        is_dear = self.is_costly or trial.failure.kind == "timeout" or not trial.rebuilds
+        return trial if is_dear else shrink_within(trials, trial, is_inside)
+
+    def _trials_for(self, trial: Trial, shapes: int = NEW_SHAPES) -> Trials:
+        trials = Trials(
+            self._session, self._check, self._domain, self._is_new_fault(trial.failure.signature), shapes
+        )
+        trials.most_work, now = max(trials.most_work, work_of(self._operator, trial.recipe)), time.monotonic()
+        trials.until = now + (self._session.deadline - now) * SHARE_TO_EXPLAIN
+        return trials
 
     def _announce(self, trial: Trial) -> None:
         told = self._session.memo.setdefault("announced", set())
@@ -150,7 +171,11 @@ class FaultList:
 
     def _investigate(self, trial: Trial) -> None:
         signature, hang = trial.failure.signature, trial.failure.kind == "timeout"
-        alike = [fault for fault in self.found if fault.failure.signature == signature and not fault.known]
+        alike = [
+            fault
+            for fault in self.found
+            if fault.failure.signature == signature and not (fault.known or fault.model)
+        ]
         self._session.impatient |= hang
         if not hang and not self._repeats(trial):
             self._add_intermittent(trial, alike)
@@ -160,21 +185,20 @@ class FaultList:
             costly[0].learn(trial, self._passed_trials())
             return
 
-        trials = Trials(self._session, self._check, self._domain, self._is_new_fault(signature))
-        trials.most_work = max(trials.most_work, work_of(self._operator, trial.recipe))
-        now = time.monotonic()
-        trials.until = now + (self._session.deadline - now) * SHARE_TO_EXPLAIN
+        trials = self._trials_for(trial)
         # A case from a file is studied through a recipe that fails as it does, if there is one.
         twins = [trial] if trial.rebuilds else trials.attempts(trial.recipe, TWIN_SEEDS)
         studied = twins and trials.shows_fault(twins[-1])
-        context = tuple(self._tally.known), tuple(tuple(f.conditions) for f in alike if f.repeatable)
+        others = (f for f in self.found if f.repeatable and not f.known and f.failure.signature == signature)
+        context = tuple(self._tally.known), tuple(tuple(f.conditions) for f in others)
         fault = Fault(trial, Evidence([trial]))
         if studied:
             fault = study(trials, twins[-1], self._passed_trials, context)
         if not any(earlier.absorb(fault) for earlier in alike):
             self.found.append(fault)
             if self.is_costly and fault.explained:
-                self._session.memo.setdefault(("faults", self._cell.op), []).append(fault)
+                finding = fault.finding(self._session.name, self._cell.check, None)
+                self._session.memo.setdefault(("findings", self._cell.op), []).append(finding)
 
     def _add_intermittent(self, trial: Trial, alike: list[Fault]) -> None:
         if earlier := next((fault for fault in alike if not fault.repeatable), None):

@@ -10,7 +10,7 @@ from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.search.planning import Profile, profile_named
 from lodcheck.conformance.search.precedents import Precedent, found_in, saved_in
 from lodcheck.reports.model.files import PathLike
-from lodcheck.reports.model.run import Result
+from lodcheck.reports.model.run import Finding, Result
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Options:
     cases_dir: Path | None = None
     explain: bool = True  # False: stop at the first failure, as it is
     precedents: tuple[Precedent, ...] = ()
+    explained: tuple[Finding, ...] = ()  # by the searches of the same operator that this one has waited for
     # Gets a failure as soon as it is confirmed, in a result of its own, before it is shrunk and explained.
     announce: Callable[[Result], None] | None = None
 

@@ -3,7 +3,7 @@
 import signal
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection, wait
@@ -19,12 +19,33 @@ from lodcheck.conformance.running.budget import Portion, Turns
 from lodcheck.conformance.running.cells import search
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.search.planning import Cell
+from lodcheck.conformance.tolerance.sharing import Shared
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import Result
+from lodcheck.reports.model.run import Finding, Result
 
 # A backend's place in the run, and a search on it, a portion of a budget, or None for its description.
 Job = tuple[int, Cell | Portion | None]
+Leaders = Mapping[Job, Sequence[Job]]  # the jobs that each waits for, and whose findings it is given
 _PATIENCE = 5  # seconds, for a searcher process to stop
+
+
+class _Queue:
+    def __init__(self, jobs: Iterable[Job], leaders: Leaders | None) -> None:
+        self.waiting, self._leaders = list(jobs), leaders or {}
+        self._findings: dict[Job, list[Finding]] = {}
+
+    def ready(self) -> list[Job]:
+        """Of the first backend that has any left: a process holds one at a time."""
+        own = (job for job in self.waiting if job[1] is None or job[0] == self.waiting[0][0])
+        return [job for job in own if all(each in self._findings for each in self._leaders.get(job, ()))]
+
+    def take(self, job: Job) -> tuple[Finding, ...]:
+        self.waiting.remove(job)
+        return tuple(finding for each in self._leaders.get(job, ()) for finding in self._findings[each])
+
+    def finish(self, job: Job, reply: Any) -> tuple[Job, Any]:
+        self._findings[job] = reply.findings if isinstance(reply, Result) else []
+        return job, reply
 
 
 @dataclass
@@ -38,14 +59,18 @@ class Searcher:
     in_process: bool
     few_shapes: bool | None = None
     worker_memory: float = DEFAULT_MEMORY
+    _shared: Shared = field(default_factory=Shared)
     _open: tuple[int, Session] | None = None
     _cut_short: dict[Job, Result] = field(default_factory=dict)
 
     def tell(self, announce: Callable[[Result], None]) -> None:
         self.options = replace(self.options, announce=announce)
 
-    def map(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
-        return ((job, self.do(job)) for job in jobs)
+    def map(self, jobs: Iterable[Job], leaders: Leaders | None = None) -> Iterator[tuple[Job, Any]]:
+        queue = _Queue(jobs, leaders)
+        while ready := queue.ready():
+            self.options = replace(self.options, explained=queue.take(ready[0]))
+            yield queue.finish(ready[0], self.do(ready[0]))
 
     def do(self, job: Job) -> Any:
         number, cell = job
@@ -58,6 +83,8 @@ class Searcher:
                 ),
             )
             self._open[1].few_shapes = self.few_shapes
+            if len(self.backends) > 1:
+                self._open[1].memo[Shared] = self._shared
         session = self._open[1]
         if isinstance(cell, Portion):
             return self._take_turns(number, Turns(session, cell, self.options))
@@ -107,6 +134,9 @@ class Pool:
         self._busy: dict[Any, tuple[PythonChild, Job]] = {}  # by connection
         self._cut_short: dict[Job, Result] = {}
         self._latest: dict[PythonChild, Job] = {}
+        self._first_to: dict[
+            tuple[Any, ...], PythonChild
+        ] = {}  # search an operator and dtype, on any backend
         self._announce: Callable[[Result], None] | None = None
         for child in self._children:
             child.send(searcher)
@@ -114,8 +144,8 @@ class Pool:
     def tell(self, announce: Callable[[Result], None]) -> None:
         self._announce = announce
 
-    def _next_for(self, child: PythonChild, waiting: list[Job]) -> Job:
-        """The first of its own operator, or else of one that no other has: shapes and explanations are reused."""
+    def _next_for(self, child: PythonChild, ready: list[Job]) -> Job:
+        """Of its own operator, or else of one that no other has, so that shapes and explanations are reused."""
 
         def subject(job: Job | None) -> tuple[Any, ...]:
             return (job[0], job[1].op, job[1].dtype) if job and isinstance(job[1], Cell) else ()
@@ -125,18 +155,24 @@ class Pool:
         def distance(job: Job) -> tuple[Any, ...]:
             its = subject(job)
             taken = [its[:2] in (each[:2] for each in others), its in others]
-            return job[0], its != own, its[:2] != own[:2] or taken[1], *taken
+            return (
+                job[0],
+                its != own,
+                its[:2] != own[:2] or taken[1],
+                self._first_to.get(its[1:], child) is not child,
+                *taken,
+            )
 
-        waiting.remove(job := min(waiting, key=distance))
-        self._latest[child] = job
+        job = self._latest[child] = min(ready, key=distance)
+        self._first_to.setdefault(subject(job)[1:], child)
         return job
 
-    def map(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
-        waiting, idle, busy = list(jobs), list(self._children), self._busy
-        while waiting or busy:
-            while waiting and idle:
-                job = self._next_for(child := idle.pop(), waiting)
-                child.send(job)
+    def map(self, jobs: Iterable[Job], leaders: Leaders | None = None) -> Iterator[tuple[Job, Any]]:
+        queue, idle, busy = _Queue(jobs, leaders), list(self._children), self._busy
+        while queue.waiting or busy:
+            while idle and (ready := queue.ready()):
+                job = self._next_for(child := idle.pop(), ready)
+                child.send((job, queue.take(job)))
                 busy[child.connection] = child, job
             for connection in wait(list(busy)):
                 child, job = busy.pop(connection)
@@ -156,7 +192,7 @@ class Pool:
                     self._cut_short |= reply.unfinished
                     raise KeyboardInterrupt
                 idle.append(child)
-                yield job, reply
+                yield queue.finish(job, reply)
 
     def unfinished(self) -> dict[Job, Result]:
         """Stops the searches that are under way, and returns what they had found."""
@@ -194,7 +230,8 @@ def main(connection: Connection) -> None:
         signal.signal(signal.SIGTERM, _stop)
         searcher.tell(lambda result: connection.send(_Announcement(result)))
         while True:
-            job = connection.recv()
+            job, explained = connection.recv()
+            searcher.options = replace(searcher.options, explained=explained)
             try:
                 reply = searcher.do(job)
             except (BackendError, FileError, UsageError) as error:

@@ -22,6 +22,7 @@ from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.budget import portions
 from lodcheck.conformance.running.huge_cells import huge_cells
 from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.ordering import leaders_of
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
 from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of, shard_filter
 from lodcheck.conformance.search.planning import Cell
@@ -157,7 +158,13 @@ def _one_by_one(
 ) -> Iterator[tuple[Job, Result]]:
     alone = [job for job in plan if isinstance(job[1], Cell) and job[1].check == HUGE.name]
     together = sorted((j for j in plan if j not in alone), key=lambda j: _longest_first(operators, j))
-    return chain.from_iterable(map(workers.map, [together, *([job] for job in alone)]))
+    leaders: dict[Job, list[Job]] = {}
+    for number, jobs in grouped(plan, lambda job: job[0]).items():
+        cells = [job[1] for job in jobs if isinstance(job[1], Cell) and job not in alone]
+        leaders |= {
+            (number, cell): [(number, each) for each in own] for cell, own in leaders_of(cells).items()
+        }
+    return chain(workers.map(together, leaders), *(workers.map([job]) for job in alone))
 
 
 def _within(

@@ -2,11 +2,12 @@
 
 import bisect
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 
 from lodcheck.conformance.cases.features import COUNTS, bucket, length_features
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.checks import CHECKS, EXTREMES
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import KnownFailure
@@ -20,6 +21,7 @@ from lodcheck.reports.model.run import (
     Flaw,
     KnownUse,
     Result,
+    Ulps,
     first_status,
 )
 
@@ -31,7 +33,7 @@ Covering = dict[Flaw, list[KnownFailure]]
 class Tally:
     def __init__(self, backend: str, operator: Operator, cell: Cell, known: Iterable[KnownFailure]) -> None:
         place = backend, cell.op, cell.dtype, cell.check
-        self.result = Result(*place, "unsupported", sizes=list(operator.sizes))
+        self.result = Result(*place, "unsupported", sizes=list(operator.sizes), family=operator.family)
         self.known = {
             entry: KnownUse(entry.number, entry.reason) for entry in known if entry.applies_to(*place)
         }
@@ -52,10 +54,8 @@ class Tally:
             return
         result.cases += 1
         self._count(recipe, result.coverage)
-        if verdict.ulps:
-            rising = sorted([*self._accuracy().ulps, *verdict.ulps], key=lambda each: each.ulps)
-            worst = {each.phase: each for each in rising}
-            self._accuracy().ulps = [worst[phase] for phase in sorted(worst, reverse=True)]
+        for each in verdict.ulps:
+            self._add_ulps(each)
         if isinstance(verdict, Failure):
             self._add_failure(trial)
         else:
@@ -82,6 +82,17 @@ class Tally:
             flaw: [entry for entry in self.known if entry.covers(flaw, trial.features)]
             for flaw in (trial.verdict.flaws if isinstance(trial.verdict, Failure) else ())
         }
+
+    def _add_ulps(self, new: Ulps) -> None:
+        by_phase = {each.phase: each for each in self._accuracy().ulps}
+        old = by_phase.get(new.phase, new)
+        # Only the sweep reaches every stretch of the inputs.
+        by_input = map(max, old.by_input, new.by_input) if CHECKS[self.result.check] is EXTREMES else ()
+        worst = max(new, old, key=lambda each: each.ulps)
+        by_phase[new.phase] = replace(
+            worst, by_input=tuple(float(f"{min(ulps, 1e300):.2g}") for ulps in by_input)
+        )
+        self._accuracy().ulps = [by_phase[phase] for phase in sorted(by_phase, reverse=True)]
 
     def _add_reason(self, reason: str) -> None:
         reasons = self.result.reasons

@@ -89,7 +89,7 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
 
     first: Allowances | None = None
     expectation.shares = None
-    for allowances in expectation.allowance.estimates(expectation):
+    for allowances in expectation.estimates():
         first = first or allowances
         unknown = {name: _undecidable(expectation, name, errors[name], first, allowances) for name in names}
         shares = expectation.shares = {
@@ -190,7 +190,8 @@ def _undecidable(
     if allowances is first:
         return np.zeros((), bool)
     scale = expectation.allowance.scale(expectation, name, first[name])  # it may overflow
-    too_wide = (allowances[name] > TOO_WIDE * scale) | np.isinf(allowances[name])
+    # Where nothing is expected and no noise moves anything, the scale is zero and the result is certain.
+    too_wide = (allowances[name] > np.maximum(TOO_WIDE * scale, first[name])) | np.isinf(allowances[name])
     must_be_nan = np.isnan(expectation.values[name])
     undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan
     return undecidable

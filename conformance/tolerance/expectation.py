@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
+from itertools import tee
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.rounding import Rounding
+from lodcheck.conformance.tolerance.sharing import Entry
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reference.signature import Scope
 from lodcheck.reports.model.run import Phase
@@ -23,6 +26,7 @@ class Allowance:
     recurrent = False  # states are stored in the dtype between steps, so 16-bit noise applies
     keeps_sign = False  # nothing cancels, so a result of the other sign is wrong however near it is
     rounds_to_nearest = True  # the nearest number of the dtype counts as no error at all
+    follows_the_result = False  # its estimates depend on `Expectation.shares`
 
     def estimates(self, expectation: "Expectation") -> Iterator[Allowances]:
         """Ever wider and costlier allowances. A result is wrong only if it is beyond the last."""
@@ -49,13 +53,24 @@ class Expectation:
         self.overflowing: list[
             Array
         ] = []  # sequences whose steps may leave the dtype's range, as found so far
-        self.tensors = self._run(self.case)
+        run = partial(self._run, self.case)
+        context = phase, case.dtype, operator.forward, operator.followed
+        self._entry = rounding.shared.entry(self.case, context, run) if rounding.shared else Entry(run())
+        self.tensors = self._entry.tensors
         if self.backward:  # a gradient is a plain array, but its rows are those of its input
             self.tensors = {name: like(case.inputs[name], rows) for name, rows in self.tensors.items()}
         self.values = {name: widened(rows_of(value)) for name, value in self.tensors.items()}
         self.groupings = {
             name: Grouping.of(operator.tensors[name].scope, value) for name, value in self.tensors.items()
         }
+
+    def estimates(self) -> Iterator[Allowances]:
+        if not self.rounding.shared or self.allowance.follows_the_result:
+            return self.allowance.estimates(self)
+        if self.rounding not in self._entry.estimates:
+            self._entry.estimates[self.rounding] = tee(self.allowance.estimates(self), 1)[0]
+        estimates: Iterator[Allowances] = copy(self._entry.estimates[self.rounding])
+        return estimates
 
     def evaluate(self, case: Case) -> dict[str, Array]:
         """The same pass on a changed copy of the case."""

@@ -1,6 +1,6 @@
 """How coarsely a correct kernel may round in each float type."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS, accumulator_of, finfo
 from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.tolerance.sharing import Shared
 
 UNITS = 32
 COARSE_UNITS = 4  # for types of 11 bits or fewer: 32 bfloat16 epsilons would be 25%
@@ -23,6 +24,7 @@ class Rounding:
     largest: float
     accumulator_largest: float
     hasty: bool = False  # see `Session.in_haste`
+    shared: Shared | None = field(default=None, compare=False)  # in a run of several backends
 
     @property
     def units(self) -> int:
@@ -51,4 +53,5 @@ def rounding_of(dtype: str, declared_precision: str | None = None) -> Rounding:
 def rounding_on(session: Session, dtype: str) -> Rounding:
     """With the precision that the backend declares."""
     rounding = rounding_of(dtype, session.description.precision.get(dtype))
-    return replace(rounding, hasty=True) if session.hasty else rounding
+    shared = session.memo.get(Shared)
+    return replace(rounding, hasty=session.hasty, shared=shared) if session.hasty or shared else rounding

@@ -4,7 +4,7 @@ import numpy as np
 
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.reference.lod_tensor import Array, rows_of
-from lodcheck.reports.model.run import Ulps
+from lodcheck.reports.model.run import INPUT_EDGES, Ulps
 
 
 def worst_ulps(expectation: Expectation, name: str, actual: Array, errors: Array) -> tuple[Ulps, ...]:
@@ -18,4 +18,7 @@ def worst_ulps(expectation: Expectation, name: str, actual: Array, errors: Array
     ulps = np.where(counts, np.nan_to_num(errors / spacing), -1.0)
     worst, inputs = ulps.argmax(), rows_of(expectation.case.first)
     numbers = (float(array.flat[worst]) for array in (ulps, inputs, expected, actual))
-    return (Ulps(expectation.phase, *numbers),)
+    by_input = np.full(len(INPUT_EDGES) + 1, -1.0)
+    np.maximum.at(by_input, np.searchsorted(INPUT_EDGES, inputs.ravel(), "right"), ulps.ravel())
+    most, at, wanted, found = numbers
+    return (Ulps(expectation.phase, most, at, wanted, found, tuple(by_input.tolist())),)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lodcheck.reports.compare.baseline import Changes, compare
-from lodcheck.reports.compare.columns import Column, Source, columns_of, distinct
+from lodcheck.reports.compare.columns import Column, Source, columns_of, distinct, grouped
 from lodcheck.reports.compare.shards import Order, merge_shards
 from lodcheck.reports.model import result_file
 from lodcheck.reports.model.benchmark import Benchmark, is_benchmark, read_benchmark
@@ -34,7 +34,14 @@ class Report:
 
     @property
     def operators(self) -> list[str]:
-        return distinct(op for column in self.columns for op in column.by_op)
+        return [op for own in self.families.values() for op in own]
+
+    @cached_property
+    def families(self) -> dict[str, list[str]]:
+        """The operators under each heading. Those of a file that names no family come under an empty one."""
+        family = {r.op: r.family for column in self.columns for r in column.results if r.family}
+        operators = distinct(op for column in self.columns for op in column.by_op)
+        return grouped(operators, lambda op: family.get(op, ""))
 
     @property
     def notes(self) -> list[str]:

@@ -72,7 +72,7 @@ def causes(results: Iterable[Result]) -> list[Cause]:
 def _clarity(result: Result, finding: Finding) -> tuple[int, ...]:
     sixteen_bit = result.dtype.endswith("16")
     secondary = result.check not in _PREFERRED_CHECKS
-    follows = finding.symptom == WRONG_IN_PARTS
+    follows = finding.symptom == WRONG_IN_PARTS or finding.repeats
     return (
         follows,
         not finding.explained,

@@ -37,6 +37,11 @@ OPT_IN = ("huge",)  # the checks that run only when they are asked for
 MOSTLY = 0.75  # the least `failing_share` that is called so
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
+_MAGNITUDES = [
+    2.0**power for power in (-24, -16, -12, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 8, 12, 16)
+]
+# They divide the inputs of an element-wise function into stretches. One more lies beyond each end.
+INPUT_EDGES = (*(-each for each in reversed(_MAGNITUDES)), 0.0, *_MAGNITUDES)
 
 
 @dataclass
@@ -115,6 +120,7 @@ class Finding:
     recipe: dict[str, Value | list[int]] | None = None  # the seed, lengths and choices that rebuild the case
     flaws: list[Flaw] = field(default_factory=list)  # of all the cases that it stands for
     failing_share: float | None = None  # of the fresh cases that were tried inside `conditions`
+    repeats: bool = False  # its explanation is that of another check or dtype's finding
 
     @property
     def when(self) -> str:
@@ -145,6 +151,9 @@ class Ulps:
     input: float
     expected: float
     actual: float
+    by_input: tuple[
+        float, ...
+    ] = ()  # the worst in each stretch of `INPUT_EDGES`; -1 where there was no value
 
 
 @dataclass
@@ -196,6 +205,7 @@ class Result:
     optional: bool = False  # the backend lacks the operator, and `strict` does not hold that against it
     cut_short: bool = False  # the run's budget ended before its last case
     few_shapes: bool = False  # its cases share a few shapes, since the kernel compiles for each
+    family: str = ""  # of its operator, by which reports group
 
 
 @dataclass

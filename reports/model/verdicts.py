@@ -17,6 +17,17 @@ LABELS = {
     "crash": ("!", "an exception or a dead process"),
     "timeout": ("T", "no answer in time"),
 }
+# What each check asks of a kernel.
+CHECK_MEANINGS = {
+    "output": "The outputs agree with the reference.",
+    "gradient": "The gradients agree with the reference.",
+    "numeric_gradient": "The gradients agree with small changes of the backend's own outputs.",
+    "purity": "A call changes no input and depends on no earlier call. A sequence run in two parts equals the whole.",
+    "layout": "Strided and read-only arrays give the same results as plain ones.",
+    "extremes": "It stays right beside huge and tiny values, masks, infinities and NaN.",
+    "scale": "It stays right on wide rows, long sequences and large batches.",
+    "huge": "It stays right in a batch of more than 2³¹ values.",
+}
 
 
 def label_of(results: Sequence[Result]) -> str:

@@ -1,5 +1,7 @@
 """The operators that ship with lodcheck. Like a user's, they use the engine, and it does not import them."""
 
+from dataclasses import replace
+
 from lodcheck.conformance.operators.builtin.activations import (
     ELU,
     GELU,
@@ -32,14 +34,37 @@ from lodcheck.conformance.operators.builtin.sequence import (
 )
 from lodcheck.conformance.operators.builtin.stacked_lstm import STACKED_LSTM
 
-OPERATORS = (
-    *(LSTM, GRU, LSTM_LAYER, GRU_LAYER, RNN_LAYER, SEQUENCE_POOL),
-    *(SEQUENCE_ATTENTION, LINEAR_ATTENTION, SEQUENCE_CAUSAL_CONV, GROUPED_MATMUL),
-    *(SIGMOID, TANH, RELU, IDENTITY),
-    *(GELU, SILU, SOFTPLUS, SOFTSIGN, RELU6, ELU, LEAKY_RELU, HARD_SIGMOID),
-    *(SEQUENCE_SOFTMAX, SEQUENCE_REVERSE, SEQUENCE_EXPAND, SEQUENCE_PAD, SEQUENCE_UNPAD),
-    *(EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY, STACKED_LSTM),
-)
+_FAMILIES = {
+    "Recurrent": (LSTM, GRU, LSTM_LAYER, GRU_LAYER, RNN_LAYER),
+    "Pooling": (SEQUENCE_POOL,),
+    "Attention, convolution and grouped products": (
+        *(SEQUENCE_ATTENTION, LINEAR_ATTENTION, SEQUENCE_CAUSAL_CONV, GROUPED_MATMUL),
+    ),
+    "Activations": (
+        SIGMOID,
+        TANH,
+        RELU,
+        IDENTITY,
+        GELU,
+        SILU,
+        SOFTPLUS,
+        SOFTSIGN,
+        RELU6,
+        ELU,
+        LEAKY_RELU,
+        HARD_SIGMOID,
+    ),
+    "Other sequence operators": (
+        SEQUENCE_SOFTMAX,
+        SEQUENCE_REVERSE,
+        SEQUENCE_EXPAND,
+        SEQUENCE_PAD,
+        SEQUENCE_UNPAD,
+    ),
+    "Dense": (EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY),
+    "Models": (STACKED_LSTM,),
+}
+OPERATORS = tuple(replace(operator, family=family) for family, own in _FAMILIES.items() for operator in own)
 # A strict run expects these of a backend even if nobody names them. The list is closed: were it to grow with
 # OPERATORS, an upgrade would fail the strict run of every backend that had been complete.
 CORE = (

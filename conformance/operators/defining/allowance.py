@@ -31,6 +31,7 @@ class EveryStep(Allowance):
 
     mathematics: Mathematics
     rounds_to_nearest = False
+    follows_the_result = True
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         rounding = expectation.rounding

@@ -1,5 +1,8 @@
-"""A report as one HTML page, with no script and nothing to fetch."""
+"""A report as one HTML page, with nothing to fetch. Its script only filters and copies: it reads without."""
 
+import base64
+import hashlib
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,7 +12,7 @@ from lodcheck.reports.compare import columns
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model import conditions, verdicts
 from lodcheck.reports.render.figures import figure
-from lodcheck.reports.render.page import coverage, error_map, matrix, plots
+from lodcheck.reports.render.page import accuracy, coverage, error_map, matrix, naming, plots, reasons
 from lodcheck.reports.render.terminal import printable, short_dtype
 
 
@@ -28,17 +31,36 @@ _ENVIRONMENT = Environment(
 _ENVIRONMENT.filters.update(
     case_counts=verdicts.case_counts,
     counted=verdicts.counted,
+    distinct=columns.distinct,
     facts=columns.facts,
     figure=figure,
     listed=conditions.listed,
     places=columns.places,
     short_dtype=short_dtype,
     title=columns.title,
+    token=naming.token,
+    unbroken=naming.unbroken,
 )
 _ENVIRONMENT.globals.update(
-    coverage=coverage, error_map=error_map, matrix=matrix, plots=plots, LABELS=verdicts.LABELS
+    accuracy=accuracy,
+    coverage=coverage,
+    dtypes_of=reasons.dtypes_of,
+    error_map=error_map,
+    label_of=verdicts.label_of,
+    matrix=matrix,
+    plots=plots,
+    tags=naming.tags,
+    CHECK_MEANINGS=verdicts.CHECK_MEANINGS,
+    LABELS=verdicts.LABELS,
 )
 
 
 def render_html(report: Report) -> str:
-    return _ENVIRONMENT.get_template("page.html").render(report=report, grid=matrix.Matrix(report))
+    script = (files(__name__) / "templates/page.js").read_text("utf-8")
+    # The page's policy lets this one script run, and no other.
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    grid = matrix.Matrix(report)
+    errors = {op: found for op in report.operators if (found := accuracy.by_dtype(grid.columns, op))}
+    return _ENVIRONMENT.get_template("page.html").render(
+        report=report, grid=grid, errors=errors, script=Markup(script), digest=Markup(digest)
+    )

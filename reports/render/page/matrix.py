@@ -1,18 +1,19 @@
-"""The table of operators by backend and dtype, and the links from it to the findings."""
+"""The table of operators by backend and dtype, and the links from it to findings and reasons."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from lodcheck.reports.compare.columns import Column, distinct, grouped
-from lodcheck.reports.compare.drift import worst_share
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model.causes import Cause
 from lodcheck.reports.model.run import Result
 from lodcheck.reports.model.verdicts import LABELS, label_of
-from lodcheck.reports.render.figures import percent
+from lodcheck.reports.render.page.naming import fault_id, slug, token
+from lodcheck.reports.render.page.reasons import Reason, reasons_of
+from lodcheck.reports.render.terminal import printable
 
 Cell = list[Result]
 
@@ -39,59 +40,101 @@ def standing_label(column: Column) -> str:
     return "pass in part" if label == "pass" and column.limited else label
 
 
+def label_of_cause(cause: Cause) -> str:
+    return cause.finding.kind if cause.finding.known is None else "known"
+
+
+def failing_operators(column: Column) -> dict[str, list[Cause]]:
+    new = grouped((cause for cause in column.causes if cause.finding.known is None), lambda c: c.result.op)
+    return {result.op: new.get(result.op, []) for result in column.failing}
+
+
 class Matrix:
     """Its cells are written here and not in the template, since fifty files make a hundred thousand of them."""
 
     def __init__(self, report: Report) -> None:
         self.columns = [column for column in report.columns if column.results]
         self._cells = [grouped(column.results, lambda r: (r.op, r.dtype)) for column in self.columns]
-        self._dtypes = [column.dtypes for column in self.columns]
-        self.width = sum(map(len, self._dtypes))
-        found = [cause for column in report.columns for cause in column.causes]
-        self._numbers = {id(cause): number for number, cause in enumerate(found, 1)}
-        self._first_causes: dict[int, Cause] = {}
-        for cause in found:
-            for result, _ in cause.members:
-                self._first_causes.setdefault(id(result), cause)
+        self.width = sum(len(column.dtypes) for column in self.columns)
+        self.labels = {label_of([result]) for column in self.columns for result in column.results}
+        self.labels |= {label_of(cell) for cells in self._cells for cell in cells.values()}
+        self._taken: Counter[str] = Counter()
+        self._ids: dict[object, str] = {}
+        self._causes: dict[int, list[Cause]] = {}
+        for column in self.columns:
+            for cause in column.causes:
+                self._name(id(cause), fault_id(column, cause))
+                for result in {id(result): result for result, _ in cause.members}.values():
+                    self._causes.setdefault(id(result), []).append(cause)
+        self._reasons: dict[tuple[int, str], list[Reason]] = {}
+        for column in self.columns:
+            for op in column.by_op:
+                panel = self._name((id(column), op), slug("why", column.label, op))
+                self._reasons[id(column), op] = reasons_of(column, op, self._causes)
+                for number, reason in enumerate(self._reasons[id(column), op], 1):
+                    self._ids |= dict.fromkeys(map(id, (reason, *reason.results)), f"{panel}.{number}")
 
-    def number(self, cause: Cause) -> int:
-        return self._numbers[id(cause)]
+    def _name(self, key: object, wanted: str) -> str:
+        self._taken[wanted] += 1
+        self._ids[key] = wanted if self._taken[wanted] == 1 else f"{wanted}~{self._taken[wanted]}"
+        return self._ids[key]
+
+    def id_of(self, thing: Cause | Reason) -> str:
+        return self._ids[id(thing)]
+
+    def panel_id(self, column: Column, op: str) -> str:
+        return self._ids[id(column), op]
+
+    def reasons(self, column: Column, op: str) -> list[Reason]:
+        return self._reasons[id(column), op]
+
+    def link(self, column: Column, cell: Sequence[Result]) -> str:
+        """To its one finding if that says everything, and else to its reasons."""
+        causes = self.causes_in(cell)
+        if len(causes) == 1 and not any(r.skipped or r.declined for r in cell):
+            return self.id_of(causes[0])
+        reasons = {self._ids[id(result)] for result in cell if id(result) in self._ids}
+        return reasons.pop() if len(reasons) == 1 else self.panel_id(column, cell[0].op)
+
+    def causes_in(self, cell: Sequence[Result]) -> list[Cause]:
+        return list(
+            {id(cause): cause for result in cell for cause in self._causes.get(id(result), ())}.values()
+        )
 
     def checks(self, op: str) -> list[str]:
-        return distinct(result.check for column in self.columns for result in column.by_op.get(op, []))
+        """Of the backends that have the operator."""
+        having = [column for column in self.columns if op not in column.absent]
+        return distinct(result.check for column in having for result in column.by_op.get(op, []))
 
     def verdict_cells(self, op: str) -> Markup:
-        return Markup("".join(f"{start}{self._verdict(cell)}</td>" for start, cell in self._row(op)))
+        cells = []
+        for start, column, cell in self._row(op):
+            labels = distinct([label_of(cell), *(label_of([result]) for result in cell)]) if cell else []
+            labels += [label_of_cause(cause) for cause in self.causes_in(cell)]
+            own = " ".join(map(token, distinct(labels)))
+            cells.append(f'{start} data-status="{own}">{self._verdict(column, cell, "")}</td>')
+        return Markup("".join(cells))
 
     def check_cells(self, op: str, check: str) -> Markup:
         cells = []
-        for start, results in self._row(op):
-            cell = [result for result in results if result.check == check]
+        for start, column, results in self._row(op):
+            cell = [result for result in results if result.check == check and op not in column.absent]
             count = f"<small>{cell[0].cases:,}</small>" if cell and cell[0].cases else ""
-            cells.append(f"{start}{self._verdict(cell)}{count}</td>")
+            cells.append(f"{start}>{self._verdict(column, cell, check)}{count}</td>")
         return Markup("".join(cells))
 
-    def accuracy_cells(self, op: str) -> Markup:
-        cells = []
-        for start, cell in self._row(op):
-            measured = any(result.accuracy and any(result.accuracy.histogram[:-1]) for result in cell)
-            share = Markup.escape(percent(worst_share(cell))) if measured else ""
-            beyond = any(result.accuracy and result.accuracy.histogram[-1] for result in cell)
-            cells.append(f"{start}{share}{mark('fail') if beyond else ''}</td>")
-        return Markup("".join(cells))
+    def _row(self, op: str) -> Iterator[tuple[str, Column, Cell]]:
+        for column, cells in zip(self.columns, self._cells, strict=True):
+            for place, dtype in enumerate(column.dtypes):
+                yield "<td" if place else "<td class=first", column, cells.get((op, dtype), [])
 
-    def _row(self, op: str) -> Iterator[tuple[str, Cell]]:
-        for cells, dtypes in zip(self._cells, self._dtypes, strict=True):
-            for place, dtype in enumerate(dtypes):
-                yield "<td>" if place else '<td class="first">', cells.get((op, dtype), [])
-
-    def _verdict(self, cell: Sequence[Result]) -> str:
+    def _verdict(self, column: Column, cell: Sequence[Result], check: str) -> str:
         if not cell:
             return ""
-        label = label_of(cell)
-        causes = [
-            self._first_causes[id(result)] for result in cell if result.findings and result.status == label
-        ]
-        if not causes:
+        if (label := label_of(cell)) == "pass":
             return mark(label)
-        return f'<a href="#finding-{min(map(self.number, causes))}">{mark(label)}</a>'
+        count = len(self.causes_in(cell))
+        place = " ".join(filter(None, (column.label, cell[0].op, cell[0].dtype, check)))
+        name = escape(printable(f"{place}: {label}{f', {count} findings' * (count > 1)}"))
+        badge = f"<sup>{count}</sup>" * (count > 1)
+        return f'<a href="#{self.link(column, cell)}" aria-label="{name}">{mark(label)}{badge}</a>'
