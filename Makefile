@@ -21,7 +21,7 @@ lint: $(VENV)/.with-lint .namespace
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p lodcheck -p calibration -p tools.gpu_check
 	MYPYPATH=examples:examples/framework_faults:examples/toy_package/src $(BIN)/mypy \
-		examples/*.py examples/framework_faults examples/toy_package/src
+		examples/*.py examples/framework_faults examples/gpu_kernels examples/toy_package/src
 	$(BIN)/mypy examples/linear_scan/my_kernels.py examples/triton_scan
 
 detection: $(VENV)/.installed

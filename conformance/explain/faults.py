@@ -146,7 +146,7 @@ class Fault:
                 failing_share=model.failing_share,
                 hints=hints,
                 mistake=model.mistake,
-                explained=True,
+                explained=model.explained,
                 repeats=True,
             )
         return finding

@@ -34,9 +34,9 @@ class Fresh:
             model = self._random.choice(failing)
             recipe: Recipe | None
             if self._trials.compiles and attempt < _ATTEMPTS - 3:  # a known shape, if one will do
-                recipe = self._trials.like_in_shape(model.recipe, self._random).choosing(
-                    **{axis: value for axis, value in fixed.items() if axis != "dtype"}
-                )
+                recipe = self._trials.like_in_shape(
+                    model.recipe, self._random, self._random.random() < 0.6
+                ).choosing(**{axis: value for axis, value in fixed.items() if axis != "dtype"})
                 recipe = replace(recipe, dtype=str(fixed.get("dtype", recipe.dtype)))
             else:
                 recipe = self._like(model, aims, likeness + attempt / _ATTEMPTS, fixed)

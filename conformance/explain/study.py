@@ -11,7 +11,7 @@ from lodcheck.conformance.explain.challenging import challenge
 from lodcheck.conformance.explain.experiments import experiments
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.hints import hints
-from lodcheck.conformance.explain.inference import infer
+from lodcheck.conformance.explain.inference import infer, informative
 from lodcheck.conformance.explain.probing import Evidence, magnified, probe
 from lodcheck.conformance.explain.shrinking import shrink
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
@@ -73,12 +73,12 @@ def study(
 
 
 def _on_its_shape(trials: Trials, failing: Trial, passed: list[Trial]) -> Evidence:
-    """What can be learnt with nothing to compile: the same arrays under other offsets, and the cases so far."""
+    """What can be learnt with nothing to compile: other offsets and values in the same arrays, and the cases so far."""
     random = Random(0)
     tried = [
         trial
-        for _ in range(_ON_ITS_SHAPE)
-        if (trial := trials.run(trials.like_in_shape(failing.recipe, random)))
+        for number in range(_ON_ITS_SHAPE)
+        if (trial := trials.run(trials.like_in_shape(failing.recipe, random, other_values=number % 2 == 1)))
     ]
     passing = [trial for trial in tried if trial.gets_past(failing.failure)]
     return Evidence([failing, *filter(trials.shows_fault, tried)], passing + passed)
@@ -95,6 +95,12 @@ def _varied(trials: Trials, smallest: Trial, beside: Evidence | None = None) -> 
     if kind == "fail":
         trials.renew_budget()
     fault = Fault(smallest, *challenge(trials, base, evidence), explained=True)
+    # With so few shapes, finding no condition does not show that there is none.
+    fault.explained = (
+        not trials.compiles or bool(fault.conditions) or not informative(fault.evidence.passing, smallest)
+    )
+    if not fault.explained:
+        fault.evidence.fresh.clear()
     fault.hints, fault.mistake = hints(trials.session, trials.domain.operator, fault.evidence.failing)
     if not fault.mistake:
         fault.hints += experiments(trials.session, fault.evidence.failing)

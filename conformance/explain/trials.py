@@ -137,7 +137,9 @@ class Trials:
     def _shape_of(self, recipe: Recipe) -> object:
         return shape_of(self.domain.operator, recipe, self.session.support(recipe.op).form.is_padded)
 
-    def like_in_shape(self, recipe: Recipe, random: Random) -> Recipe:
+    def like_in_shape(self, recipe: Recipe, random: Random, other_values: bool) -> Recipe:
+        if other_values:
+            recipe = recipe.plain.choosing(values=random.choice(self.domain.axes["values"]))
         return of_the_same_shape(self.domain, recipe, self.session.support(recipe.op).form.is_padded, random)
 
     @property

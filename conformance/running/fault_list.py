@@ -124,7 +124,7 @@ class FaultList:
             }
             is_alike = follows or (model.kind, model.phase, model.symptom) == failure.signature
             if (
-                model.explained
+                (model.explained or model.conditions)
                 and model.known is None
                 and is_alike
                 and all_hold(model.conditions, trial.features)
@@ -196,7 +196,7 @@ class FaultList:
             fault = study(trials, twins[-1], self._passed_trials, context)
         if not any(earlier.absorb(fault) for earlier in alike):
             self.found.append(fault)
-            if self.is_costly and fault.explained:
+            if self.is_costly:
                 finding = fault.finding(self._session.name, self._cell.check, None)
                 self._session.memo.setdefault(("findings", self._cell.op), []).append(finding)
 

@@ -1,9 +1,11 @@
 """Shows each confirmed fault of PyTorch's CPU kernels, without lodcheck."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn import functional
 from verdicts import show
 
 
@@ -20,6 +22,32 @@ def reduce(x: torch.Tensor, how: str) -> torch.Tensor:
 def jagged_softmax(x: torch.Tensor) -> torch.Tensor:
     nested = torch.nested.nested_tensor_from_jagged(x, torch.tensor([0, len(x)]), max_seqlen=len(x))
     return torch.softmax(nested, dim=1).values()
+
+
+def show_activations() -> None:
+    def of(function: Callable[..., torch.Tensor], value: float, dtype: Any = torch.float32) -> Any:
+        return function(torch.tensor([value], dtype=dtype)).tolist()
+
+    show("gelu of -inf", lambda: of(functional.gelu, -math.inf), 0)
+    show("silu of -inf", lambda: of(functional.silu, -math.inf), 0)
+    show("softsign of inf", lambda: of(functional.softsign, math.inf), 1)
+    show(
+        "approximate gelu of 2e19, gradient",
+        lambda: gradient(lambda x: functional.gelu(x, approximate="tanh"), torch.tensor([2e19]), 1),
+        1,
+    )
+    show(
+        "softplus of 21 in float64",
+        lambda: of(functional.softplus, 21, torch.float64),
+        21 + math.exp(-21),
+        1e-13,
+    )
+    show(
+        "hardsigmoid in float64, gradient",
+        lambda: gradient(functional.hardsigmoid, torch.zeros(1, dtype=torch.float64), 1),
+        1 / 6,
+        1e-13,
+    )
 
 
 if __name__ == "__main__":
@@ -65,3 +93,11 @@ if __name__ == "__main__":
     )
     show("jagged softmax of 1-D values, gradient", lambda: gradient(jagged_softmax, torch.zeros(1), 1), 0)
     show("jagged softmax of lengths [0]", lambda: jagged_softmax(torch.zeros(0, 1)).tolist(), [])
+    show(
+        "embedding_bag max of [1, NaN]",
+        lambda: functional.embedding_bag(
+            torch.tensor([[0, 1]]), torch.tensor([[1], [math.nan]]), mode="max"
+        ).tolist(),
+        math.nan,
+    )
+    show_activations()

@@ -10,7 +10,7 @@ def show(name: str, attempt: Callable[..., Any], right: Any, tolerance: float = 
     """`attempt` is a function that returns the framework's result, or a text that says why there is none."""
     try:
         found = attempt()
-    except (ValueError, RuntimeError, IndexError) as error:
+    except (ValueError, RuntimeError, IndexError, TypeError) as error:
         found = f"raises {type(error).__name__}"
     right = np.ravel(right).tolist()
     if not isinstance(found, str):

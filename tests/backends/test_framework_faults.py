@@ -18,10 +18,13 @@ FOLDER = Path(__file__).parents[2] / "examples" / "framework_faults"
         ("paddle", "paddlepaddle", "3.3.1"),
         ("torch", "torch", "2.13."),
         ("onnxruntime", "onnxruntime", "1.32."),
+        ("paddle_layer", "paddlepaddle", "3.3.1"),
+        ("openvino", "openvino", "2026.5."),
+        ("jax", "jax", "0.10."),
     ],
 )
 def test_each_documented_fault_shows(module, distribution, version):
-    if importlib.util.find_spec(module) is None:
+    if importlib.util.find_spec(module.removesuffix("_layer")) is None:
         pytest.skip(f"{module} is not installed")
     script = FOLDER / f"{module}_faults.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)

@@ -13,6 +13,8 @@ from calibration.detection import catching_cell, likeliest_cell
 from calibration.edits import KERNEL
 from calibration.false_alarms import results_of
 from calibration.faults import FAULTS
+from calibration.tiled.faults import FAULTS as TILED_FAULTS
+from calibration.tiled.variants import VARIANTS as TILED_VARIANTS
 from calibration.variants import VARIANTS
 from lodcheck.conformance import run
 
@@ -29,7 +31,7 @@ def is_caught(fault, folder):
     return catching_cell(fault, "standard", 0, folder, large)
 
 
-@pytest.mark.parametrize("fault", marked(FAULTS), ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", marked(FAULTS + TILED_FAULTS), ids=lambda fault: fault.name)
 def test_a_planted_fault_is_caught(fault, tmp_path):
     assert is_caught(fault, tmp_path)
 
@@ -37,7 +39,7 @@ def test_a_planted_fault_is_caught(fault, tmp_path):
 @pytest.mark.parametrize(
     ("seed", "variant"),
     [
-        pytest.param(n, each, id=each.name, marks=[pytest.mark.slow] * (n not in (2, 5, 10)))
+        pytest.param(n, each, id=each.name, marks=[pytest.mark.slow] * (n not in (5, 10)))
         for n, each in enumerate(VARIANTS)
     ],
 )
@@ -46,6 +48,13 @@ def test_a_correct_variant_raises_no_alarm(seed, variant):
     judged = sum(result.cases for result in results)
     assert [finding.message for result in results for finding in result.findings] == []
     assert judged > 1000 and sum(result.inconclusive for result in results) < 0.02 * judged
+
+
+@pytest.mark.parametrize("variant", TILED_VARIANTS[1::2], ids=lambda variant: variant.name)
+def test_a_tiled_variant_raises_no_alarm(variant):
+    results = results_of(variant, 0, "quick")
+    assert [finding.message for result in results for finding in result.findings] == []
+    assert sum(result.cases for result in results) > 100
 
 
 @pytest.mark.parametrize("fault", marked(DEFINED_FAULTS), ids=lambda fault: fault.name)

@@ -48,6 +48,7 @@ def every_verdict():
         "forward only": result(check="purity", forward_only=True),
         "known": result(finding(WIDE, known="a vector path")),
         "inconclusive": result(status="inconclusive", inconclusive=3, reasons={"chaotic": 3}),
+        "not reached": result(status="not reached", cases=0, cut_short=True),
         "unsupported": result(status="unsupported", declined=2, reasons={"only sum so far": 2}),
         "fail": result(finding(EMPTY, has_empty=True)),
         "crash": result(finding(kind="crash", symptom="SIGFPE")),

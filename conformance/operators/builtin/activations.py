@@ -83,7 +83,10 @@ RELU = replace(_activation("relu", Exact()), nearest_gradients=_flushed_onto_the
 IDENTITY = _activation("identity", Exact())
 GELU = _added("gelu", _gated(9), approximate=(False, True))
 SILU = _added("silu", _gated(40))
-SOFTPLUS = _added("softplus", Pointwise(units=4, floor=lambda x: 1.0))
+# Its derivative may be exp(x - softplus(x)), which has the rounding of a result of the size of x, up to 37.
+SOFTPLUS = _added(
+    "softplus", Pointwise(units=4, floor=lambda x: 1.0, slope_floor=lambda x: np.clip(x, 0, 37) / 16)
+)
 SOFTSIGN = _added("softsign", Pointwise(units=4, keeps_sign=False))
 RELU6 = _added("relu6", Exact(), kinked=True)
 # Its usual formula is exp(x) - 1, as ONNX writes it.

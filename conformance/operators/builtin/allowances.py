@@ -58,13 +58,15 @@ class Pointwise(Allowance):
     units: int
     # From the input to the magnitude whose epsilon a result may always be off by.
     floor: Callable[[Array], Any] = lambda x: 0.0
+    slope_floor: Callable[[Array], Any] | None = None  # the same for the derivative, if that differs
     keeps_sign: bool = True
     rounds_to_nearest = False
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         rounding, ((name, values),) = expectation.rounding, expectation.values.items()
         # A derivative is computed from the result, as in 1 - y * y, and so inherits its absolute error.
-        floor = np.nan_to_num(self.floor(rows_of(expectation.case.first)))
+        own = self.slope_floor if expectation.backward and self.slope_floor else self.floor
+        floor = np.nan_to_num(own(rows_of(expectation.case.first)))
         if expectation.backward:
             floor = expectation.upstream_scale(name) * np.maximum(floor, 1)
         units = min(rounding.units, _DERIVATIVE_UNITS if expectation.backward else self.units)

@@ -21,7 +21,7 @@ def picture(finding: Finding) -> Markup | None:
     if not errors or not errors.shares or not errors.shares[0]:
         return None
     rows, units = len(errors.shares), len(errors.shares[0])
-    left = 48 if errors.lengths is None else 96
+    left = 48 if errors.lengths is None else 112
     wide, tall = min((_WIDTH - left - 8) / units, _LARGEST_CELL), min(_TALLEST / rows, _LARGEST_CELL)
     parts, tops = _row_labels(finding, errors, left, tall)
     parts.append(text(left, 11, "unit", "name"))

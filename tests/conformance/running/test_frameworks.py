@@ -76,7 +76,13 @@ def test_onnx_runtime_loses_a_nan(op):
     assert all("NaN" in conditions for conditions in found("onnxruntime", op, "float32", "extremes"))
 
 
-@pytest.mark.parametrize("backend", ["paddle", pytest.param("torch", marks=pytest.mark.slow), "onnxruntime"])
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "onnxruntime",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("paddle", "torch", "openvino", "jax")),
+    ],
+)
 def test_with_its_known_failures_a_framework_exits_0(backend):
     need(backend)
     outcome = run(backend, profile="quick", jobs=1, known_failures=KNOWN / f"{backend}.toml", cases_dir=None)

@@ -1,0 +1,277 @@
+"""The page as a reader uses it: wide and narrow, light and dark, and by keyboard."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import parse_qs, urlparse
+
+import pytest
+
+from lodcheck.conformance.operators.registry import built_in
+from lodcheck.reports import Run, load_run
+from lodcheck.reports.benchmark import read_benchmark
+from lodcheck.reports.model.conditions import Condition
+from lodcheck.reports.model.run import INPUT_EDGES, Accuracy, Ulps
+from lodcheck.reports.model.verdicts import CHECK_MEANINGS, LABELS
+from lodcheck.reports.render.page import render_html
+from lodcheck.reports.render.terminal import printable
+from tests.reports import made_up
+from tests.reports.made_up import BENCHMARK, EMPTY, HOSTILE, WIDE, finding, report_of, result
+
+FLAGS = ["--disable-quic", "--disable-sync", "--disable-background-networking", "--disable-component-update"]
+MEASURE = Path(__file__).with_name("measure.js").read_text()
+CHECKS = [name for name in CHECK_MEANINGS if name != "huge"]
+
+
+def measured(worst, ulps=None):
+    sweep = [Ulps("forward", ulps, 8.5, 1, 1, (ulps,) * (len(INPUT_EDGES) + 1))] if ulps else []
+    return Accuracy([1] * 12 + [0], worst, {"1": worst / 2, "64": worst}, sweep)
+
+
+def comparison():
+    """Four backends with every operator. Of them, `old` has three backward faults in one cell, and a crash."""
+    backward = {
+        "phase": "backward",
+        "replay": "lodcheck replay a.safetensors old",
+        "reproducer": "make_case()",
+    }
+    backward["message"] = "error 4.91e-07 is 6.81e+04 times the allowance of 7.21e-12. " * 5
+    special = {
+        ("old", "lstm", "float32", "gradient"): {
+            "findings": [
+                finding(WIDE, **backward),
+                finding(EMPTY, has_empty=True, width=1, **backward),
+                finding(Condition("width", (3,)), width=3, **backward),
+            ]
+        },
+        ("old", "sequence_pool", "float32", "output"): {
+            "findings": [finding(EMPTY, has_empty=True, kind="crash", symptom="SIGFPE")],
+            "accuracy": measured(0),
+        },
+        ("lean", "tanh", "float32", "extremes"): {"findings": [finding(symptom="out of range")]},
+        ("fast", "lstm", "float32", "output"): {"declined": 4, "reasons": {"no peepholes": 4}},
+    }
+    results = []
+    for number, backend in enumerate(("fast", "old", "lean", "plain"), 1):
+        for op, operator in built_in().items():
+            for dtype in ("float32", "float64", "float16"):
+                for check in CHECKS[:2] if op not in ("lstm", "tanh") else CHECKS:
+                    own = {
+                        "accuracy": measured(number / 10, number * (op == "tanh")),
+                        "family": operator.family,
+                    }
+                    if backend == "lean" and check == "gradient":
+                        own |= {"status": "unsupported", "accuracy": None}
+                    own |= special.get((backend, op, dtype, check), {})
+                    results.append(
+                        result(
+                            *own.pop("findings", ()), backend=backend, op=op, dtype=dtype, check=check, **own
+                        )
+                    )
+    return report_of(Run(results))
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    stored = report_of(load_run(made_up.SAMPLE))
+    stored.benchmarks = [read_benchmark(BENCHMARK)]
+    verdicts = report_of(made_up.every_verdict())
+    verdicts.baseline = report_of(Run([result(op="fail"), result(finding(WIDE), op="pass")])).columns
+    hostile = report_of(made_up.hostile_run(), Run([result(backend="long" * 80, op="long" * 80)]))
+    hostile.benchmarks = [read_benchmark(made_up.hostile_benchmark(folder / "bench.json"))]
+    hostile.baseline = report_of(Run([result(backend=HOSTILE)])).columns
+    reports = {"comparison": comparison(), "stored": stored, "verdicts": verdicts, "hostile": hostile}
+    for name, report in reports.items():
+        (folder / f"{name}.html").write_text(render_html(report), "utf-8")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    playwright = pytest.importorskip("playwright.sync_api")
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        pytest.skip("Chromium is not on the PATH")
+    with playwright.sync_playwright() as started:
+        yield started.chromium.launch(executable_path=path, args=FLAGS)
+
+
+@pytest.fixture(
+    scope="module", params=[(width, scheme) for width in (1280, 390) for scheme in ("light", "dark")], ids=str
+)
+def view(request, chromium):
+    width, scheme = request.param
+    options = {"viewport": {"width": width, "height": 800}, "color_scheme": scheme}
+    with chromium.new_context(permissions=["clipboard-read", "clipboard-write"], **options) as context:
+        yield context.new_page(), options
+
+
+@pytest.fixture
+def show(view, pages):
+    page, errors = view[0], []
+
+    def note(error):
+        errors.append(str(error))
+
+    def opened(name="comparison", rest=""):
+        page.goto("about:blank")
+        page.goto((pages / f"{name}.html").as_uri() + rest)
+        return page
+
+    page.on("pageerror", note)
+    yield opened
+    page.remove_listener("pageerror", note)
+    assert errors == []
+
+
+def shown(page, selector):
+    return [" ".join(text.split()) for text in page.locator(f"{selector} >> visible=true").all_inner_texts()]
+
+
+def press(page, selector, key="Enter"):
+    page.locator(selector).first.focus()
+    page.keyboard.press(key)
+
+
+@pytest.mark.parametrize("name", ["stored", "verdicts", "hostile"])
+def test_it_fits_is_legible_and_needs_nothing_else(show, view, name):
+    facts = show(name).evaluate(MEASURE)
+    assert (facts.pop("brightness") > 0.5) == (view[1]["color_scheme"] == "light")
+    assert facts.pop("contrast") >= 4.5  # WCAG AA
+    assert facts.pop("active") == 1  # its own script
+    assert {key: value for key, value in facts.items() if value} == {}
+
+
+def test_filters_narrow_the_whole_page_and_stay_in_the_address(show):
+    page = show()
+    press(page, "select[name=backend]", "o")
+    press(page, "select[name=status]", "c")
+    assert parse_qs(urlparse(page.url).query) == {"backend": ["old"], "status": ["crash"]}
+    page.reload()
+    assert shown(page, ".verdict h3") == shown(page, ".matrix .backend") == ["old"]
+    assert shown(page, ".matrix summary") == shown(page, ".errors > summary") == ["sequence_pool"]
+    assert [title.split(",")[0] for title in shown(page, ".finding h4")] == ["old: sequence_pool forward"]
+    press(page, "button[type=reset]")
+    page.fill("input[name=q]", "out of range")
+    assert shown(page, ".matrix summary") == ["tanh"] and len(shown(page, ".finding")) == 1
+    page.fill("input[name=q]", "nowhere")
+    assert shown(page, "#nothing") and not shown(page, "#findings")
+
+
+def test_backends_stand_on_one_axis_each_with_its_verdict(show):
+    page = show(rest="?op=tanh&dtype=float32")
+    assert shown(page, ".shares tbody th") == ["fast", "old", "lean", "plain"]
+    lean = page.locator(".shares tbody tr >> visible=true").nth(2)
+    assert [mark.get_attribute("title") for mark in lean.locator(".mark").all()] == ["fail", "unsupported"]
+    assert [bar.count() for bar in (lean.locator("td").nth(n).locator(".track") for n in (0, 1))] == [1, 0]
+    assert (
+        page.locator("svg[aria-label^='Forward tanh in float32'][aria-label$='by input'] .line").count() == 4
+    )
+    assert page.evaluate(MEASURE)["overlaps"] == []
+    crashing = page.locator(
+        ".shares tr[data-backend=old][data-op=sequence_pool][data-dtype=float32] td"
+    ).first
+    assert crashing.locator(".mark").get_attribute("title") == "crash"
+
+
+def test_a_cell_counts_its_findings_and_leads_to_each_whose_reproducer_can_be_copied(show):
+    page = show()
+    press(page, "tbody[data-op=lstm] summary")
+    cell = "a[aria-label='old lstm float32 gradient: fail, 3 findings']"
+    assert page.inner_text(f"{cell} sup") == "3"
+    press(page, cell)
+    links = [link.get_attribute("href") for link in page.locator(".why :target li a").all()]
+    assert len(set(links)) == 3
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    page.wait_for_selector(".finding[open]")
+    assert page.url.endswith(links[0])
+    page = show(rest=f"?op=tanh{links[1]}")  # a link overrides a filter that would hide its finding
+    (title,) = shown(page, ".finding[open] h4")
+    assert title.startswith("old: lstm backward, wrong values, in float32")
+    assert "needs the run's cases folder" in page.inner_text(".finding[open]")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_selector("text=Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == "lodcheck replay a.safetensors old"
+    assert page.locator(".finding[open] .n").count() and not page.evaluate(MEASURE)["brokenNumbers"]
+
+
+def test_the_reason_for_a_partial_pass_is_one_key_away(show):
+    page, cell = show(), "a[aria-label='fast lstm float32: pass in part']"
+    press(page, cell)
+    assert shown(page, ".why :target p") == ["4 cases were not judged: no peepholes."]
+    page.keyboard.press("Escape")
+    assert not shown(page, ".why") and page.locator(f"{cell}:focus").count() == 1
+    press(page, "#terms summary")
+    assert {*CHECKS, "skipped"} <= set(shown(page, "#terms dt"))
+
+
+def test_headings_stay_and_focus_never_hides_under_them(show):
+    page = show()
+    assert shown(page, ".family")[:2] == ["Recurrent", "Pooling"]
+    assert shown(page, ".verdict .failing a") == ["lstm", "sequence_pool", "tanh"]
+    page.locator(".matrix a").last.focus()
+    names = []
+    for _ in range(25):
+        page.keyboard.press("Shift+Tab")
+        seen = page.evaluate(
+            """() => {
+              const at = document.activeElement, box = at.getBoundingClientRect();
+              const top = document.elementFromPoint(box.left + 4, box.top + box.height / 2);
+              const [head, grid] = ["thead", ".grid"].map(each => document.querySelector(each).getBoundingClientRect().top);
+              return [at.contains(top), getComputedStyle(at).outlineStyle, head - grid < 3, at.ariaLabel ?? at.textContent];
+            }"""
+        )
+        assert seen[:3] == [True, "solid", True]
+        names.append(seen[3])
+    assert len(set(names)) == len(names)
+
+
+def test_every_verdict_changes_and_timings_are_shown(show):
+    page = show("verdicts")
+    marks = {
+        row.locator("th").inner_text(): row.locator(".mark")
+        for row in page.locator("[data-op] > tr:first-child").all()
+    }
+    assert {op: mark.get_attribute("title") for op, mark in marks.items()} == {
+        label.replace(" ", "_"): label for label in LABELS
+    }
+    assert len({mark.inner_text() for mark in marks.values()}) == len(LABELS)
+    assert shown(page, "#changes h3") == ["Newly failing", "Fixed"]
+    press(page, "a[aria-label='mine inconclusive float32: inconclusive']")
+    assert shown(page, ".why :target p") == ["3 cases were not judged: chaotic."]
+    timed = shown(show("stored", "?backend=numpy"), ".timings tbody th")
+    assert timed and set(timed) == {"numpy"}
+
+
+def test_a_hostile_name_is_shown_and_filtered_as_it_is(show):
+    page = show("hostile")
+    page.select_option("select[name=backend]", index=1)
+    page.reload()
+    assert page.locator(".verdict h3 >> visible=true").all_text_contents() == [printable(HOSTILE)]
+    assert "<script>alert(1)</script>" in page.title()
+
+
+def test_it_reads_without_scripts(chromium, pages):
+    with chromium.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+        page.goto((pages / "comparison.html").as_uri())
+        assert not shown(page, "form")
+        press(page, "a[aria-label='old lstm float32: fail, 3 findings']")
+        press(page, ".why :target li a")
+        assert shown(page, ".finding pre") == ["lodcheck replay a.safetensors old", "make_case()"]
+
+
+def test_eight_backends_with_all_operators_take_under_3_mb():
+    stored = load_run(made_up.SAMPLE).results
+    richest = {r.check: r for r in stored if r.backend == "numpy" and r.op == "lstm"}
+    results = [
+        replace(each, backend=f"backend{n}", op=op, dtype=dtype, forward_only=n % 4 == 3)
+        for n in range(8)
+        for op in built_in()
+        for dtype in ("float32", "float64", "float16", "bfloat16")
+        for each in richest.values()
+    ]
+    assert len(results) > 5000 and len(render_html(report_of(Run(results))).encode()) < 3e6
