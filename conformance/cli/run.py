@@ -49,9 +49,10 @@ class _Progress:
             self._told.add(key)
             heading = f"Found after {time.monotonic() - self._started:.1f} s: {result.backend}, {result.op} "
             lines = [f"{heading}{finding.phase}, {finding.symptom}", f"  {one_line(finding.message)[:200]}"]
-            tqdm.write(
-                printable("\n".join(lines + [f"  {finding.replay}"] * bool(finding.replay))), sys.stderr
-            )
+            with tqdm.external_write_mode(sys.stderr):
+                click.echo(
+                    printable("\n".join(lines + [f"  {finding.replay}"] * bool(finding.replay))), err=True
+                )
 
     def close(self) -> None:
         self._closed.set()

@@ -270,7 +270,7 @@ def _drawing(run: Run) -> dict[str, object]:
     versions = {f"version of {name}": run.versions.get(name) for name in _DRAWING}
     # The search has changed since the files that record no selection.
     cases = {
-        "budget": [r.cases for r in run.results if r.cut_short],
+        "budget": tuple(r.cases for r in run.results if r.cut_short),
         "use of few shapes": any(r.few_shapes for r in run.results),
     }
     return {"seed": run.seed, "profile": run.profile, **versions, **cases, "search": run.selection is None}

@@ -89,7 +89,8 @@ def test_torch_cudas_flash_attention_passes_with_a_stand_in(monkeypatch):
 def test_the_recurrent_delta_rule_is_right_in_tritons_interpreter():
     program = f"""
 from lodcheck.conformance import assert_conforms, make_case
-case = make_case("linear_attention", "float16", [3, 0, 2], H=2, K=5, V=3, has_log_decay=True, has_beta=True, has_h0=True)
+given = dict(has_log_decay=True, has_beta=True, has_h0=True)
+case = make_case("linear_attention", "float16", [3, 0, 2], H=2, K=5, V=3, **given)
 assert_conforms({f"{FOLDER / 'gated_delta_rule.py'}:recurrent"!r}, case, checks="output", timeout=120)
 """
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)

@@ -2,10 +2,11 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
 from lodcheck.reports.compare import columns
@@ -20,8 +21,17 @@ def _shown(value: Any) -> Any:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _source(name: str) -> str:
+    return (files(__name__) / "templates" / name).read_text("utf-8")
+
+
+def _without_indentation(name: str) -> str:
+    """Loops repeat it thousands of times."""
+    return re.sub("(?m)^ +", "", _source(name))
+
+
 _ENVIRONMENT = Environment(
-    loader=PackageLoader(__name__),
+    loader=FunctionLoader(_without_indentation),
     autoescape=True,
     finalize=_shown,
     undefined=StrictUndefined,
@@ -56,7 +66,7 @@ _ENVIRONMENT.globals.update(
 
 
 def render_html(report: Report) -> str:
-    script = (files(__name__) / "templates/page.js").read_text("utf-8")
+    script = _source("page.js")
     # The page's policy lets this one script run, and no other.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     grid = matrix.Matrix(report)

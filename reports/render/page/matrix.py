@@ -120,7 +120,7 @@ class Matrix:
         for start, column, results in self._row(op):
             cell = [result for result in results if result.check == check and op not in column.absent]
             count = f"<small>{cell[0].cases:,}</small>" if cell and cell[0].cases else ""
-            cells.append(f"{start}>{self._verdict(column, cell, check)}{count}</td>")
+            cells.append(f"{start}>{self._verdict(column, cell, check)}{count}")
         return Markup("".join(cells))
 
     def _row(self, op: str) -> Iterator[tuple[str, Column, Cell]]:

@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, urlparse
 
 import pytest
 
+from lodcheck.conformance import run
 from lodcheck.conformance.operators.registry import built_in
 from lodcheck.reports import Run, load_run
 from lodcheck.reports.benchmark import read_benchmark
@@ -220,8 +221,9 @@ def test_headings_stay_and_focus_never_hides_under_them(show):
             """() => {
               const at = document.activeElement, box = at.getBoundingClientRect();
               const top = document.elementFromPoint(box.left + 4, box.top + box.height / 2);
-              const [head, grid] = ["thead", ".grid"].map(each => document.querySelector(each).getBoundingClientRect().top);
-              return [at.contains(top), getComputedStyle(at).outlineStyle, head - grid < 3, at.ariaLabel ?? at.textContent];
+              const topOf = selector => document.querySelector(selector).getBoundingClientRect().top;
+              const sticks = Math.abs(topOf("thead") - topOf(".grid")) < 3;
+              return [at.contains(top), getComputedStyle(at).outlineStyle, sticks, at.ariaLabel ?? at.textContent];
             }"""
         )
         assert seen[:3] == [True, "solid", True]
@@ -239,7 +241,7 @@ def test_every_verdict_changes_and_timings_are_shown(show):
         label.replace(" ", "_"): label for label in LABELS
     }
     assert len({mark.inner_text() for mark in marks.values()}) == len(LABELS)
-    assert shown(page, "#changes h3") == ["Newly failing", "Fixed"]
+    assert shown(page, "#changes h3") == ["Newly failing", "Less accurate", "Fixed"]
     press(page, "a[aria-label='mine inconclusive float32: inconclusive']")
     assert shown(page, ".why :target p") == ["3 cases were not judged: chaotic."]
     timed = shown(show("stored", "?backend=numpy"), ".timings tbody th")
@@ -265,13 +267,12 @@ def test_it_reads_without_scripts(chromium, pages):
 
 
 def test_eight_backends_with_all_operators_take_under_3_mb():
-    stored = load_run(made_up.SAMPLE).results
-    richest = {r.check: r for r in stored if r.backend == "numpy" and r.op == "lstm"}
+    checked = run("numpy", ops="gru", dtypes="float32", profile="quick", in_process=True, cases_dir=None)
     results = [
         replace(each, backend=f"backend{n}", op=op, dtype=dtype, forward_only=n % 4 == 3)
         for n in range(8)
         for op in built_in()
         for dtype in ("float32", "float64", "float16", "bfloat16")
-        for each in richest.values()
+        for each in checked.results
     ]
     assert len(results) > 5000 and len(render_html(report_of(Run(results))).encode()) < 3e6
