@@ -8,6 +8,7 @@ import numpy as np
 from lodcheck.backends.cupy_backend.device import Device, DeviceArray
 from lodcheck.backends.cupy_backend.launch import Launch, kernel_name, lanes_for
 from lodcheck.backends.cupy_backend.sources import C_NAMES, C_TYPES, WORKING
+from lodcheck.reference.activations import ACTIVATIONS as ALL_ACTIVATIONS
 from lodcheck.reference.arguments import FLOAT_DTYPES, Precision, Shape, numbers, read_choice, read_integers
 from lodcheck.reference.lod_tensor import Array, has_own_dtype, like, rows_of
 
@@ -79,7 +80,10 @@ def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def activation_number(name: str, value: Any) -> int:
-    return ACTIVATIONS.index(read_choice(name, value, ACTIVATIONS))
+    word = read_choice(name, value, ALL_ACTIVATIONS)
+    if word not in ACTIVATIONS:
+        raise NotImplementedError(f"the recurrent kernels have no {word}")
+    return ACTIVATIONS.index(word)
 
 
 def convert(device: Device, array: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:

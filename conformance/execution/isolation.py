@@ -9,8 +9,6 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any, TypeVar
 
-import psutil
-
 from lodcheck.backends import BackendError
 from lodcheck.conformance.execution import scenarios, worker
 from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death, connected_pair
@@ -189,6 +187,8 @@ class IsolatedSession(Session):
 
 
 def _resident_bytes(pid: int) -> int:
+    import psutil  # slow to import, and every command imports this module
+
     with contextlib.suppress(psutil.Error):
         return int(psutil.Process(pid).memory_info().rss)
     return 0

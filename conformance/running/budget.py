@@ -25,48 +25,48 @@ _HEAD_START = 0.005  # seconds, over its share: how long a search waits for its 
 class Portion:
     """The searches of one process."""
 
-    weights: tuple[tuple[Cell, float], ...]
+    claims: tuple[tuple[Cell, float], ...]
     deadline: float  # on the monotonic clock, which processes share
 
 
 def portions(cells: Sequence[Cell], operators: Registry, count: int, deadline: float) -> list[Portion]:
-    """Of about equal weight. One operator and dtype stay together if they can: their checks share shapes."""
+    """Of about equal claim. One operator and dtype stay together if they can: their checks share shapes."""
     first = {op: own[0].dtype for op, own in grouped(cells, lambda cell: cell.op).items()}
-    weights = {
+    claims = {
         cell: _CHECKS.get(cell.check, _OTHER_CHECKS)
         * (1 if cell.dtype == first[cell.op] else _OTHER_DTYPES)
         * math.sqrt(operators[cell.op].effort)
         for cell in cells
     }
 
-    def weight(own: Iterable[Cell]) -> float:
-        return sum(map(weights.__getitem__, own))
+    def claim(own: Iterable[Cell]) -> float:
+        return sum(map(claims.__getitem__, own))
 
     groups = list(grouped(cells, lambda cell: (cell.op, cell.dtype)).values())
     dealt: list[list[Cell]] = [[] for _ in range(count)]
     for group in sorted(
-        groups if len(groups) >= count else [[cell] for cell in cells], key=weight, reverse=True
+        groups if len(groups) >= count else [[cell] for cell in cells], key=claim, reverse=True
     ):
-        min(dealt, key=weight).extend(group)
-    return [Portion(tuple((cell, weights[cell]) for cell in own), deadline) for own in dealt if own]
+        min(dealt, key=claim).extend(group)
+    return [Portion(tuple((cell, claims[cell]) for cell in own), deadline) for own in dealt if own]
 
 
 class Turns:
     def __init__(self, session: Session, portion: Portion, options: Options) -> None:
         self._session, self._portion = session, portion
-        self._searches = {cell: Search(session, cell, options) for cell, _ in portion.weights}
+        self._searches = {cell: Search(session, cell, options) for cell, _ in portion.claims}
 
     def run(self) -> None:
         """The search that is furthest behind its share goes next."""
-        weights, deadline = self._portion.weights, self._portion.deadline
-        waiting = sorted((_HEAD_START / weight, place) for place, (_, weight) in enumerate(weights))
+        claims, deadline = self._portion.claims, self._portion.deadline
+        waiting = sorted((_HEAD_START / claim, place) for place, (_, claim) in enumerate(claims))
         self._session.deadline = deadline
         with suppress(Overdue):
             while waiting and time.monotonic() < deadline:
                 _, place = heapq.heappop(waiting)
-                cell, weight = weights[place]
+                cell, claim = claims[place]
                 if (search := self._searches[cell]).step():
-                    heapq.heappush(waiting, ((_HEAD_START + search.seconds) / weight, place))
+                    heapq.heappush(waiting, ((_HEAD_START + search.seconds) / claim, place))
 
     def results(self) -> dict[Cell, Result]:
         results = {}

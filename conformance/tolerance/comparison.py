@@ -190,8 +190,9 @@ def _undecidable(
     if allowances is first:
         return np.zeros((), bool)
     scale = expectation.allowance.scale(expectation, name, first[name])  # it may overflow
-    # Where nothing is expected and no noise moves anything, the scale is zero and the result is certain.
-    too_wide = (allowances[name] > np.maximum(TOO_WIDE * scale, first[name])) | np.isinf(allowances[name])
+    # Where nothing is expected and neither noise nor an overflow moves anything, the result is certain.
+    certain = (scale == 0) & (allowances[name] <= first[name]) & ~expectation.marked(name, expectation.overflowing)
+    too_wide = ((allowances[name] > TOO_WIDE * scale) & ~certain) | np.isinf(allowances[name])
     must_be_nan = np.isnan(expectation.values[name])
     undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan
     return undecidable

@@ -135,7 +135,7 @@ class Untraced(Perturbed):
 
 
 def _unused(expectation: Expectation, name: str, places: Array) -> Array:
-    """The sequences with an infinity there on which no result depends. A kernel may multiply it by zero."""
+    """The sequences with an infinity there on which no result depends. A kernel may scale it by zero."""
     value = expectation.case.inputs[name]
     poisoned = expectation.case.with_inputs(**{name: like(value, np.where(places, np.nan, rows_of(value)))})
     unused = Grouping.of(expectation.operator.tensors[name].scope, value).largest(places) > 0

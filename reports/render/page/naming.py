@@ -22,7 +22,7 @@ def token(name: str) -> str:
 
 
 def tags(**values: str | Iterable[str]) -> Markup:
-    """`tags(op="tanh", dtype=["float16"])` is shown unless a filter asks for another operator or dtype."""
+    """An element with `tags(dtype=["float16"])` is shown unless the filter asks for another dtype."""
     words = {key: distinct([own] if isinstance(own, str) else own) for key, own in values.items()}
     return Markup(
         " data-tags" + "".join(f' data-{key}="{" ".join(map(token, own))}"' for key, own in words.items())

@@ -93,7 +93,7 @@ def _chart(
     parts += [text(x_of(share), _BOTTOM + 18, name) for share, name in across.items()]
     for entry, points in lines:
         path = "".join(
-            f"{'L' if before else 'M'}{x_of(point[0])} {y_of(point[1])}{'' if before else 'h0'}"
+            f"{'L' if before else 'M'}{x_of(point[0])} {y_of(point[1])}{'' if before else 'l0 0'}"
             for before, point in zip([None, *points], points, strict=False)
             if point
         )

@@ -40,7 +40,7 @@ def test_scalars_can_change_between_runs(device, arguments):
         (
             "extra",
             lambda device: 1,
-            "given x, d_out, result, size, kind, extra; expected x, d_out, result, size, kind",
+            "given x, d_out, result, size, kind, alpha, beta, extra; expected x, d_out, result, size, kind",
         ),
         ("kind", lambda device: 2**31, "kind is 2147483648; expected a value of type int32"),
         ("kind", lambda device: np.int64(1), "expected a value of type int32"),

@@ -17,7 +17,7 @@ from lodcheck import reference as ops
 from lodcheck.backends import BackendError, tape
 from lodcheck.backends.tape import Tape, check_gradients, stacked_lstm
 from lodcheck.reference.lod_tensor import like, rows_of
-from tests.reference.calls import OPERATORS, OUTPUTS, calls, lstm_call
+from tests.reference.calls import OPERATORS, calls, lstm_call
 
 X = {"x": np.array([0.5, -1.0])}
 LSTM = lstm_call(np.random.default_rng(0), [2, 0, 3], 2, ["h0"], use_peepholes=False, is_reverse=False)
@@ -139,7 +139,7 @@ def test_a_partial_backend_works_until_its_gap_is_used():
         return {"hidden": ops.lstm(x, weight, h0=h0, c0=c0)[0]}
 
     def function(p, output, **attributes):
-        return dict(zip(OUTPUTS["lstm"], ops.lstm(**p, **attributes), strict=True))[output].data.sum()
+        return dict(zip(("hidden", "cell"), ops.lstm(**p, **attributes), strict=True))[output].data.sum()
 
     partial = Tape(SimpleNamespace(lstm=lstm))
     run = partial.run(function, LSTM.inputs, "hidden", is_reverse=False)

@@ -37,7 +37,8 @@ def test_a_padded_export_finds_a_program_that_ignores_its_lengths():
         answer_with_padded_sums(Path("cases"), masks)
         done = here("verify cases")
         assert done[0] == status and "Given padded batches for sequence_pool" in done[1]
-    assert "gradient in the padding" in done[1] and "the padding taken for data" in done[1]
+    assert "the padding taken for data" in done[1]
+    assert "gradient in the padding" in Path("lodcheck-results/result.json").read_text()
 
 
 def test_slack_rows_lie_after_the_last_offset():

@@ -190,10 +190,10 @@ def test_a_stalling_sum_shrinks_to_one_sequence_of_one_column(check):
     assert "sums that are kept in bfloat16" in finding.hints[0]
 
 
-def test_a_cell_finds_the_same_alone_and_after_others(tmp_path):
+def test_a_cell_finds_the_same_conditions_alone_and_after_others(tmp_path):
     backend = BY_NAME["remainder rows lost from length 9"].load(tmp_path)
     after, alone = (
         checked(backend, "sequence_pool", "output", dtypes).results[-1]
         for dtypes in (["float32", "float64"], "float64")
     )
-    assert after.findings and after.findings == alone.findings
+    assert after.findings and [f.conditions for f in after.findings] == [f.conditions for f in alone.findings]

@@ -28,7 +28,7 @@ def test_the_line_by_length_is_the_worst_so_far():
     measured = Accuracy([1] * 13, 0.5, {"64": 0.5, "1": 0.01, "8": 0.0})
     (entries,) = accuracy.by_dtype(report_of(Run([result(accuracy=measured)])).columns, "lstm").values()
     path = re.search('class="line s0".*? d="M(.*?)"', plots.by_length(entries, 0, ""))[1]
-    heights = [float(point.split()[1].removesuffix("h0")) for point in path.split("L")]
+    heights = [float(point.split()[1].removesuffix("l0")) for point in path.split("L")]
     assert heights[0] == heights[1] > heights[2]  # downwards, in SVG
 
 
