@@ -95,7 +95,7 @@ class Values:
         return array
 
     def _masked(self, array: Array, ceiling: float) -> Array:
-        """As masks of padding and of later rows are: a run at the start or the end of an axis, whole tiles, or all of it."""
+        """As real masks are: a run at the start or the end of an axis, whole tiles, or all of it."""
         random, lowest = self.stream("mask"), min(float(finfo(self.recipe.dtype).max), ceiling)
         filler = {"masked_inf": np.inf, "masked_lowest": lowest}.get(
             self.recipe["values"], min(1e9, lowest / 6)

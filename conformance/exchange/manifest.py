@@ -1,4 +1,4 @@
-"""The list of an export's cases: lines of words, which `fscanf` can read. docs/other-languages.md has the format."""
+"""The list of an export's cases: lines of words, which `fscanf` can read. See docs/guides/other-languages.md."""
 
 import hashlib
 import re

@@ -191,7 +191,9 @@ def _undecidable(
         return np.zeros((), bool)
     scale = expectation.allowance.scale(expectation, name, first[name])  # it may overflow
     # Where nothing is expected and neither noise nor an overflow moves anything, the result is certain.
-    certain = (scale == 0) & (allowances[name] <= first[name]) & ~expectation.marked(name, expectation.overflowing)
+    certain = (
+        (scale == 0) & (allowances[name] <= first[name]) & ~expectation.marked(name, expectation.overflowing)
+    )
     too_wide = ((allowances[name] > TOO_WIDE * scale) & ~certain) | np.isinf(allowances[name])
     must_be_nan = np.isnan(expectation.values[name])
     undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan

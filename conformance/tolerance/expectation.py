@@ -87,7 +87,7 @@ class Expectation:
         return grouping.spread(grouping.gather(self._upstream_by_group))
 
     def free(self, name: str) -> Array:
-        """Where any value is right, as the table of non-finite values in docs/operators.md has it."""
+        """Where any value is right, as docs/reference/operators.md has it for non-finite values."""
         return self.marked(name, self._spoilt_groups)
 
     def marked(self, name: str, marks: list[Array]) -> Array:

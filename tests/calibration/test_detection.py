@@ -16,7 +16,7 @@ from calibration.faults import FAULTS
 from calibration.tiled.faults import FAULTS as TILED_FAULTS
 from calibration.tiled.variants import VARIANTS as TILED_VARIANTS
 from calibration.variants import VARIANTS
-from lodcheck.conformance import run
+from lodcheck.conformance import assert_conforms, make_case, run
 
 
 def marked(faults):
@@ -48,6 +48,14 @@ def test_a_correct_variant_raises_no_alarm(seed, variant):
     judged = sum(result.cases for result in results)
     assert [finding.message for result in results for finding in result.findings] == []
     assert judged > 1000 and sum(result.inconclusive for result in results) < 0.02 * judged
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_chunk_may_erase_a_states_gradient_by_subtraction(dtype, tmp_path):
+    backend = TILED_VARIANTS[2].load(tmp_path)
+    for seed in range(5):
+        given = {"has_beta": True, "has_h0": True, "upstream": "last_state", "seed": seed}
+        assert_conforms(backend, make_case("linear_attention", dtype, [24], **given), checks="gradient")
 
 
 @pytest.mark.parametrize("variant", TILED_VARIANTS[1::2], ids=lambda variant: variant.name)

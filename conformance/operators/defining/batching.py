@@ -9,7 +9,11 @@ from typing import Any, Literal
 import numpy as np
 
 from lodcheck.conformance.operators.case import Tensors
-from lodcheck.conformance.operators.defining.running_sums import through_sums, with_cancellation
+from lodcheck.conformance.operators.defining.running_sums import (
+    past_the_state,
+    through_sums,
+    with_cancellation,
+)
 from lodcheck.conformance.operators.evaluation import DefinitionError, Evaluation, StepNoise, evaluate
 from lodcheck.conformance.operators.evaluation.errors import at_definition
 from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic
@@ -72,6 +76,7 @@ class Mathematics:
             with batch.naming(n):
                 gradients, overflowed = self._gradients(upstream, batch, n, floats, noise)
             gradients = with_cancellation(floats, batch.inputs(n), gradients, noise)
+            gradients = past_the_state(self.signature, upstream, gradients, noise)
             for tensor in floats:
                 total, own = result.arrays[tensor.name], gradients[tensor.name]
                 if tensor.scope is Scope.SHARED:

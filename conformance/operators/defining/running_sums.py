@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 
@@ -41,6 +42,22 @@ def with_cancellation(
             count = min(len(own), _CHUNK) * max(terms.size / own.size, 1)
             size = max(size, float(terms.max()), math.sqrt(count) * float(terms.mean()))
         gradients = gradients | {name: gradients[name] + size * _draw(noise, noise.epsilon, own)}
+    return gradients
+
+
+def past_the_state(
+    operator: Signature, upstream: dict[str, Array], gradients: dict[str, Array], noise: StepNoise | None
+) -> dict[str, Array]:
+    """A chunk hands a state's gradient on whole, less what its rows erase. Little may be left of that difference."""
+    if not noise or not any(tensor.running_sum for tensor in operator.inputs):
+        return gradients
+    last, first = (
+        [name for name in named if operator.tensors[name].scope is Scope.SEQUENCES]
+        for named in (upstream, gradients)
+    )
+    for output, name in product(last, first):
+        if (whole := finite(upstream[output])).shape == gradients[name].shape:
+            gradients = gradients | {name: gradients[name] + whole * _draw(noise, noise.epsilon, whole)}
     return gradients
 
 
