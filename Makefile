@@ -40,8 +40,10 @@ defined: $(VENV)/.with-torch
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection --defined
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms --defined --cases 50000
 
+# Two of the faults are within bfloat16's rounding, so that line's status is ignored.
 tiled: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype float32
+	-$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype bfloat16
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms --tiled --cases 30000
 
 budgeted: $(VENV)/.installed

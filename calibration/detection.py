@@ -58,7 +58,10 @@ def catching_cell(
         selected_cells(_operators(fault), fault.op, dtype, None),
         key=lambda cell: (cell != first, _is_unlikely(fault, cell)),
     ):
-        found = search(InProcessSession(fault.load(folder), _operators(fault)), cell, options).findings
+        backend = fault.load(folder)
+        if dtype:
+            backend.dtypes = (dtype,)
+        found = search(InProcessSession(backend, _operators(fault)), cell, options).findings
         if any(finding.phase == fault.phase for finding in found):
             return cell
     return None

@@ -120,9 +120,10 @@ class Search:
             repeats = sum(fault.occurrences - 1 for fault in self._faults.found)
             return result.cases - repeats + result.inconclusive + (result.skipped + repeats) / 3
 
-        budget = options.profile.budget(self._operator, self._check, cell.dtype)
+        profile = options.profile.for_kernel(self._support.dtypes)
+        budget = profile.budget(self._operator, self._check, cell.dtype)
         plan, enough = (
-            (self._domain, self._check, cell.dtype, options.profile, options.seed),
+            (self._domain, self._check, cell.dtype, profile, options.seed),
             spent() + budget,
         )
         drawn = (

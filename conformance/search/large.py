@@ -54,11 +54,14 @@ _CASES = (
 )
 
 
-def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+def large_recipes(
+    domain: Domain, dtype: str, tier: int, random: Random, only_16_bits: bool = False
+) -> Iterator[Recipe]:
     operator = domain.operator
     slow = operator.is_slow
     # The costliest cases are about indices and launches, which a backend's dtypes share.
-    costly = tier == DEEP or dtype == "float32" or (not slow and operator.effort >= 1)
+    leads = dtype == "float32" or only_16_bits
+    costly = tier == DEEP or leads or (not slow and operator.effort >= 1)
     # One design for all, so that a flag which one large case leaves off is on in the next.
     covering = Covering(plain_domain(domain), random)
     for large in _CASES:
@@ -66,7 +69,7 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
         if (
             large.tier > tier
             or (large.costly and not costly)
-            or (rare and (operator.effort < 1 or dtype != "float32"))
+            or (rare and (operator.effort < 1 or not leads))
         ):
             continue
         lengths = large.lengths(random, domain.allows_empty)

@@ -1,9 +1,11 @@
 """What a profile covers."""
 
 from itertools import combinations, islice, product
+from types import SimpleNamespace
 
 import pytest
 
+from lodcheck import reference
 from lodcheck.conformance import checks, run
 from lodcheck.conformance.cases.features import length_features
 from lodcheck.conformance.execution.description import Support
@@ -33,7 +35,7 @@ def test_standard_brings_every_pair_of_choices_together(op, seed):
             "values",
             "upstream",
         }:
-            continue  # too many for the standard profile; see docs/verdicts.md
+            continue  # too many for the standard profile; see docs/how-it-works/verdicts.md
         valid = {
             (a, b)
             for a, b in product(domain.axes[first], domain.axes[second])
@@ -76,3 +78,12 @@ def test_results_do_not_depend_on_processes_or_shards():
     first, second = (results(shard=f"{part}/2", in_process=True) for part in (1, 2))
     assert first and second and not first.keys() & second.keys()
     assert first | second == results(jobs=2)
+
+
+def test_a_kernel_with_only_16_bits_gets_as_many_cases_as_one_with_float32():
+    def cases(*dtypes):
+        backend = SimpleNamespace(sequence_reverse=reference.sequence_reverse, dtypes=dtypes)
+        selected = {"ops": "sequence_reverse", "dtypes": dtypes[0], "checks": "output", "cases_dir": None}
+        return run(backend, **selected).results[0].cases
+
+    assert cases("bfloat16", "float16") == cases("float32") > 2 * cases("bfloat16", "float32")
