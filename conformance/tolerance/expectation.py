@@ -84,7 +84,7 @@ class Expectation:
     def upstream_scale(self, name: str) -> Array:
         """The largest upstream gradient in each element's sequence."""
         grouping = self.groupings[name]
-        return grouping.spread(grouping.gather(self._upstream_by_group))
+        return grouping.spread(grouping.gather(self.upstream_by_group))
 
     def free(self, name: str) -> Array:
         """Where any value is right, as docs/reference/operators.md has it for non-finite values."""
@@ -100,7 +100,7 @@ class Expectation:
         return self.operator.run_backward(case) if self.backward else self.operator.run_forward(case)
 
     @cached_property
-    def _upstream_by_group(self) -> list[Array]:
+    def upstream_by_group(self) -> list[Array]:
         outputs = self.operator.blank_outputs(self.case)
         return [
             Grouping.of(self.operator.tensors[name].scope, outputs[name]).largest(np.abs(gradient))

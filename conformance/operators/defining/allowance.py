@@ -91,6 +91,7 @@ class EveryStep(Allowance):
         marks += [_unused(expectation, name, places) for name, places in infinite.items()]
         if masked and backward:  # the gradients count wherever the outputs do
             marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
+        marks += _vast_and_unreached(expectation) if backward else []
         marks += overflowing(expectation.operator, case, expectation.rounding.largest)
         tame = None
         for name, values in expectation.values.items():
@@ -132,6 +133,22 @@ class Untraced(Perturbed):
     """For a definition whose steps cannot be followed: noise on its inputs alone."""
 
     recurrent = True
+
+
+def _vast_and_unreached(expectation: Expectation) -> list[Array]:
+    """The sequences whose squares overflow, and that have no upstream gradient.
+
+    A kernel may form 0 x inf there. Noise runs cannot tell, since they multiply every change by zero.
+    """
+    case, tensors = expectation.case, expectation.operator.tensors
+    vast, reached = np.zeros((2, len(case.lengths)), bool)
+    for name, rows in float_arrays(case.inputs).items():
+        beyond = np.isfinite(rows) & (np.abs(rows.astype(np.float64)) > expectation.rounding.largest**0.5)
+        if tensors[name].scope is not Scope.SHARED:
+            vast |= Grouping.of(tensors[name].scope, case.inputs[name]).largest(beyond) > 0
+    for upstream in expectation.upstream_by_group if vast.any() else ():
+        reached |= upstream > 0
+    return [vast & ~reached] if (vast & ~reached).any() else []
 
 
 def _unused(expectation: Expectation, name: str, places: Array) -> Array:
