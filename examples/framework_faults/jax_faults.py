@@ -19,7 +19,9 @@ def last_state(x: Any, length: int) -> Any:
 def attention(values: list[float], keys: int, dtype: Any = jnp.float32) -> Any:
     v = jnp.array(values, dtype).reshape(1, -1, 1, 1)
     ones = jnp.ones_like(v)
-    return jax.nn.dot_product_attention(ones[:, :1], ones, v, key_value_seq_lengths=jnp.array([keys]))
+    return jax.nn.dot_product_attention(
+        ones[:, :1], ones, v, key_value_seq_lengths=jnp.array([keys], jnp.int32)
+    )
 
 
 if __name__ == "__main__":
@@ -44,6 +46,13 @@ if __name__ == "__main__":
         lambda: jax.jit(lambda: attention([5], 1, jnp.float16))(),
         5,
     )
+    with jax.enable_x64():
+        show(
+            "dot_product_attention of three ones in float64",
+            lambda: attention([1, 1, 1], 3, jnp.float64),
+            1,
+            1e-13,
+        )
     weights = jnp.array([jnp.nan, 2]).reshape(2, 1, 1)
     show(
         "ragged_dot with NaN in another group's weights",
