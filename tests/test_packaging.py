@@ -7,11 +7,11 @@ import subprocess
 import sys
 import venv
 import zipfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.manual import ROOT, TUTORIAL, follow
+
 PACKAGES = ("reference", "backends", "reports", "conformance")
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
@@ -73,6 +73,7 @@ def test_the_wheel_holds_every_file_and_runs(source, tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name} == files
     check_installed(wheel, tmp_path)
+    follow(TUTORIAL, tmp_path / "work", tmp_path / "env/bin")
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")

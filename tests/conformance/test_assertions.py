@@ -1,5 +1,3 @@
-import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +15,6 @@ from lodcheck.reference import LoDTensor
 from tests.conformance.builtin import OPERATORS
 
 X = LoDTensor.from_lengths(np.array([[1, -2], [3, -4], [5, -6]], "f4"), [[1, 2]])
-PAGE = Path(__file__).parents[2] / "docs" / "pytest.md"
 
 
 def test_every_public_name_imports():
@@ -149,13 +146,3 @@ def test_make_case_follows_its_choices_and_its_seed():
 def test_make_case_names_a_bad_choice(lengths, choices, message):
     with pytest.raises(UsageError, match=message):
         make_case("sequence_pool", "float32", lengths, **choices)
-
-
-def test_the_pages_own_tests_pass():
-    section = PAGE.read_text(encoding="utf-8").partition("## Your own inputs")[2]
-    program, names = "".join(re.findall(r"^```python\n(.*?)^```", section, re.DOTALL | re.MULTILINE)), {}
-    exec(program.replace("import my_kernels", "from lodcheck import reference as my_kernels"), names)
-    tests = [function for name, function in names.items() if name.startswith("test_")]
-    assert len(tests) == 4
-    for test in tests:
-        test()

@@ -3,14 +3,7 @@ from pathlib import Path
 
 from lodcheck.backends.cupy_backend.plan import plan_pass
 
-PAGE = (Path(__file__).parents[3] / "docs" / "cupy.md").read_text(encoding="utf-8")
-
-
-def test_the_example_runs(emulator):
-    (code,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    names = {}
-    exec(code.replace('load("cupy")', 'load("cupy-emulated")'), names)
-    assert names["gradients"].keys() == {"x", "weight"}
+PAGE = (Path(__file__).parents[3] / "docs/reference/cupy.md").read_text(encoding="utf-8")
 
 
 def test_the_table_of_teams(emulator):

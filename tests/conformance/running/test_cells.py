@@ -20,7 +20,9 @@ def interrupted(wrong_from, stop_at):
             raise KeyboardInterrupt
         return x + 1 if call >= wrong_from else x.copy()
 
-    session = InProcessSession(SimpleNamespace(__name__="kernels", identity=identity, few_shapes=False), OPERATORS)
+    session = InProcessSession(
+        SimpleNamespace(__name__="kernels", identity=identity, few_shapes=False), OPERATORS
+    )
     with pytest.raises(Interrupted) as caught:
         search(session, Cell("identity", "float32", "output"), Options(PROFILES["standard"]))
     return caught.value.result

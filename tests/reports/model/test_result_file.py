@@ -81,7 +81,7 @@ def test_a_file_that_contradicts_itself_is_refused(run, message, tmp_path):
 
 
 def test_the_manual_names_every_field():
-    manual = (Path(__file__).parents[3] / "docs" / "reports.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/reference/files.md").read_text(encoding="utf-8")
     records = [Condition, *filter(dataclasses.is_dataclass, vars(model).values())]
     names = {field.name for record in records for field in dataclasses.fields(record)}
     assert {name for name in names if f"`{name}`" not in manual} == set()

@@ -129,12 +129,13 @@ def test_only_a_pass_is_a_passed_junit_test():
         "mine.known": ["skipped"],
         "mine.inconclusive": ["skipped"],
         "mine.unsupported": ["skipped"],
+        "mine.not_reached": ["skipped"],
         "mine.no_gradients": ["skipped"],
         "mine.fail": ["failure"],
         "mine.crash": ["error"],
         "mine.timeout": ["error"],
     }
-    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["10", "1", "2", "4"]
+    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["11", "1", "2", "5"]
 
 
 @pytest.mark.parametrize(

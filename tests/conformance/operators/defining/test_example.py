@@ -46,9 +46,8 @@ def command(*words):
 
 def test_the_manual_shows_the_definition_as_it_is():
     definition = ast.dump(ast.parse((EXAMPLE / "scan.py").read_text()))
-    for page in ("README.md", "docs/defining.md"):
-        shown = (ROOT / page).read_text().partition("```python\n")[2].partition("```")[0]
-        assert ast.dump(ast.parse(shown)) == definition
+    shown = (ROOT / "docs/guides/defining.md").read_text().partition("```python\n")[2].partition("```")[0]
+    assert ast.dump(ast.parse(shown)) == definition
 
 
 def test_the_right_kernel_passes_all_seven_checks_on_two_jobs():
