@@ -51,11 +51,14 @@ def test_a_correct_variant_raises_no_alarm(seed, variant):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_chunk_may_erase_a_states_gradient_by_subtraction(dtype, tmp_path):
+def test_a_chunk_may_erase_a_state_or_its_gradient_by_subtraction(dtype, tmp_path):
     backend = TILED_VARIANTS[2].load(tmp_path)
     for seed in range(5):
         given = {"has_beta": True, "has_h0": True, "upstream": "last_state", "seed": seed}
         assert_conforms(backend, make_case("linear_attention", dtype, [24], **given), checks="gradient")
+        assert_conforms(
+            backend, make_case("linear_attention", dtype, [22], values="tiny", **given | {"seed": 9083})
+        )
 
 
 @pytest.mark.parametrize("variant", TILED_VARIANTS[1::2], ids=lambda variant: variant.name)

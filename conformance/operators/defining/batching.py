@@ -52,8 +52,11 @@ class Mathematics:
                 done = evaluate(
                     self.function, self.library, batch.inputs(n, noise), batch.attributes, noise=noise
                 )
-                for tensor, array in self._outputs(done, batch, n):
-                    result.arrays[tensor.name][batch.place(tensor, n)] = array
+                outputs = {tensor.name: array for tensor, array in self._outputs(done, batch, n)}
+            if noise:
+                outputs = past_the_state(self.signature, batch.inputs(n), outputs, noise)
+            for name, array in outputs.items():
+                result.arrays[name][batch.place(self.signature.tensors[name], n)] = array
             result.overflowing += [n] * done.overflowed
         return result
 

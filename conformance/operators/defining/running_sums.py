@@ -46,19 +46,25 @@ def with_cancellation(
 
 
 def past_the_state(
-    operator: Signature, upstream: dict[str, Array], gradients: dict[str, Array], noise: StepNoise | None
+    operator: Signature, given: dict[str, Array], results: dict[str, Array], noise: StepNoise | None
 ) -> dict[str, Array]:
-    """A chunk hands a state's gradient on whole, less what its rows erase. Little may be left of that difference."""
+    """A chunk hands a state or its gradient on whole, less what its rows erase. Little may be left of that."""
     if not noise or not any(tensor.running_sum for tensor in operator.inputs):
-        return gradients
-    last, first = (
-        [name for name in named if operator.tensors[name].scope is Scope.SEQUENCES]
-        for named in (upstream, gradients)
+        return results
+    entering, leaving = (
+        [
+            name
+            for name, array in named.items()
+            if operator.tensors[name].scope is Scope.SEQUENCES and array is not None
+        ]
+        for named in (given, results)
     )
-    for output, name in product(last, first):
-        if (whole := finite(upstream[output])).shape == gradients[name].shape:
-            gradients = gradients | {name: gradients[name] + whole * _draw(noise, noise.epsilon, whole)}
-    return gradients
+    for source, name in product(entering, leaving):
+        if (whole := finite(given[source])).shape == results[name].shape and not operator.tensors[
+            name
+        ].integer:
+            results = results | {name: results[name] + whole * _draw(noise, noise.epsilon, whole)}
+    return results
 
 
 def overflowing(operator: Signature, case: Case, largest: float) -> list[Array]:
