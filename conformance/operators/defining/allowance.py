@@ -138,7 +138,7 @@ class Untraced(Perturbed):
 def _vast_and_unreached(expectation: Expectation) -> list[Array]:
     """The sequences whose squares overflow, and that have no upstream gradient.
 
-    A kernel may form 0 x inf there. Noise runs cannot tell, since they multiply every change by zero.
+    A kernel may form 0 x inf there. Noise runs cannot tell, since they scale every change by zero.
     """
     case, tensors = expectation.case, expectation.operator.tensors
     vast, reached = np.zeros((2, len(case.lengths)), bool)
