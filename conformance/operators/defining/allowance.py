@@ -91,7 +91,7 @@ class EveryStep(Allowance):
         marks += [_unused(expectation, name, places) for name, places in infinite.items()]
         if masked and backward:  # the gradients count wherever the outputs do
             marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
-        marks += _vast_and_unreached(expectation) if backward else []
+        marks += self._overflowing_unseen(expectation) if backward else []
         marks += overflowing(expectation.operator, case, expectation.rounding.largest)
         tame = None
         for name, values in expectation.values.items():
@@ -103,6 +103,16 @@ class EveryStep(Allowance):
                 beyond &= ~(np.isinf(values) & (tame[name] == values))
             marks.append(expectation.groupings[name].largest(beyond))
         return marks
+
+    def _overflowing_unseen(self, expectation: Expectation) -> list[Array]:
+        """Backward noise runs skip the sequences without an upstream gradient, so the forward pass is asked."""
+        if not len(suspects := _vast_and_unreached(expectation)):
+            return []
+        forward = Expectation(expectation.operator, expectation.case, expectation.rounding, "forward")
+        for runs in noise_rounds(expectation.rounding.epsilon, leans=True, few=False):
+            for noise in runs:
+                self._noisy(forward, noise, suspects[:_AT_ONCE])
+        return forward.overflowing
 
     def _noisy(self, expectation: Expectation, noise: Noise, sequences: Array) -> dict[str, Array]:
         """The results of these sequences with noise, and the expected ones of the others."""
@@ -135,11 +145,8 @@ class Untraced(Perturbed):
     recurrent = True
 
 
-def _vast_and_unreached(expectation: Expectation) -> list[Array]:
-    """The sequences whose squares overflow, and that have no upstream gradient.
-
-    A kernel may form 0 x inf there. Noise runs cannot tell, since they scale every change by zero.
-    """
+def _vast_and_unreached(expectation: Expectation) -> Array:
+    """The sequences that have a value whose square overflows, and no upstream gradient."""
     case, tensors = expectation.case, expectation.operator.tensors
     vast, reached = np.zeros((2, len(case.lengths)), bool)
     for name, rows in float_arrays(case.inputs).items():
@@ -148,7 +155,7 @@ def _vast_and_unreached(expectation: Expectation) -> list[Array]:
             vast |= Grouping.of(tensors[name].scope, case.inputs[name]).largest(beyond) > 0
     for upstream in expectation.upstream_by_group if vast.any() else ():
         reached |= upstream > 0
-    return [vast & ~reached] if (vast & ~reached).any() else []
+    return np.flatnonzero(vast & ~reached)
 
 
 def _unused(expectation: Expectation, name: str, places: Array) -> Array:
