@@ -15,7 +15,6 @@ from lodcheck.conformance.cli import lodcheck
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.known.file import known_failures_text
 from lodcheck.conformance.search.planning import Cell
-from lodcheck.reference.activations import ACTIVATIONS
 from lodcheck.reports import FileError, Finding, Result, Run
 from lodcheck.reports.model.conditions import Condition
 from tests.conformance.builtin import OPERATORS, load_known_failures
@@ -238,7 +237,6 @@ def test_the_page_lists_every_feature_and_its_examples_read(saved):
         patterned = {f"upstream_{tensor.name}" for tensor in operator.outputs} | {
             t.axis for t in operator.inputs
         }
-        patterned |= {*operator.attributes, *(f"uses_{name}" for name in ACTIVATIONS)}
         assert not [
             name for name in feature_samples(operator) if f"`{name}`" not in page and name not in patterned
         ]

@@ -12,7 +12,7 @@ from lodcheck.reports.model.conditions import all_hold
 
 
 def result_of(op, check, dtype="float32", **functions):
-    backend = SimpleNamespace(__name__="kernels", dtypes={dtype, "float32"}, **functions)
+    backend = SimpleNamespace(__name__="kernels", dtypes=[dtype], **functions)
     (result,) = run(backend, ops=op, checks=check, dtypes=dtype, cases_dir=None).results
     assert result.cases
     return result
