@@ -15,7 +15,7 @@ INPUTS = {
     "k": Rows("H", "K"),
     "v": Rows("H", "V"),
     "log_decay": Rows("H", ["K"], within=(-np.inf, 0.0), running_sum=True),
-    "beta": Rows("H", within=(0.0, 1.0)),
+    "beta": Rows("H", within=(0.0, 1.0), erases=True),
     "h0": PerSequence("H", "K", "V"),
 }
 OUTPUTS = {"out": Rows("H", "V"), "last_state": PerSequence("H", "K", "V")}

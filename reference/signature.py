@@ -44,6 +44,7 @@ class Tensor:
     lod_only: bool = False  # an input whose values are not used
     last_optional: bool = False  # an input that may come without its last axis
     running_sum: bool = False  # an input that kernels may add up along the sequence before they use it
+    erases: bool = False  # an input with which a row takes something off the state, as in the delta rule
 
     @property
     def axis(self) -> str | None:
@@ -75,7 +76,12 @@ def _tensor(scope: Scope, dims: tuple[Any, ...], within: Any, integer: bool, **m
 
 
 def Rows(
-    *dims: Any, lod: str | None = "", within: Any = None, integer: bool = False, running_sum: bool = False
+    *dims: Any,
+    lod: str | None = "",
+    within: Any = None,
+    integer: bool = False,
+    running_sum: bool = False,
+    erases: bool = False,
 ) -> Tensor:
     """One row for each step. A definition gets length x `dims`, and a kernel a LoDTensor of T x `dims`.
 
@@ -87,8 +93,10 @@ def Rows(
         integer: Whether it holds ids or labels, as int64. It then has no gradient.
         running_sum: Whether a kernel may work with its running sum along the sequence, as chunked scans do with
             the logarithm of a decay. The rounding errors of that are then allowed.
+        erases: Whether a row takes something off the state with it, as the delta rule does with `beta`. When it is
+            given, a state may lose the digits of its initial value.
     """
-    return _tensor(Scope.ROWS, dims, within, integer, lod=lod, running_sum=running_sum)
+    return _tensor(Scope.ROWS, dims, within, integer, lod=lod, running_sum=running_sum, erases=erases)
 
 
 def PerSequence(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:

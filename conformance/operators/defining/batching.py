@@ -53,7 +53,7 @@ class Mathematics:
                     self.function, self.library, batch.inputs(n, noise), batch.attributes, noise=noise
                 )
                 outputs = {tensor.name: array for tensor, array in self._outputs(done, batch, n)}
-            if noise:
+            if noise and batch.erases:
                 outputs = past_the_state(self.signature, batch.inputs(n), outputs, noise)
             for name, array in outputs.items():
                 result.arrays[name][batch.place(self.signature.tensors[name], n)] = array
@@ -79,7 +79,8 @@ class Mathematics:
             with batch.naming(n):
                 gradients, overflowed = self._gradients(upstream, batch, n, floats, noise)
             gradients = with_cancellation(floats, batch.inputs(n), gradients, noise)
-            gradients = past_the_state(self.signature, upstream, gradients, noise)
+            if noise and batch.erases:
+                gradients = past_the_state(self.signature, upstream, gradients, noise)
             for tensor in floats:
                 total, own = result.arrays[tensor.name], gradients[tensor.name]
                 if tensor.scope is Scope.SHARED:
@@ -180,6 +181,7 @@ class _Batch:
 
     def __init__(self, signature: Signature, arguments: Tensors) -> None:
         self.given = [tensor for tensor in signature.inputs if arguments.get(tensor.name) is not None]
+        self.erases = any(tensor.erases for tensor in self.given)
         self.attributes = {name: arguments[name] for name in signature.attributes if name in arguments}
         self.count = len(arguments[signature.leader("").name].lengths)
         self._arrays = {tensor.name: rows_of(arguments[tensor.name]) for tensor in self.given}

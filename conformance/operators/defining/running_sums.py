@@ -46,11 +46,9 @@ def with_cancellation(
 
 
 def past_the_state(
-    operator: Signature, given: dict[str, Array], results: dict[str, Array], noise: StepNoise | None
+    operator: Signature, given: dict[str, Array], results: dict[str, Array], noise: StepNoise
 ) -> dict[str, Array]:
     """A chunk hands a state or its gradient on whole, less what its rows erase. Little may be left of that."""
-    if not noise or not any(tensor.running_sum for tensor in operator.inputs):
-        return results
     entering, leaving = (
         [
             name
