@@ -44,13 +44,16 @@ def sample(python: int, cuda: int, seed: int) -> list[Mutant]:
 @click.option("--seed", default=0, show_default=True, help="Of the sample.")
 @click.option("--only", multiple=True, metavar="NAME", help="Only this mutant of the sample. Repeatable.")
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
-def main(python: int, cuda: int, seed: int, only: tuple[str, ...], jobs: int) -> None:
+@click.option("--profile", default="standard", show_default=True, type=click.Choice(["quick", "standard"]))
+def main(python: int, cuda: int, seed: int, only: tuple[str, ...], jobs: int, profile: str) -> None:
     mutants = [mutant for mutant in sample(python, cuda, seed) if not only or mutant.name in only]
     harmless, counts = tomllib.loads(HARMLESS.read_text()), Counter[tuple[str, str]]()
     with ProcessPoolExecutor(jobs) as pool:
-        for mutant, outcome in zip(mutants, pool.map(outcome_of, mutants), strict=True):
-            survivor = "harmless" if mutant.name in harmless else "missed"
-            fate = {SURVIVED: survivor, UNUSABLE: UNUSABLE}.get(outcome, "caught")
+        # To survive takes a whole run, so those that cannot be wrong are not run.
+        running = {m: pool.submit(outcome_of, m, profile) for m in mutants if m.name not in harmless}
+        for mutant in mutants:
+            outcome = running[mutant].result() if mutant in running else "harmless"
+            fate = "missed" if outcome == SURVIVED else outcome if outcome in _FATES else "caught"
             counts.update(
                 (each, fate) for each in ("numpy" if mutant.file.suffix == ".py" else "CUDA", "All")
             )

@@ -1,4 +1,4 @@
-"""Runs the standard profile on a backend with one mutant in it, as far as the first failure."""
+"""Runs the suite on a backend with one mutant in it, as far as the first failure."""
 
 import shutil
 import tempfile
@@ -16,18 +16,29 @@ from lodcheck.conformance.running.cells import search
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES
+from lodcheck.reference.activations import ACTIVATIONS
 
 UNUSABLE, SURVIVED = "does not build or import", "survived"
 _TIMEOUT = 20.0
-_RECURRENCES = ("lstm", "gru")
-_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity")
+_RECURRENCES = ("lstm", "gru", "rnn_layer")
+_LAYERS = ("lstm_layer", "gru_layer", "rnn_layer")
+_ACTIVATIONS = tuple(ACTIVATIONS)
 # The operators that a file serves, where that is not all. A catch by any other is lost, which only lowers the score.
 _SERVED = {
-    **dict.fromkeys(("lstm_op", "lstm"), ("lstm",)),
-    **dict.fromkeys(("gru_op", "gru"), ("gru",)),
+    **dict.fromkeys(("lstm_op", "lstm"), ("lstm", "lstm_layer")),
+    **dict.fromkeys(("gru_op", "gru"), ("gru", "gru_layer")),
     **dict.fromkeys(("packing", "recurrence", "persistent", "stepwise", "weight_tiles"), _RECURRENCES),
     **dict.fromkeys(("pool_op", "pool"), ("sequence_pool", "sequence_expand", "embedding", "add")),
+    **dict.fromkeys(("more_activations", "elementwise"), (*_ACTIVATIONS, "add", "multiply")),
     "activations": (*_ACTIVATIONS, *_RECURRENCES),
+    "normal": ("gelu",),
+    "rnn_op": ("rnn_layer",),
+    "layers": _LAYERS,
+    "attention": ("sequence_attention",),
+    "linear_attention_op": ("linear_attention",),
+    "causal_conv": ("sequence_causal_conv",),
+    "grouped_product": ("grouped_matmul",),
+    **dict.fromkeys(("segments", "sums"), ("sequence_pool", "sequence_softmax", "sequence_expand", "fc")),
     "products": ("fc", *_RECURRENCES),
     "probabilities": ("softmax", "sequence_softmax", "cross_entropy"),
     "dense_ops": ("fc", "softmax", "cross_entropy", "embedding", "add", "multiply"),
@@ -42,9 +53,9 @@ backend = KernelBackend(EmulatedDevice(folder=Path(__file__).with_name("mutated"
 """
 
 
-def outcome_of(mutant: Mutant) -> str:
+def outcome_of(mutant: Mutant, profile: str = "standard") -> str:
     """The first cell that fails, or else `SURVIVED` or `UNUSABLE`."""
-    operators, options = load_registry(), Options(PROFILES["standard"], explain=False)
+    operators, options = load_registry(), Options(PROFILES[profile], explain=False)
     served = _SERVED.get(mutant.file.stem, operators)
     cells = [cell for op in served for cell in selected_cells(operators, op, None, None)]
     checks = list(dict.fromkeys(cell.check for cell in cells))
