@@ -28,9 +28,16 @@ class Activation:
     derivative: Callable[[Array], Array]
 
 
+def _held(x: Array, low: Any, high: Any) -> Array:
+    """np.clip takes twice as long on the few values of a step."""
+    result: Array = np.minimum(np.maximum(x, low), high)
+    return result
+
+
 def _sigmoid(x: Array) -> Array:
-    decay = np.exp(-np.abs(x))  # at most 1, so nothing overflows
-    result: Array = np.where(x >= 0, 1, decay) / (1 + decay)
+    result: Array = np.exp(np.minimum(x, 0)) / (
+        1 + np.exp(-np.abs(x))
+    )  # each at most 1, so nothing overflows
     return result
 
 
@@ -59,10 +66,10 @@ def _self_gated(gate: Callable[[Array], Array], gate_slope: Callable[[Array], Ar
     """x * gate(x)."""
 
     def derivative(x: Array) -> Array:
-        near = np.clip(x, -_FAR, _FAR)
+        near = _held(x, -_FAR, _FAR)
         return np.asarray(gate(near) + near * gate_slope(near))
 
-    return Activation(lambda x: np.maximum(x, -_FAR) * gate(np.clip(x, -_FAR, _FAR)), derivative)
+    return Activation(lambda x: np.maximum(x, -_FAR) * gate(_held(x, -_FAR, _FAR)), derivative)
 
 
 def _gelu(approximate: bool = False) -> Activation:
@@ -78,7 +85,7 @@ def _gelu(approximate: bool = False) -> Activation:
 
 
 def _softsign(x: Array) -> Array:
-    finite = np.clip(x, np.finfo(x.dtype).min, np.finfo(x.dtype).max)
+    finite = _held(x, np.finfo(x.dtype).min, np.finfo(x.dtype).max)
     return np.asarray(finite / (1 + np.abs(finite)))
 
 
@@ -88,7 +95,7 @@ def _between(x: Array, low: float, high: float) -> Array:
 
 
 def clipping(low: float, high: float) -> Activation:
-    return Activation(lambda x: np.clip(x, low, high), lambda x: _between(x, low, high))
+    return Activation(lambda x: _held(x, low, high), lambda x: _between(x, low, high))
 
 
 def composed(outer: Activation, inner: Activation) -> Activation:

@@ -86,7 +86,7 @@ class LoDTensor:
     @property
     def lengths(self) -> Level:
         """The number of rows in each sequence of the last level."""
-        return _read_only(np.diff(self.offsets))
+        return _read_only(self.offsets[1:] - self.offsets[:-1])
 
     def sequences(self) -> list[Any]:
         """One view of `data` per sequence of the last level."""

@@ -25,6 +25,12 @@ class Activation(NamedTuple):
         return self.slope(given if self.of_input else result)
 
 
+def held(x: Array, low: float, high: float, out: Array | None = None) -> Array:
+    """In a step loop, np.clip takes twice as long."""
+    result: Array = np.minimum(np.maximum(x, low), high, out=out)
+    return result
+
+
 def _sigmoid(x: Array, out: Array) -> None:
     denominator = np.negative(x, order="C")  # contiguous, even if x is a block of columns
     np.exp(denominator, denominator)  # where this overflows, 1 / inf gives the right limit
@@ -76,7 +82,7 @@ def _bounded(low: float, high: float, scale: float = 1.0, shift: float = 0.0) ->
         return (x if scale else np.sign(x)) * scale + shift
 
     return _plain(
-        lambda x: np.clip(line(x), low, high),
+        lambda x: held(line(x), low, high),
         lambda x: ((line(x) > low) & (line(x) < high)) * x.dtype.type(scale),
     )
 
@@ -120,10 +126,10 @@ def read_activation(name: str, value: Any, clip: float | None = None) -> Activat
 
     def slope(x: Array) -> Array:
         result = np.empty_like(x)
-        inner.apply(near := np.clip(x, -clip, clip), result)
+        inner.apply(near := held(x, -clip, clip), result)
         return np.asarray(inner.slope_at(result, near) * (abs(x) < clip))
 
-    return Activation(lambda x, out: inner.apply(np.clip(x, -clip, clip), out), slope, of_input=True)
+    return Activation(lambda x, out: inner.apply(held(x, -clip, clip), out), slope, of_input=True)
 
 
 @quiet

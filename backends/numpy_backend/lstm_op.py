@@ -10,7 +10,7 @@ from lodcheck.reference.arguments import Precision, check_ragged
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_lstm_shapes, output_shapes
 
-from .activations import ACTIVATIONS, Activation, read_activation
+from .activations import ACTIVATIONS, Activation, held, read_activation
 from .calling import Gradients, Grads, Pullback, quiet
 from .packing import Packing, Span, blocks
 from .products import Product, product_with
@@ -150,7 +150,7 @@ class _Run:
             np.multiply(f, c_before, c)
             c += i * z
             if cell_clip:
-                np.clip(c, -cell_clip, cell_clip, c)
+                held(c, -cell_clip, cell_clip, c)
             if peepholes is not None:
                 o += peepholes[2] * c
                 if inputs is not gates:

@@ -9,6 +9,7 @@ from numpy.polynomial import Chebyshev
 from lodcheck.reference.lod_tensor import Array
 
 _FAR = 26.0  # erfc is below 1e-295 there
+_FEW = 300  # values, for which a loop is quicker than the series
 
 
 @cache
@@ -25,6 +26,9 @@ def _scaled_tail() -> Chebyshev:
 
 
 def normal_share(x: Array) -> Array:
+    if x.size <= _FEW:
+        shares = [math.erfc(-value / math.sqrt(2)) / 2 for value in x.ravel().tolist()]
+        return np.array(shares, x.dtype).reshape(x.shape)
     z = np.abs(x, dtype=np.float64) / math.sqrt(2)
     tail = _scaled_tail()(3 / (3 + np.minimum(z, _FAR))) * np.exp(-z * z) / 2
     return np.asarray(np.where(x < 0, tail, 1 - tail), x.dtype)

@@ -1,6 +1,7 @@
 """The facts about a case that conditions are written in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -59,7 +60,8 @@ def other_lod_features(lod: str, lengths: Sequence[int], first: Sequence[int]) -
     return {f"{lod}_{name}": value for name, value in features.items()}
 
 
-def length_traits(lengths: Sequence[int]) -> dict[str, Value]:
+@lru_cache(4096)
+def length_traits(lengths: tuple[int, ...]) -> Mapping[str, Value]:
     """`length_features`, with each count rounded up to a power of two."""
     return {
         name: bucket(value) if name in COUNTS else value for name, value in length_features(lengths).items()

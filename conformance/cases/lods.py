@@ -1,6 +1,7 @@
 """The lengths of an operator's further LoDs, such as the keys' beside the queries'. They follow from the first."""
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,10 +17,13 @@ def relation_axis(lod: str) -> str:
 
 
 def lengths_of(recipe: Recipe, lod: str | None) -> Lengths:
-    if not lod:
-        return recipe.lengths
-    first, relation = np.array(recipe.lengths), recipe[relation_axis(lod)]
-    random = np.random.default_rng([recipe.seed, zlib.crc32(lod.encode())])
+    return _following(recipe.lengths, lod, recipe[relation_axis(lod)], recipe.seed) if lod else recipe.lengths
+
+
+@lru_cache(16)  # each estimate of a recipe's work asks again
+def _following(first_lengths: Lengths, lod: str, relation: str, seed: int) -> Lengths:
+    first = np.array(first_lengths)
+    random = np.random.default_rng([seed, zlib.crc32(lod.encode())])
     short = random.integers(1, 7, len(first))
     if relation.startswith("up_to_"):
         short[random.integers(len(first))] = int(relation.removeprefix("up_to_"))

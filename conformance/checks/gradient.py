@@ -68,9 +68,15 @@ def _judge_backward(session: Session, operator: Operator, case: Case, outputs: T
     case = with_usable_upstream(session, operator, case, outputs)
     expectation = cache(lambda: Expectation(operator, case, rounding_on(session, case.dtype), "backward"))
     seen: list[Tensors] = []
+    trained: list[Tensors] = []  # the outputs that came with the pullback
 
     def compare_route(route: str) -> Passed | None:
-        gradients = session.backward(case, route)
+        if route == "vjp" and session.support(case.op).two_forward_passes:
+            step = session.call(scenarios.training_step, case, route)
+            gradients = step.gradients
+            trained.append(step.outputs)
+        else:
+            gradients = session.backward(case, route)
         if any(identical(gradients, earlier) for earlier in seen):
             return None
         seen.append(gradients)
@@ -82,22 +88,19 @@ def _judge_backward(session: Session, operator: Operator, case: Case, outputs: T
             raise
 
     passed = on_every_route(session, case.op, compare_route)
-    if session.support(case.op).two_forward_passes:
-        _check_training_outputs(session, operator, case, outputs)
+    if trained:
+        _check_training_outputs(Sameness(session, operator, case, "forward"), case.op, outputs, trained[0])
     return passed
 
 
-def _check_training_outputs(session: Session, operator: Operator, case: Case, plain: Tensors) -> None:
+def _check_training_outputs(sameness: Sameness, op: str, plain: Tensors, trained: Tensors) -> None:
     """Training uses the outputs that come with the pullback, and no other check sees those."""
     try:
-        outputs = session.call(scenarios.outputs_of_route, case, None, "vjp")
-        failure = Sameness(session, operator, case, "forward").difference(plain, outputs)
-    except Stop as stop:
-        if isinstance(stop.verdict, Failure):
-            raise
+        failure = sameness.difference(plain, trained)
+    except Stop:
         return  # wrong outputs of the plain function are for `output` to report
     if failure:
-        raise _through(f"{case.op}_vjp", failure)
+        raise _through(f"{op}_vjp", failure)
 
 
 def _through(function: str, failure: Failure) -> Stop:

@@ -18,7 +18,7 @@ from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusi
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import check_structure
-from lodcheck.conformance.tolerance.expectation import Expectation
+from lodcheck.conformance.tolerance.expectation import Expectation, Provisional
 from lodcheck.conformance.tolerance.mismatch import label
 from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reference.lod_tensor import Array, like, rows_of
@@ -73,7 +73,7 @@ class _Differences:
         self._session, self._operator, self._case = session, operator, case
         self.rounding = rounding_on(session, case.dtype)
         self._forward = Expectation(operator, case, self.rounding, "forward")
-        self._estimates = self._forward.estimates()
+        self._estimates = (each for each in self._forward.estimates() if not isinstance(each, Provisional))
         self._noise = self._loss_noise(next(self._estimates))
         if any(np.any(self._forward.free(name)) for name in case.grads):
             raise Stop(Inconclusive("the forward pass overflows"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from lodcheck.backends.batches import Arrangement, BatchForm
 from lodcheck.backends.errors import Malformed
-from lodcheck.conformance.execution.scenarios import History, phase_of
+from lodcheck.conformance.execution.scenarios import History, Training, phase_of
 from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.reference.signature import Signature
@@ -38,6 +38,13 @@ def in_form(
     first, *others = for_each_case(partial(arranged, signature, form), [case, *more])
     result = run(first, route, *others)
     arrangement = Arrangement(signature, form, case.arguments, case.padding)
+    if isinstance(result, Training):
+        gradients = _restored(arrangement, case, route, result.gradients)
+        return Training(_restored(arrangement, case, None, result.outputs), gradients)
+    return _restored(arrangement, case, route, result)
+
+
+def _restored(arrangement: Arrangement, case: Case, route: str | None, result: Any) -> Any:
     restore = arrangement.outputs if route is None else arrangement.inputs
     try:
         if not isinstance(result, History):

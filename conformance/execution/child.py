@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -13,6 +12,8 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from lodcheck.conformance.errors import UsageError
+from lodcheck.conformance.execution.channel import Channel as Channel
+from lodcheck.conformance.execution.channel import connected_pair
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _PR_SET_PDEATHSIG = 1
@@ -120,8 +121,8 @@ class PythonChild(Child):
         self.connection, theirs = connected_pair()
         code = (
             f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
-            f"from {__name__} import Connection, die_with_parent; die_with_parent(); "
-            f"from {module} import main; main(Connection({theirs.fileno()}))"
+            f"from {__name__} import Channel, die_with_parent; die_with_parent(); "
+            f"from {module} import main; main(Channel({theirs.fileno()}))"
         )
         with theirs:
             command = [sys.executable, "-X", "faulthandler", "-c", code]
@@ -151,13 +152,6 @@ class PythonChild(Child):
 def cause_of_death(code: int) -> str:
     names = {number.value: number.name for number in signal.Signals}
     return f"exit status {code}" if code >= 0 else names.get(-code, f"signal {-code}")
-
-
-def connected_pair() -> tuple[Connection, Connection]:
-    first, second = socket.socketpair()
-    for end in (first, second):  # a large case then crosses in few switches between the processes
-        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**22)
-    return Connection(first.detach()), Connection(second.detach())
 
 
 def die_with_parent() -> None:

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from lodcheck.backends import BackendError
 from lodcheck.conformance.execution import scenarios, worker
-from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death, connected_pair
+from lodcheck.conformance.execution.channel import connected_pair
+from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, cause_of_death
 from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.session import InProcessSession, Overdue, Session
 from lodcheck.conformance.execution.verdict import Failure, Stop

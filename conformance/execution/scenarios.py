@@ -6,7 +6,7 @@ Each takes an adapter and a case, and returns host arrays. `route` is None for t
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,15 @@ def once(adapter: Adapter, case: Case, route: str | None) -> Tensors:
     return adapter.download(result, phase_of(route))
 
 
-def outputs_of_route(adapter: Adapter, case: Case, _: None, route: str) -> Tensors:
-    """The forward pass that a route to the gradients begins with."""
-    return adapter.download(adapter.prepare_backward(case, adapter.upload(case.inputs), route)[0], "forward")
+class Training(NamedTuple):
+    outputs: Tensors  # of the forward pass that the route begins with
+    gradients: Tensors
+
+
+def training_step(adapter: Adapter, case: Case, route: str) -> Training:
+    outputs, backward = adapter.prepare_backward(case, adapter.upload(case.inputs), route)
+    outputs = adapter.download(outputs, "forward")
+    return Training(outputs, adapter.download(backward(adapter.upload(case.grads)), "backward"))
 
 
 def after_first_part(adapter: Adapter, case: Case, _: None, first: Case, states: dict[str, str]) -> Tensors:

@@ -13,6 +13,7 @@ from lodcheck.backends import BackendError
 from lodcheck.backends.interface import Backend
 from lodcheck.conformance.cases.dtypes import finfo
 from lodcheck.conformance.execution.adapter import Adapter
+from lodcheck.conformance.execution.channel import Channel
 from lodcheck.conformance.execution.child import die_with_parent
 from lodcheck.conformance.execution.description import Description, describe, kernel_of
 from lodcheck.conformance.execution.verdict import Stop
@@ -72,7 +73,7 @@ def _can_fork() -> bool:
 
 def _serve_in_fork(host: Host, control: Connection) -> None:
     try:
-        connection = Connection(recv_handle(control))
+        connection = Channel(recv_handle(control))
     except (EOFError, OSError):
         os._exit(0)
     _flush()

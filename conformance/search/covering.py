@@ -1,7 +1,7 @@
 """Choices that bring every pair of values together by design, and then keep them evenly spread."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, product
 from random import Random
 
@@ -23,7 +23,8 @@ class Covering:
             combinations(domain.axes, 2),
             key=lambda pair: len(domain.axes[pair[0]]) * len(domain.axes[pair[1]]),
         )
-        self._met: set[tuple[Choice, Choice]] = set()  # pairs with a trait of a batch
+        self._bits: dict[Choice, int] = {}
+        self._met: Counter[Choice] = Counter()  # for each trait of a batch, the bits of what it has come with
         self._open: list[tuple[Choice, Choice]] = []
 
     def next(self, usual: bool) -> dict[str, Value] | None:
@@ -48,10 +49,19 @@ class Covering:
     def best_beside(self, row: Mapping[str, Value], candidates: Sequence[Mapping[str, Value]]) -> int:
         """The place of the batch, given by its traits, that makes the most new pairs with itself and with `row`."""
         short = [(axis, value) for axis, value in row.items() if len(self._domain.axes[axis]) < _LONG_AXIS]
-        new = [set(product(each.items(), [*short, *each.items()])) - self._met for each in candidates]
-        best = max(range(len(new)), key=lambda place: len(new[place]))
-        self._met |= new[best]
+        beside = self._mask(short)
+        masks = [beside | self._mask(each.items()) for each in candidates]
+        new = [
+            sum((mask & ~self._met[trait]).bit_count() for trait in each.items())
+            for each, mask in zip(candidates, masks, strict=True)
+        ]
+        best = new.index(max(new))
+        for trait in candidates[best].items():
+            self._met[trait] |= masks[best]
         return best
+
+    def _mask(self, choices: Iterable[Choice]) -> int:
+        return sum(self._bits.setdefault(choice, 1 << len(self._bits)) for choice in choices)
 
     def _familiarity(self, choice: Choice, choices: dict[str, Value]) -> tuple[float, int, float]:
         together = self._together[choice]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lodcheck.conformance.operators.case import Case, float_arrays
-from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
+from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation, Provisional
 from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
 from lodcheck.conformance.tolerance.rounding import units_at
 from lodcheck.reference.lod_tensor import Array
@@ -90,11 +90,9 @@ class Perturbed(Allowance):
         allowances = self._floors(expectation)
         yield allowances
         for runs in noise_rounds(epsilon, self.leans):
-            for noise in runs:
+            for count, noise in enumerate(runs, 1):
                 allowances = covering(expectation, allowances, self.noisy(expectation, noise), noise)
-                if rounding.hasty:
-                    yield allowances
-            yield allowances
+                yield allowances if rounding.hasty or count == len(runs) else Provisional(allowances)
 
     def _floors(self, expectation: Expectation) -> Allowances:
         rounding, floors = expectation.rounding, {}

@@ -15,7 +15,7 @@ from lodcheck.conformance.execution.verdict import (
     all_judged,
 )
 from lodcheck.conformance.operators.case import Tensors, widened
-from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
+from lodcheck.conformance.tolerance.expectation import Allowances, Expectation, Provisional
 from lodcheck.conformance.tolerance.mismatch import describe_mismatch, input_there, label
 from lodcheck.conformance.tolerance.rounding import Rounding
 from lodcheck.conformance.tolerance.ulps import worst_ulps
@@ -96,6 +96,10 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
             name: np.where(unknown[name], 0.0, _shares(errors[name], allowances[name])) for name in names
         }
         worst = max((float(share.max(initial=0)) for share in shares.values()), default=0.0)
+        if isinstance(allowances, Provisional):
+            if worst <= CLEARLY_INSIDE and not any(mask.any() for mask in unknown.values()):
+                break
+            continue
         if worst <= (CLEARLY_INSIDE if allowances is first else 1):
             break
         if expectation.rounding.hasty and allowances is not first and _is_gross(shares):

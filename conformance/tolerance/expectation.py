@@ -20,6 +20,10 @@ from lodcheck.reports.model.run import Phase
 Allowances = dict[str, Array]  # tensor name -> an array that broadcasts against it
 
 
+class Provisional(Allowances):
+    """An estimate from part of a round of noise runs. It settles only a result that is far inside it."""
+
+
 class Allowance:
     """A rule for how far a correct kernel may be from the reference."""
 

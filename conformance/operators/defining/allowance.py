@@ -12,7 +12,7 @@ from lodcheck.conformance.operators.defining.running_sums import overflowing
 from lodcheck.conformance.operators.evaluation import StepNoise
 from lodcheck.conformance.tolerance.allowance import Perturbed, covering
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
-from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
+from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation, Provisional
 from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reference.signature import Scope
@@ -55,9 +55,11 @@ class EveryStep(Allowance):
                 if not len(sequences) or few != are_many(sequences):
                     continue
                 for runs in noise_rounds(rounding.epsilon, leans=True, few=few):
-                    for noise in runs if len(sequences) else ():
+                    for count, noise in enumerate(runs if len(sequences) else (), 1):
                         moved = self._noisy(expectation, noise, sequences)
                         allowances = covering(expectation, allowances, moved, noise)
+                        if count < len(runs):
+                            yield Provisional(allowances)
                     yield allowances
                     sequences = _doubtful(expectation, ~waiting, 1)
             if len(sequences):  # wrong for certain. The sequences that still wait are not called wrong
