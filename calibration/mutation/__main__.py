@@ -47,7 +47,8 @@ def sample(python: int, cuda: int, seed: int) -> list[Mutant]:
 @click.option("--profile", default="standard", show_default=True, type=click.Choice(["quick", "standard"]))
 def main(python: int, cuda: int, seed: int, only: tuple[str, ...], jobs: int, profile: str) -> None:
     mutants = [mutant for mutant in sample(python, cuda, seed) if not only or mutant.name in only]
-    harmless, counts = tomllib.loads(HARMLESS.read_text()), Counter[tuple[str, str]]()
+    harmless = {name for each in tomllib.loads(HARMLESS.read_text())["harmless"] for name in each["mutants"]}
+    counts = Counter[tuple[str, str]]()
     with ProcessPoolExecutor(jobs) as pool:
         # To survive takes a whole run, so those that cannot be wrong are not run.
         running = {m: pool.submit(outcome_of, m, profile) for m in mutants if m.name not in harmless}

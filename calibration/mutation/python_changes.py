@@ -40,7 +40,7 @@ def _places(node: ast.AST, statement: Any) -> Iterator[tuple[Any, Any, Any]]:
 
 
 def _heading(statement: ast.AST) -> str:
-    return ast.unparse(statement).splitlines()[0]
+    return next(line for line in ast.unparse(statement).splitlines() if not line.startswith("@"))
 
 
 def _changes(node: ast.AST) -> Iterator[ast.AST]:

@@ -45,6 +45,9 @@ _CASES = (
     _Large(STANDARD, size=512, sequences=2, longest=2, costly=True),
     _Large(STANDARD, size=1025, sequences=2, longest=2, costly=True),
     _Large(STANDARD, size=3, sequences=2, longest=1100, costly=True),
+    # Large in two ways at once: a kernel may be chosen by the elements of a sequence, or of a step.
+    _Large(STANDARD, size=66, sequences=2, longest=1100, costly=True),
+    _Large(STANDARD, size=66, sequences=270, longest=2, costly=True),
     _Large(STANDARD, size=2, sequences=1, longest=65_537, costly=True),
     _Large(STANDARD, size=2, sequences=4500, longest=31, costly=True),
     _Large(STANDARD, size=1024, sequences=2, longest=2, costly=True, rare=True),

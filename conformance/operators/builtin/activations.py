@@ -10,7 +10,7 @@ from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.allowances import Pointwise
 from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, shape_of
 from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.operators.declaration import Operator, declare
+from lodcheck.conformance.operators.declaration import Operator, Requirement, declare
 from lodcheck.conformance.tolerance.allowance import Exact
 from lodcheck.conformance.tolerance.expectation import Allowance
 from lodcheck.conformance.tolerance.rounding import rounding_of
@@ -89,15 +89,24 @@ SOFTPLUS = _added(
 )
 SOFTSIGN = _added("softsign", Pointwise(units=4, keeps_sign=False))
 RELU6 = _added("relu6", Exact(), kinked=True)
+# Each attribute that may be 0 is drawn so, since `alpha or 1.0` takes that for none.
 # Its usual formula is exp(x) - 1, as ONNX writes it.
 ELU = _added(
-    "elu", Pointwise(units=8, floor=lambda x: x < 0, keeps_sign=False), kinked=True, alpha=(1.0, 0.5, 1.75)
+    "elu",
+    Pointwise(units=8, floor=lambda x: x < 0, keeps_sign=False),
+    kinked=True,
+    alpha=(1.0, 0.0, 0.5, 1.75),
 )
-LEAKY_RELU = _added("leaky_relu", Pointwise(units=4), kinked=True, alpha=(0.01, 0.25, 2.0))
+_SLOPES = (0.01, 0.25, 2.0)
+LEAKY_RELU = replace(
+    _added("leaky_relu", Pointwise(units=4), kinked=True, alpha=(_SLOPES[0], 0.0, *_SLOPES[1:])),
+    # With no slope, an infinite input is 0 x inf.
+    requirements=(ONE_COLUMN, Requirement("values", ("inf", "minus_inf"), "alpha", _SLOPES)),
+)
 HARD_SIGMOID = _added(
     "hard_sigmoid",
     Pointwise(units=4, floor=lambda x: 1.0),
     kinked=True,
     alpha=(0.2, 1 / 6, 0.25),
-    beta=(0.5, 0.625),
+    beta=(0.5, 0.0, 0.625),
 )
