@@ -5,7 +5,7 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test test-slow lint detection explanations mutation false-alarms defined tiled budgeted gpu-check
+.PHONY: run test test-slow lint detection explanations known-failures mutation false-alarms defined tiled budgeted gpu-check
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -29,6 +29,9 @@ detection: $(VENV)/.installed
 
 explanations: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.explanations
+
+known-failures: $(VENV)/.with-torch $(VENV)/.with-paddle $(VENV)/.with-onnx
+	$(ONE_THREAD) $(BIN)/python -m calibration.known_failures
 
 mutation: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.mutation

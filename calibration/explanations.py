@@ -44,13 +44,21 @@ class Score:
     findings: list[str]  # the explanation of each
     has_conditions: bool  # the first, as in the rest of the fields
     inside: list[bool]  # for each fresh case that meets them: whether it fails
+    certain: list[bool]  # likewise, for those in which the finding says that it always does
     outside: list[bool]  # for each that does not: whether it passes
     seconds: float  # of processor time, for the run
 
     @property
     def predicts(self) -> bool:
-        right = self.inside + self.outside
-        return bool(self.inside and self.outside) and sum(right) >= LEAST_RIGHT * len(right)
+        return self._is_right(self.inside)
+
+    @property
+    def predicts_in_scope(self) -> bool:
+        return self.predicts or self._is_right(self.certain)
+
+    def _is_right(self, inside: list[bool]) -> bool:
+        right = inside + self.outside
+        return bool(inside and self.outside) and sum(right) >= LEAST_RIGHT * len(right)
 
 
 def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> Score:
@@ -62,12 +70,16 @@ def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> S
         seconds = time.process_time() - started
         said = [f"{cause.result.check}: {cause.finding.explanation}" for cause in found]
         if not found:
-            return Score(fault, said, False, [], [], seconds)
+            return Score(fault, said, False, [], [], [], seconds)
         with session.in_haste():
             inside, outside = (
                 predictions(session, found[0], side, cases // 2, seed) for side in (True, False)
             )
-    return Score(fault, said, bool(found[0].finding.conditions), inside, outside, seconds)
+            scored = Score(fault, said, bool(found[0].finding.conditions), inside, [], outside, seconds)
+            if scored.has_conditions and not scored.predicts and (first := found[0].finding).certain_when:
+                found[0].finding = replace(first, conditions=first.conditions + first.certain_when)
+                return replace(scored, certain=predictions(session, found[0], True, cases // 2, seed))
+    return scored
 
 
 def _run(session: Session, op: str, profile: str, seed: int) -> list[Cause]:
@@ -107,7 +119,9 @@ def _fresh(session: Session, cause: Cause, inside: bool, seed: int) -> Iterator[
     if check is SCALE:  # its own cases are fixed
         check = GRADIENT if finding.phase == "backward" else OUTPUT
     domain = search_space(session.operators[cause.result.op], session.support(cause.result.op), check)
-    dtypes = cause.seen_in[cause.result.check] if inside else check.dtypes
+    on_dtype = [each for each in finding.conditions if each.feature == "dtype"]
+    seen = [each for each in cause.seen_in[cause.result.check] if all_hold(on_dtype, {"dtype": each})]
+    dtypes = seen or [cause.result.dtype] if inside else check.dtypes
     plans = [planned(domain, check, dtype, PROFILES["standard"], seed + 1000) for dtype in dtypes]
     batches: list[Lengths] = []
     while True:
@@ -141,7 +155,9 @@ def _aimed(
                 values += [_number(finding, axis) + step for step in (1, 2, 8, 31)]
             allowed = [value for value in values if all_hold(own, {axis: value})]
             wishes[axis] = recipe[axis] if recipe[axis] in allowed else random.choice(allowed or values)
-        elif aim not in on_lengths and axis != "dtype" and random.random() < 0.5:
+        elif axis.startswith("upstream_") and "upstream" in domain.axes:
+            wishes["upstream"] = random.choice(domain.axes["upstream"])
+        elif aim not in on_lengths and axis != "dtype" and "values" not in wishes and random.random() < 0.5:
             wishes["values"] = finding.features["values"]
     if not all_hold(on_lengths, length_features(recipe.lengths)):
         rows, sequences = _number(finding, "rows"), _number(finding, "sequences") or 1
@@ -154,10 +170,12 @@ def _aimed(
 
 
 def _row(each: Score) -> str:
-    verdict = "no conditions" if not each.has_conditions else "predicts" if each.predicts else "MISPREDICTS"
-    sides = ", ".join(
-        f"{side} {sum(right)}/{len(right)}" for side, right in (("in", each.inside), ("out", each.outside))
+    verdict = (
+        "predicts" if each.predicts else "predicts in scope" if each.predicts_in_scope else "MISPREDICTS"
     )
+    verdict = verdict if each.has_conditions else "no conditions"
+    counts = {"in": each.inside, "in scope": each.certain, "out": each.outside}
+    sides = ", ".join(f"{side} {sum(right)}/{len(right)}" for side, right in counts.items() if right)
     heading = f"{each.fault.op}, {each.fault.name}: {verdict} ({sides}), {each.seconds:.1f} s"
     return "\n    ".join([heading, *each.findings])
 
@@ -170,12 +188,17 @@ def _by_kind(scores: Sequence[Score]) -> str:
             len(group),
             sum(len(each.findings) == 1 for each in group),
             sum(each.has_conditions and each.predicts for each in group),
-            sum(each.has_conditions and not each.predicts for each in group),
+            sum(each.has_conditions and each.predicts_in_scope and not each.predicts for each in group),
+            sum(each.has_conditions and not each.predicts_in_scope for each in group),
             sum(not each.has_conditions for each in group),
         ]
         for kind, group in (groups | {"All": list(scores)}).items()
     ]
-    return tabulate(rows, ["Kind", "Faults", "One finding", "Predict", "Do not", "No conditions"], "github")
+    return tabulate(
+        rows,
+        ["Kind", "Faults", "One finding", "Predict", "Only in scope", "Do not", "No conditions"],
+        "github",
+    )
 
 
 @click.command(help=__doc__)

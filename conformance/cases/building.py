@@ -13,7 +13,7 @@ from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.steering import own_inputs, steered
-from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.cases.values import STEEP, Values
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import MASKS, Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
@@ -34,6 +34,9 @@ def build(operator: Operator, recipe: Recipe) -> Case:
     }
     if values["values"] == EVERY_VALUE:
         inputs |= _with_every_value(operator, inputs, recipe)
+    elif values["values"] == STEEP:
+        own = {name: inputs[name] for name in own_inputs(operator, inputs)}
+        inputs |= {name: like(value, values.extreme(rows_of(value), False)) for name, value in own.items()}
     elif values["values"] in operator.extremes:
         inputs |= _with_extremes(operator, inputs, values)
     if recipe != recipe.plain:

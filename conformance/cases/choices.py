@@ -13,6 +13,7 @@ from lodcheck.conformance.cases.domain import Domain, Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.values import STEEP
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import Value
@@ -65,7 +66,12 @@ def every_axis(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
     """The operator's own, with those that the checks add."""
     outputs = [tensor.name for tensor in operator.outputs if not tensor.integer]
     return operator.axes | {
-        "values": (*operator.regimes, *operator.extremes, *[EVERY_VALUE] * operator.maps_one_input),
+        "values": (
+            *operator.regimes,
+            *operator.extremes,
+            *[EVERY_VALUE] * operator.maps_one_input,
+            *[STEEP] * bool(operator.activations),
+        ),
         "upstream": (*outputs, "all", "returned", None),
         "upstream_values": (*UPSTREAM_VALUES, FEW_SEQUENCES),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.operators.case import Case, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array
-from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Several, Value
+from lodcheck.reference.signature import EQUALS, Scope, Tensor
+from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Features, Several, Value
 
-NON_FINITE = ("has_nan", "has_inf")
+NON_FINITE = ("has_nan", "has_inf", "first_has_nan", "has_non_finite")
+ZERO_ROW, HAS_STATE = "has_zero_row", "steps_from_a_state"
 COUNTS = ("sequences", "max_length", "rows")
 _ENDS = ("input_max", "input_min", "input_abs_max")
 
@@ -32,7 +34,7 @@ def is_magnitude(feature: str) -> bool:
 
 def length_features(lengths: Sequence[int]) -> dict[str, Value]:
     """From the most general to the most particular."""
-    rows = sum(lengths)
+    rows, order = sum(lengths), sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
     return {
         "sequences": len(lengths),
         "max_length": max(lengths, default=0),
@@ -47,7 +49,29 @@ def length_features(lengths: Sequence[int]) -> dict[str, Value]:
         "adjacent_empty": (0, 0) in pairwise(lengths),
         "has_length_one": 1 in lengths,
         "rows": rows,
+        "filled_ragged": len(set(lengths) - {0}) > 1,
+        "sort_cycles": any(order[source] != place for place, source in enumerate(order)),
     }
+
+
+def initial_states(operator: Operator) -> list[Tensor]:
+    return [each for each in operator.inputs if each.optional and each.scope is Scope.SEQUENCES]
+
+
+def activation_pairs(operator: Operator) -> dict[str, tuple[str, str]]:
+    return {EQUALS.join(pair): pair for pair in combinations(operator.activations, 2)}
+
+
+def _joint_features(operator: Operator, choices: Features, lengths: Sequence[int]) -> dict[str, Value]:
+    """Conditions are joined by "and" alone, so what takes an "or" or a comparison is a feature of its own."""
+    known = operator.defaults | dict(choices)
+    features: dict[str, Value] = {
+        name: known[a] == known[b] for name, (a, b) in activation_pairs(operator).items()
+    }
+    if states := initial_states(operator):
+        is_given = any(choices.get(each.axis or "") for each in states)
+        features[HAS_STATE] = max(lengths, default=0) > (not is_given)
+    return features
 
 
 def other_lod_features(lod: str, lengths: Sequence[int], first: Sequence[int]) -> dict[str, Value]:
@@ -78,7 +102,8 @@ def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
     for lod in operator.other_lods:
         shape |= other_lod_features(lod, [], [])
     values = {**dict.fromkeys(NON_FINITE, False), **range_features("", []), **operator.value_features}
-    values |= {SOME_INPUT: 0.0, SOME_MAGNITUDE: 0.0}
+    values |= {SOME_INPUT: 0.0, SOME_MAGNITUDE: 0.0, **({ZERO_ROW: False} if operator.ragged else {})}
+    shape |= _joint_features(operator, {}, [])
     return {
         "dtype": tuple(DTYPES),
         **{axis: drawn for axis, drawn in every_axis(operator).items() if axis != "upstream"},
@@ -97,11 +122,16 @@ def features_of(operator: Operator, case: Case) -> dict[str, Value]:
         features.pop(relation_axis(lod), None)  # how they were made says less than what they are
         if (leader := case.inputs.get(operator.leader(lod).name)) is not None:
             features |= other_lod_features(lod, leader.lengths.tolist(), case.lengths)
+    features |= _joint_features(operator, features, case.lengths)
     inputs = [widened(rows) for rows in float_arrays(case.inputs).values()]
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)
     features |= dict(operator.measure(case)) | range_features("", inputs[:1])
     first = inputs[0] if inputs else np.zeros(0)
+    features["has_non_finite"] = features["has_nan"] or features["has_inf"]
+    features["first_has_nan"] = bool(np.isnan(first).any())
+    if operator.ragged:  # a kernel may take such a row for padding
+        features[ZERO_ROW] = bool(first.size) and not first.any(axis=tuple(range(1, first.ndim))).all()
     return features | {SOME_INPUT: Several(first), SOME_MAGNITUDE: Several(np.abs(first))}
 
 

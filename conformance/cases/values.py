@@ -12,6 +12,7 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 # The regimes that `Values.rows` knows.
 ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integers")
+STEEP = "steep"  # huge values in every input that belongs to sequences, whatever the activations
 
 
 class Values:
@@ -75,7 +76,7 @@ class Values:
         some = random.random(array.shape) < 0.5
         one = np.unravel_index(random.integers(array.size), array.shape)
         some[one] = True
-        if regime == "huge":  # around where exp(x) and exp(2x) overflow, in every dtype
+        if regime in ("huge", STEEP):  # around where exp(x) and exp(2x) overflow, in every dtype
             return np.where(some, signs * 10 ** random.uniform(1, 3.5, array.shape), array)
         if regime == "limit":
             room = 1 if stands_alone else 16 * array.size

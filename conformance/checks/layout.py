@@ -13,6 +13,7 @@ from lodcheck.conformance.execution.verdict import Failure, Passed, Stop, all_ju
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import listed
+from lodcheck.reports.model.run import NEEDS_CONTIGUOUS
 
 LAYOUTS = (scenarios.STRIDED, scenarios.SLICED, scenarios.FORTRAN, scenarios.READ_ONLY)
 
@@ -50,9 +51,7 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
     def check(layout: str) -> None:
         if found := failure(layout, list(titles)):
             culprits = tuple(name for name in titles if found.kind != "timeout" and failure(layout, [name]))
-            symptom = (
-                "writes to a read-only input" if layout == scenarios.READ_ONLY else "needs contiguous arrays"
-            )
+            symptom = "writes to a read-only input" if layout == scenarios.READ_ONLY else NEEDS_CONTIGUOUS
             circumstance = (
                 f"When {listed(map(titles.__getitem__, culprits), 'or') or 'every array'} is {layout}"
             )

@@ -9,7 +9,7 @@ from typing import Any
 _LARGE = 2**16  # bytes
 
 
-class Channel(Connection):  # type: ignore[type-arg]
+class Channel(Connection):
     def send(self, obj: Any) -> None:
         large: list[memoryview] = []
 

@@ -12,11 +12,12 @@ from lodcheck.conformance.explain.inference import Inference, counted, infer, in
 from lodcheck.conformance.explain.kinship import differences
 from lodcheck.conformance.explain.magnitudes import band, threshold
 from lodcheck.conformance.explain.probing import Base, Evidence, widened
+from lodcheck.conformance.explain.scope import plain_scope
 from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.reports.model.conditions import Condition, Value, all_hold
 
-_FIRST_INSIDE, _INSIDE, _LARGE_INSIDE = 6, 24, 3
+_FIRST_INSIDE, _PLAIN, _INSIDE, _LARGE_INSIDE = 6, 20, 16, 3
 _FEWEST_OUTSIDE, _MOST_OUTSIDE = 6, 40
 _CHANCE = 0.01  # that so many cases outside a condition all pass, if it plays no part
 _MOST_ROUNDS, _MOST_BRIDGES, _CARRIERS = 60, 6, 4
@@ -29,12 +30,25 @@ def challenge(trials: Trials, base: Base, evidence: Evidence) -> tuple[Evidence,
 
 def failing_share(evidence: Evidence, conditions: list[Condition]) -> float | None:
     """Of the fresh cases that meet the conditions. Any other case that meets them and passes counts once."""
-    failed = [fails for trial, fails in evidence.fresh if all_hold(conditions, trial.features)]
-    if not failed:
+    failed, plain = (
+        [fails for trial, fails in own if all_hold(conditions, trial.features)]
+        for own in (evidence.fresh, evidence.plain)
+    )
+    if not (failed := failed or plain):
         return None
-    others = informative(evidence.passing, evidence.failing[0])
+    others = informative(
+        evidence.passing + [t for t, fails in evidence.plain if not fails], evidence.failing[0]
+    )
     failed += [False] if all(failed) and any(all_hold(conditions, t.features) for t in others) else []
     return math.floor(100 * sum(failed) / len(failed)) / 100
+
+
+def certain_scope(evidence: Evidence, conditions: list[Condition]) -> list[Condition]:
+    """Further conditions under which every fresh case failed, if enough were tried."""
+    both = [*conditions, *evidence.scope]
+    failed = [fails for trial, fails in evidence.plain + evidence.fresh if all_hold(both, trial.features)]
+    enough = failed and len(failed) >= (_LARGE_INSIDE if evidence.failing[0].is_large else _PLAIN // 2)
+    return evidence.scope if enough and all(failed) else []
 
 
 class _Challenge:
@@ -51,15 +65,16 @@ class _Challenge:
         if held := next((trial for trial in self._evidence.failing if trial.recipe.triggers), None):
             self._proposed, more = band(self._trials, self._base, held)
             self._evidence += more
-        inside = _LARGE_INSIDE if self._smallest.is_large else _INSIDE
+        plain, inside = (_LARGE_INSIDE,) * 2 if self._smallest.is_large else (_PLAIN, _INSIDE)
         for _ in range(_MOST_ROUNDS):
             conditions = self._inferred()
             # Each step says whether it has learnt something that may change the conditions.
             if self._trials.exhausted or not (
-                self._inside(conditions, min(inside, _FIRST_INSIDE))
+                self._inside(conditions, min(plain, _FIRST_INSIDE), plain=True)
                 or any(self._bisect(each, conditions) for each in conditions)
                 or any(self._outside(each, conditions) for each in conditions)
-                or self._inside(conditions, inside)
+                or self._inside(conditions, plain, plain=True)
+                or self._inside(conditions, inside, plain=False)
             ):
                 break
         conditions = self._inferred()
@@ -84,17 +99,20 @@ class _Challenge:
         failing = [trial for trial in self._evidence.failing if not trial.recipe.span]
         return [trial for trial in failing if not trial.is_large] or failing
 
-    def _inside(self, conditions: list[Condition], wanted: int) -> bool:
-        evidence, aims = self._evidence, dict.fromkeys(conditions, True)
-        for _ in range(wanted - sum(all_hold(conditions, trial.features) for trial, _ in evidence.fresh)):
-            recipe = self._fresh.draw(aims, self._models(), 0.0)
+    def _inside(self, conditions: list[Condition], wanted: int, plain: bool) -> bool:
+        """A plain case that passes is the likeliest to show a condition that is missing."""
+        evidence = self._evidence
+        evidence.scope = plain_scope(self._trials, self._base, conditions)
+        tried, aims = (evidence.plain, conditions + evidence.scope) if plain else (evidence.fresh, conditions)
+        for _ in range(wanted - sum(all_hold(aims, trial.features) for trial, _ in tried)):
+            recipe = self._fresh.draw(dict.fromkeys(aims, True), self._models(), 0.0)
             if not (recipe and (trial := self._trials.run(recipe)) and informative([trial], self._smallest)):
                 continue
             if self._trials.shows_fault(trial):
-                evidence.fresh.append((trial, True))
+                tried.append((trial, True))
                 evidence.failing.append(trial)
             elif trial.gets_past(self._base.failure):
-                evidence.fresh.append((trial, False))
+                tried.append((trial, False))
                 if self._base.is_cleared_by(trial) and self._bridges < _MOST_BRIDGES:
                     self._bridge(trial, conditions)
                     return True

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from lodcheck.conformance.cases.features import HAS_STATE
 from lodcheck.conformance.execution.verdict import Failure
-from lodcheck.conformance.explain.challenging import failing_share
+from lodcheck.conformance.explain.challenging import certain_scope, failing_share
 from lodcheck.conformance.explain.inference import Inference, counted, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.reproducer import case_in_words, replay_command, reproducer, saved_case_path
@@ -78,7 +79,8 @@ class Fault:
             for trial in another.evidence.failing:
                 conditions = widened(conditions, trial.features)
             common += conditions
-        joint = _counted(_without_idle(common, evidence), evidence)
+        common = _without_idle(common, evidence)
+        joint = min([_counted(common, evidence), *self._as_one_condition(other, evidence)], key=_clumsiness)
         same_hint = self.shows_by_chance and other.shows_by_chance and set(self.hints) & set(other.hints)
         alike = (
             (self.mistake and other.mistake)
@@ -93,6 +95,16 @@ class Fault:
         self.evidence, self.inference = evidence, joint
         self.occurrences += other.occurrences
         return True
+
+    def _as_one_condition(self, other: "Fault", evidence: Evidence) -> list[Inference]:
+        """Two conditions may be halves of one that says "or", as "an activation is tanh" does."""
+        tested = {each.feature for each in (*self.conditions, *other.conditions)}
+        anew = infer(evidence.failing, evidence.passing)
+        fits = all(
+            each.feature in tested or each.feature.startswith(("uses_", HAS_STATE))
+            for each in anew.conditions
+        )
+        return [anew] if fits and any(each.feature not in tested for each in anew.conditions) else []
 
     def learn(self, failing: Trial, passing: list[Trial]) -> None:
         """A fault that was too costly to vary takes its conditions from the search's own cases."""
@@ -111,6 +123,7 @@ class Fault:
             unsaved = [f"The case was not saved: {error}."]
         share = failing_share(self.evidence, self.conditions)
         is_general = not self.inference.unexplained if share is None else share >= MOSTLY
+        certain_when = [] if share in (None, 1) else certain_scope(self.evidence, self.conditions)
         finding = Finding(
             failure.kind,
             failure.phase,
@@ -125,6 +138,7 @@ class Fault:
             passes=passes_in_words(self.conditions, trial, self.evidence.passing),
             explained=self.explained and bool(self.conditions or is_general),
             failing_share=share,
+            certain_when=certain_when,
             hints=self.hints + ([f"{KNOWN_MISTAKE}{self.mistake}."] if self.mistake else []) + unsaved,
             mistake=self.mistake,
             recipe=record,
@@ -144,12 +158,17 @@ class Fault:
                 finding,
                 passes=model.passes,
                 failing_share=model.failing_share,
+                certain_when=model.certain_when,
                 hints=hints,
                 mistake=model.mistake,
                 explained=model.explained,
                 repeats=True,
             )
         return finding
+
+
+def _clumsiness(inference: Inference) -> tuple[int, int]:
+    return inference.unexplained, len(inference.conditions)
 
 
 def _counted(conditions: list[Condition], evidence: Evidence) -> Inference:

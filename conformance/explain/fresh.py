@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from lodcheck.conformance.cases.features import length_features
+from lodcheck.conformance.cases.features import HAS_STATE, initial_states, length_features
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.explain.inference import is_about_values
 from lodcheck.conformance.explain.probing import Base
@@ -39,10 +39,17 @@ class Fresh:
                 ).choosing(**{axis: value for axis, value in fixed.items() if axis != "dtype"})
                 recipe = replace(recipe, dtype=str(fixed.get("dtype", recipe.dtype)))
             else:
-                recipe = self._like(model, aims, likeness + attempt / _ATTEMPTS, fixed)
+                recipe = self._like(model, self._spelt_out(aims), likeness + attempt / _ATTEMPTS, fixed)
             if recipe and self._trials.affords(recipe) and _meets(aims, self._trials.features(recipe), True):
                 return recipe
         return None
+
+    def _spelt_out(self, aims: Aims) -> Aims:
+        """With aims on single choices for one on several, which chance would seldom meet."""
+        if not any(aim.feature == HAS_STATE and aim.holds({HAS_STATE: False}) == aims[aim] for aim in aims):
+            return aims
+        omitted = [Condition(each.axis or "", (False,)) for each in initial_states(self._domain.operator)]
+        return {**aims, **dict.fromkeys([Condition("max_length", max=1), *omitted], True)}
 
     def _like(self, model: Trial, aims: Aims, likeness: float, fixed: dict[str, Value]) -> Recipe | None:
         random, own = self._random, model.recipe

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodcheck.conformance.cases.features import NON_FINITE, is_count, is_magnitude
+from lodcheck.conformance.cases.features import NON_FINITE, ZERO_ROW, is_count, is_magnitude
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import BANDS, Condition, all_hold, rounded
@@ -78,7 +78,11 @@ def counted(conditions: list[Condition], failing: Sequence[Trial], passing: Sequ
 
 def value_flags(operator: Operator) -> tuple[str, ...]:
     own = operator.value_features
-    return (*(name for name in own if own[name] is False and not name.startswith("uses_")), *NON_FINITE)
+    return (
+        *(name for name in own if own[name] is False and not name.startswith("uses_")),
+        *NON_FINITE,
+        ZERO_ROW,
+    )
 
 
 def is_about_values(operator: Operator, feature: str) -> bool:

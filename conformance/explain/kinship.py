@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lodcheck.conformance.cases.features import length_features
+from lodcheck.conformance.cases.features import COUNTS, length_features
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.explain.fresh import LENGTHS
 from lodcheck.conformance.explain.inference import REGIMES, is_about_values
@@ -29,11 +29,19 @@ def differences(
     # A faint fault, or a wide allowance, takes more values to show.
     unbounded = base.is_faint or broken.feature == "dtype"
     lenient = unbounded or broken.only_gives_room or broken.feature in operator.activations
+    lenient |= broken.feature.startswith(
+        "upstream_"
+    )  # another output's gradient may take a step longer to arrive
     shared = [each for each in others if each.holds(other.features)]
     lost = [each for each in others if each not in shared and not (each.only_gives_room or faint)]
     lost = [each for each in lost if not (unbounded and each.feature in (*_SHAPE, *operator.sizes))]
+    lost = [
+        each for each in lost if not (each.feature in COUNTS and each.max is None)
+    ]  # it was shrunk further
 
     def gives_room(axis: str) -> bool:
+        if any(each.feature == axis and each.one_of for each in shared):
+            return True
         if axis in operator.sizes:
             return unbounded or its[axis] <= max(own[axis], _ROOM if lenient else 0)
         if axis == "values" and is_about_values(operator, broken.feature):

@@ -8,6 +8,7 @@ from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.conformance.explain.triggers import isolated
 from lodcheck.conformance.explain.variations import Group, variations
 from lodcheck.conformance.tolerance.rounding import rounding_on
+from lodcheck.reports.model.conditions import Condition
 
 _SEEDS = 3
 _FEW_ROWS = 40
@@ -19,9 +20,18 @@ class Evidence:
     passing: list[Trial] = field(default_factory=list)  # or failing in a way that comes later
     # Cases drawn at random to meet the conditions of their day, and whether each failed.
     fresh: list[tuple[Trial, bool]] = field(default_factory=list)
+    # Likewise, but drawn within `scope` too; see scope.py.
+    plain: list[tuple[Trial, bool]] = field(default_factory=list)
+    scope: list[Condition] = field(default_factory=list)
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.failing + other.failing, self.passing + other.passing, self.fresh + other.fresh)
+        return Evidence(
+            self.failing + other.failing,
+            self.passing + other.passing,
+            self.fresh + other.fresh,
+            self.plain + other.plain,
+            self.scope or other.scope,
+        )
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ _SMALLEST: tuple[Lengths, ...] = ((1,), (0,), (2,), (1, 1), (1, 2), (2, 1), (0, 
 # Where a fault that shows by luck shows best: with nothing in the way, or with errors piled up.
 _PLAIN: tuple[Lengths, ...] = ((2,), (1, 1), (1024,))
 _FEW = 10
+_PAST_A_TILE = (5, 9, 17, 33, 65)
 
 
 def shrink(trials: Trials, failing: Trial) -> Trial:
@@ -164,6 +165,11 @@ class _Shrinker:
 
     def _descend(self, count: str) -> None:
         self._bisect(0, extent(self._recipe, count), partial(resized, self._recipe, count))
+        # A fault in the rest after whole tiles passes at their multiples, where bisecting stops.
+        if (own := extent(self._recipe, count)) % 8 == 1:
+            any(
+                self._accept(resized(self._recipe, count, value)) for value in _PAST_A_TILE if value < own - 1
+            )
 
     def _descend_one(self, n: int) -> None:
         recipe, lengths = self._recipe, self._recipe.lengths

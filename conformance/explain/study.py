@@ -101,6 +101,7 @@ def _varied(trials: Trials, smallest: Trial, beside: Evidence | None = None) -> 
     )
     if not fault.explained:
         fault.evidence.fresh.clear()
+        fault.evidence.plain.clear()
     fault.hints, fault.mistake = hints(trials.session, trials.domain.operator, fault.evidence.failing)
     if not fault.mistake:
         fault.hints += experiments(trials.session, fault.evidence.failing)

@@ -1,17 +1,21 @@
-"""The cases that take an element-wise function through the numbers of a dtype."""
+"""The cases that take a function through its range: an element-wise operator, or an activation inside another."""
 
 import math
 from collections.abc import Iterator
+from random import Random
 
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
+from lodcheck.conformance.cases.features import initial_states
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.values import STEEP
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.conformance.search.large import DEEP, QUICK, nearest_size
 
 _FEW, _MANY, _ALL_OF_FLOAT32 = 2**16, 2**20, 2**32
 _ROW = 256  # elements
+_STEEP_SEQUENCES, _STEEP_SIZE = 6, 4
 
 
 def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> Iterator[Recipe]:
@@ -33,3 +37,16 @@ def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> It
         rows = math.ceil(at_once / columns)
         for start in range(0, _ALL_OF_FLOAT32 if whole else at_once, rows * columns):
             yield Recipe(operator.name, dtype, (1,) * rows if operator.ragged else (rows,), choices, start)
+
+
+def steep_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+    """Each activation in each place, where exp overflows. In single steps, an unbounded one stays in range."""
+    operator = domain.operator
+    if tier == QUICK or dtype == "float16":
+        return
+    wishes = {size: nearest_size(domain, size, _STEEP_SIZE) for size in operator.free_sizes}
+    wishes |= {each.axis: True for each in initial_states(operator) if each.axis}
+    for axis in operator.activations:
+        for kind in domain.axes[axis]:
+            if choices := domain.simplest(**{axis: kind}, **wishes, values=STEEP):
+                yield Recipe(operator.name, dtype, (1,) * _STEEP_SEQUENCES, choices, random.randrange(1000))

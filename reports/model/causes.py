@@ -4,11 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from lodcheck.reports.model.conditions import all_hold, essentially_hold, widened
-from lodcheck.reports.model.run import FAILING, MOSTLY, WRONG_IN_PARTS, WRONG_NUMBERS, Finding, Result
+from lodcheck.reports.model.run import (
+    FAILING,
+    MOSTLY,
+    NEEDS_CONTIGUOUS,
+    WRONG_IN_PARTS,
+    WRONG_NUMBERS,
+    Finding,
+    Result,
+)
 
 # The plainest view of a fault comes from the first of these checks that sees it.
 _PREFERRED_CHECKS = ("output", "gradient")
 _MARGIN = 16
+_OF_VALUES = {*WRONG_NUMBERS, "out of range", "wrong sign"}
 
 
 @dataclass
@@ -88,7 +97,13 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return first.known == other.known
     if other.symptom == WRONG_IN_PARTS and first.symptom in WRONG_NUMBERS and first.phase == "forward":
         return True
-    if first.symptom in WRONG_NUMBERS and other.symptom in WRONG_NUMBERS:
+    # An input that the forward pass misreads spoils the gradients too.
+    misread = first.symptom == other.symptom == NEEDS_CONTIGUOUS and _tensors(other) <= _tensors(first)
+    follows = (first.phase, other.phase) == ("forward", "backward") and {
+        first.symptom,
+        other.symptom,
+    } <= _OF_VALUES
+    if misread or follows or (first.symptom in WRONG_NUMBERS and other.symptom in WRONG_NUMBERS):
         if (first.phase, other.phase) == ("backward", "forward"):
             return False
     elif (first.kind, first.phase, first.symptom) != (other.kind, other.phase, other.symptom):
@@ -109,6 +124,10 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return True
     # A small error crosses the allowance at another threshold in another dtype or check.
     return first.phase == other.phase and bool(_outline(first)) and _outline(first) == _outline(other)
+
+
+def _tensors(finding: Finding) -> set[str]:
+    return {flaw.tensor for flaw in finding.flaws}
 
 
 def _by_chance(finding: Finding) -> bool:
@@ -134,7 +153,7 @@ def _reconciled(first: Finding, result: Result, other: Finding) -> Finding:
         return first
     # What was seen to pass lay outside the old conditions, and some of it lies inside the new ones.
     share = MOSTLY if first.failing_share is None else min(first.failing_share, MOSTLY)
-    return replace(first, conditions=conditions, passes=[], failing_share=share)
+    return replace(first, conditions=conditions, passes=[], failing_share=share, certain_when=[])
 
 
 def _outline(finding: Finding) -> set[tuple[object, ...]]:

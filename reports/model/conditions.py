@@ -11,6 +11,7 @@ Features = Mapping[str, Value]
 
 WIDTH = "width"  # the only size of a result that does not list its own
 SOME_INPUT, SOME_MAGNITUDE = BANDS = ("some_input", "some_input_abs")
+_DTYPES = 4  # that a case may have
 
 _SUBJECTS = {
     SOME_INPUT: "some input",
@@ -47,12 +48,30 @@ _LENGTH_STATEMENTS = {
     "ragged": ("the lengths differ", "all lengths are equal"),
     "unsorted": ("the lengths are not in falling order", "the lengths are in falling order"),
     "tied_lengths": ("two sequences have the same length", "no two sequences have the same length"),
+    "filled_ragged": ("the sequences with rows differ in length", "the sequences with rows are equally long"),
+    "sort_cycles": ("the order by length differs from its inverse", "the order by length is its own inverse"),
 }
 _STATEMENTS = _LENGTH_STATEMENTS | {
     "has_nan": ("an input is NaN", "no input is NaN"),
     "has_inf": ("an input is infinite", "no input is infinite"),
+    "has_non_finite": ("an input is NaN or infinite", "every input is finite"),
+    "has_zero_row": ("a row of the input is all zeros", "no row of the input is all zeros"),
+    "steps_from_a_state": (
+        "a step starts from an earlier step's or a given state",
+        "no step starts from an earlier step's or a given state",
+    ),
     "tied_maximum": ("a maximum or minimum is tied", "no maximum or minimum is tied"),
     "positive_minimum": ("a minimum is positive", "no minimum is positive"),
+    "infinite_maximum": ("a column holds only -inf", "no column holds only -inf"),
+    "nan_after_start": (
+        "a column starts with a number and holds a NaN",
+        "no column starts with a number and holds a NaN",
+    ),
+    "nan_before_end": (
+        "a column ends in a number and holds a NaN",
+        "no column ends in a number and holds a NaN",
+    ),
+    "first_has_nan": ("the first input holds a NaN", "the first input holds no NaN"),
     "negative_maximum": ("a maximum is negative", "no maximum is negative"),
 }
 
@@ -110,6 +129,8 @@ class Condition:
             return None
         if self.one_of is not None:
             is_listable = isinstance(value, str) and value != "normal"  # the ordinary kind of values
+            if self.feature == "dtype" and len(self.one_of) == _DTYPES - 1:
+                return None
             return replace(self, one_of=(*self.one_of, value)) if is_listable else None
         if not isinstance(value, int | float) or self.multiple_of or self.not_multiple_of:
             return None
@@ -129,7 +150,7 @@ class Condition:
         if self.feature.endswith("activation"):
             return len(self.one_of or ()) > 1
         given = self.feature.startswith("has_") and self.feature not in _STATEMENTS and self.one_of == (True,)
-        return given or self.feature in ("values", "upstream_values")
+        return given or self.feature in ("values", "upstream_values") or self == _FROM_A_STATE
 
     def __str__(self) -> str:
         if self.one_of is not None and len(self.one_of) == 1 and isinstance(self.one_of[0], bool):
@@ -148,6 +169,9 @@ class Condition:
         if self.not_multiple_of:
             parts.append(f"not a multiple of {self.not_multiple_of}")
         return f"{subject(self.feature)} is {' and '.join(parts)}"
+
+
+_FROM_A_STATE = Condition("steps_from_a_state", (True,))
 
 
 def all_hold(conditions: Iterable[Condition], features: Features) -> bool:
@@ -196,6 +220,27 @@ def describe(conditions: Iterable[Condition]) -> str:
     return f"{dtypes} {when}".strip()
 
 
+def describe_scope(conditions: Iterable[Condition]) -> str:
+    """As `describe`, but brief about kinds of values, upstream gradients and activations, which are the usual ones."""
+    dtypes, kept, outputs, others = "", [], [], []
+    for condition in conditions:
+        name, values = condition.feature, [str(each) for each in condition.one_of or ()]
+        if name == "dtype":
+            dtypes = f"in {listed(values, 'and')}"
+        elif name in ("values", "upstream_values"):
+            kept.append(f"{listed(values, 'or')} {name.replace('_', ' ')}")
+        elif name.startswith("upstream_"):
+            outputs.append(name.removeprefix("upstream_"))
+        elif name.endswith("activation"):
+            kept.append("the smallest case's activations")
+        else:
+            others.append(condition)
+    kept = [*dict.fromkeys(kept), *([f"a gradient on {listed(outputs, 'and')}"] if outputs else [])]
+    return ", ".join(
+        filter(None, [dtypes + (f" with {listed(kept, 'and')}" if kept else ""), describe(others)])
+    )
+
+
 def subject(feature: str) -> str:
     if words := _SUBJECTS.get(feature) or _LENGTH_SUBJECTS.get(feature):
         return words
@@ -214,6 +259,8 @@ def own_statement(feature: str, truth: bool) -> str | None:
     """None for a feature that has no words but its name, such as an attribute."""
     if feature in _STATEMENTS:
         return _STATEMENTS[feature][not truth]
+    if len(pair := feature.split("_equals_")) == 2:
+        return (" equals " if truth else " differs from ").join(pair)
     if feature.startswith("upstream_"):
         return f"{feature.removeprefix('upstream_')} has {'an' if truth else 'no'} upstream gradient"
     if feature.startswith("uses_"):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lodcheck.reports.model.conditions import Condition, Value, describe, listed
+from lodcheck.reports.model.conditions import Condition, Value, describe, describe_scope, listed
 
 Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "not reached", "unsupported"]
 Kind = Literal["fail", "crash", "timeout"]
@@ -34,6 +34,7 @@ WRONG_NUMBERS = ("wrong values", "disagrees with finite differences", IN_THE_PAD
 WRONG_IN_PARTS = "wrong in two parts"  # and so is one of the parts, called by itself
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
 OPT_IN = ("huge",)  # the checks that run only when they are asked for
+NEEDS_CONTIGUOUS = "needs contiguous arrays"
 MOSTLY = 0.75  # the least `failing_share` that is called so
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
@@ -121,6 +122,8 @@ class Finding:
     flaws: list[Flaw] = field(default_factory=list)  # of all the cases that it stands for
     failing_share: float | None = None  # of the fresh cases that were tried inside `conditions`
     repeats: bool = False  # its explanation is that of another check or dtype's finding
+    # Further conditions, under which every fresh case failed, where not all inside `conditions` did.
+    certain_when: list[Condition] = field(default_factory=list)
 
     @property
     def when(self) -> str:
@@ -137,9 +140,13 @@ class Finding:
     @property
     def explanation(self) -> str:
         """For example "fails in float32 when D is a multiple of 8; passes at D = 7, 9 and in float64"."""
-        if self.conditions and self.passes:
-            return f"{self.when}; passes {listed(self.passes, 'and')}"
-        return self.when
+        passes = f"; passes {listed(self.passes, 'and')}" if self.conditions and self.passes else ""
+        return f"{self.when}{passes}" + (f". It fails {self.certainty}" if self.certainty else "")
+
+    @property
+    def certainty(self) -> str:
+        """For example "in every case tried in float32 with normal values"; empty if nothing is known."""
+        return f"in every case tried {describe_scope(self.certain_when)}" if self.certain_when else ""
 
 
 @dataclass(frozen=True)

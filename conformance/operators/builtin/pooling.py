@@ -60,6 +60,11 @@ def _extrema(case: Case) -> dict[str, bool]:
         "tied_maximum": any(((rows == extreme(rows, axis=0)).sum(axis=0) > 1).any() for rows in filled),
         "negative_maximum": any((rows.max(axis=0) < 0).any() for rows in filled),
         "positive_minimum": any((rows.min(axis=0) > 0).any() for rows in filled),
+        "infinite_maximum": any(np.isneginf(rows).all(axis=0).any() for rows in filled),
+        **{
+            name: any((np.isnan(rows).any(axis=0) & ~np.isnan(rows[end])).any() for rows in filled)
+            for name, end in (("nan_after_start", 0), ("nan_before_end", -1))
+        },
     }
 
 
@@ -82,7 +87,17 @@ SEQUENCE_POOL = declare(
     regimes=ROW_REGIMES,
     requirements=(ONE_COLUMN,),
     nearest_gradients=_shared_among_ties,
-    value_features=dict.fromkeys(("tied_maximum", "negative_maximum", "positive_minimum"), False),
+    value_features=dict.fromkeys(
+        (
+            "tied_maximum",
+            "negative_maximum",
+            "positive_minimum",
+            "infinite_maximum",
+            "nan_after_start",
+            "nan_before_end",
+        ),
+        False,
+    ),
     measure=_extrema,
     mistakes=_mistakes,
     effort=1.25,

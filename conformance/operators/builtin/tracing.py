@@ -56,15 +56,15 @@ def traced_features(operator: Operator, case: Case) -> dict[str, Value]:
 
 
 def _features(seen: Mapping[str, list[Array]]) -> dict[str, Value]:
+    ranges = (range_features(f"{kind}_", seen.get(kind, [])) for kind in dict.fromkeys([*_SMOOTH, *seen]))
     return {
-        **range_features("sigmoid_", seen.get("sigmoid", [])),
-        **range_features("tanh_", seen.get("tanh", [])),
+        **{name: value for own in ranges for name, value in own.items()},
         **{f"uses_{kind}": kind in seen for kind in ACTIVATIONS},
         "relu_gets_nan": any(np.isnan(x).any() for x in seen.get("relu", [])),
     }
 
 
-TRACED_FEATURES = _features({})
+TRACED_FEATURES = _features({kind: [] for kind in ACTIVATIONS})
 
 
 def _kinds(operator: Operator, case: Case) -> dict[str, str]:

@@ -15,7 +15,13 @@ from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.interface import ROUTES
 from lodcheck.backends.limits import as_argument, as_choice, read_limit
 from lodcheck.conformance.cases.domain import ASKED_SIZES
-from lodcheck.conformance.cases.features import NON_FINITE, length_features, range_features
+from lodcheck.conformance.cases.features import (
+    HAS_STATE,
+    NON_FINITE,
+    ZERO_ROW,
+    length_features,
+    range_features,
+)
 from lodcheck.conformance.operators.declaration import Axes
 from lodcheck.reference.signature import EMPTY_SEQUENCES, Scope, Signature, Tensor, read_signature
 from lodcheck.reference.sizes import names_in, solved, value_of
@@ -26,7 +32,15 @@ _KEYWORDS = ("define", "grads", "checks", "timeout")  # of `assert_conforms`, be
 # What else a case is described by, in `make_case`, in conditions and in `supports`.
 _FEATURES = (
     *("op", "dtype", "check", "lengths", "seed", "allow_empty", "values", "upstream", "upstream_values"),
-    *("lod_depth", EMPTY_SEQUENCES, *NON_FINITE, *length_features([]), *range_features("", [])),
+    *(
+        "lod_depth",
+        EMPTY_SEQUENCES,
+        *NON_FINITE,
+        ZERO_ROW,
+        HAS_STATE,
+        *length_features([]),
+        *range_features("", []),
+    ),
 )
 _MEMBERS = ("dtypes", "supports", "precision", "info", "to_device", "to_host", "synchronize")  # of a backend
 

@@ -113,10 +113,7 @@ def test_a_nan_stays_in_place_while_the_lengths_vary(tmp_path):
     )
     outcome = checked(backend, "sequence_pool", "extremes", profile="standard")
     (cause,) = causes(outcome.results)
-    assert set(map(str, cause.finding.conditions)) == {
-        "an input is NaN",
-        "the longest sequence's length is at least 2",
-    }
+    assert cause.finding.when == "fails when a column starts with a number and holds a NaN"
     (known := tmp_path / "known.toml").write_text(known_failures_text(outcome))
     for seed in range(3):
         again = checked(

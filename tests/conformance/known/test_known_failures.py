@@ -10,11 +10,12 @@ from click.testing import CliRunner
 
 from lodcheck import reference
 from lodcheck.conformance import run
-from lodcheck.conformance.cases.features import feature_samples
+from lodcheck.conformance.cases.features import activation_pairs, feature_samples
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.known.file import known_failures_text
 from lodcheck.conformance.search.planning import Cell
+from lodcheck.reference.activations import ACTIVATIONS
 from lodcheck.reports import FileError, Finding, Result, Run
 from lodcheck.reports.model.conditions import Condition
 from tests.conformance.builtin import OPERATORS, load_known_failures
@@ -236,6 +237,11 @@ def test_the_page_lists_every_feature_and_its_examples_read(saved):
     for operator in OPERATORS.values():
         patterned = {f"upstream_{tensor.name}" for tensor in operator.outputs} | {
             t.axis for t in operator.inputs
+        }
+        patterned |= {*activation_pairs(operator)} | {
+            pattern.format(kind)
+            for kind in ACTIVATIONS
+            for pattern in ("uses_{}", "{}_input_max", "{}_input_min", "{}_input_abs_max")
         }
         assert not [
             name for name in feature_samples(operator) if f"`{name}`" not in page and name not in patterned
