@@ -28,6 +28,10 @@ def relu_on_nan_cell() -> Any:
     return run("LSTM", inputs, hidden_size=1, activations=["Sigmoid", "Tanh", "Relu"])
 
 
+def softplus_of_100() -> Any:
+    return run("RNN", [[[[100]]], ones(1, 1, 1), ones(1, 1, 1)], hidden_size=1, activations=["Softplus"])
+
+
 def attention_beside_nan() -> Any:
     inputs = [
         ones(1, 1, 1, 1),
@@ -48,6 +52,7 @@ if __name__ == "__main__":
     show("LSTM with Relu on a NaN initial_c", relu_on_nan_cell, np.nan)
     show("Tanh of 8.255075, excess over 1", lambda: np.maximum(run("Tanh", [[8.255075]]) - 1, 0), 0)
     show("RNN of NaN with Relu", lambda: step_on_nan("RNN", 1, False, activations=["Relu"]), np.nan)
+    show("RNN of 100 with Softplus", softplus_of_100, 100)
     show("Attention with NaN in a value past nonpad_kv_seqlen", attention_beside_nan, 5)
     show("Gelu of -inf", lambda: run("Gelu", [[-np.inf]]), 0)
     show("Swish of -inf", lambda: run("Swish", [[-np.inf]], opset=24), 0)

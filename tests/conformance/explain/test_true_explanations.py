@@ -12,6 +12,7 @@ from lodcheck import reference
 from lodcheck.backends import load
 from lodcheck.conformance import run
 from lodcheck.conformance.known.file import known_failures_text
+from lodcheck.reference.lod_tensor import like, rows_of
 from lodcheck.reports.model.causes import causes
 
 BY_NAME = {fault.name: fault for fault in FAULTS}
@@ -194,3 +195,37 @@ def test_a_cell_finds_the_same_conditions_alone_and_after_others(tmp_path):
         for dtypes in (["float32", "float64"], "float64")
     )
     assert after.findings and [f.conditions for f in after.findings] == [f.conditions for f in alone.findings]
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "words"),
+    [
+        ("gradient of h0 sorted twice", "gradient", "the order by length differs from its inverse"),
+        (
+            "cell and candidate activations swapped",
+            "output",
+            "cell_activation differs from candidate_activation",
+        ),
+        ("weight split by columns", "output", "a step starts from an earlier step's or a given state"),
+        ("rows of zeros taken for padding", "output", "a row of the input is all zeros"),
+    ],
+)
+def test_a_condition_that_takes_an_or_or_a_comparison(tmp_path, name, check, words):
+    (finding,) = findings(BY_NAME[name].load(tmp_path), BY_NAME[name].op, check)
+    assert words in finding.when
+
+
+def test_where_rounding_hides_a_fault_the_finding_says_where_nothing_does(tmp_path):
+    backend = BY_NAME["no peephole term in the gradient of c0"].load(tmp_path)
+    (finding,) = findings(backend, "lstm", "gradient")
+    assert finding.failing_share < 1
+    assert "It fails in every case tried in float32 and float64 with normal values" in finding.explanation
+
+
+def test_a_fault_that_plain_cases_escape_is_not_called_certain():
+    def add(x, y):
+        out = reference.add(x, y)
+        rows = rows_of(out)
+        return like(out, rows + (rows.size and rows.flat[0] > 0.5))
+
+    assert [finding.certain_when for finding in findings(kernels(add=add), "add", "output")] == [[]]

@@ -126,3 +126,33 @@ def test_a_defined_operator_meets_masks_in_both_passes():
         total_weight, "extremes", total_weight=lambda x: total_weight(x), total_weight_grad=gradient
     )
     assert found[0].phase == "backward" and "actual nan" in found[0].message
+
+
+def test_a_kernel_for_sequences_that_are_both_long_and_wide():
+    def sequence_pool(x, *, pool_type, pad_value):
+        wrong = x.lengths.max() > 1024 and x.data.shape[-1] >= 32
+        return reference.sequence_pool(x.with_data(x.data + wrong), pool_type=pool_type, pad_value=pad_value)
+
+    (finding,) = findings("sequence_pool", "scale", sequence_pool=sequence_pool)
+    assert max(finding.lengths) > 1024 and finding.features["width"] >= 32
+
+
+@pytest.mark.parametrize("op", ["elu", "leaky_relu"])
+def test_an_attribute_of_zero_taken_for_none(op):
+    def kernel(x, alpha):
+        return getattr(reference, op)(x, **({"alpha": alpha} if alpha else {}))
+
+    (finding,) = findings(op, "output", **{op: kernel})
+    assert "alpha is 0" in finding.when
+
+
+def test_an_activation_overflows_inside_a_recurrence():
+    naive = reference.Activation(lambda x: np.log1p(np.exp(x)), lambda x: 1 / (1 + np.exp(-x)))
+
+    def rnn_layer(x, weight_ih, weight_hh, activation):
+        activation = naive if activation == "softplus" else activation
+        return reference.rnn_layer(x, weight_ih, weight_hh, activation=activation)
+
+    (finding,) = findings("rnn_layer", "extremes", rnn_layer=rnn_layer)
+    (condition,) = finding.conditions
+    assert condition.feature == "softplus_input_max" and 88 < condition.min < 89.5
