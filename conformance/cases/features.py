@@ -16,7 +16,7 @@ from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.signature import EQUALS, Scope, Tensor
 from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Features, Several, Value
 
-NON_FINITE = ("has_nan", "has_inf", "first_has_nan", "has_non_finite")
+NON_FINITE = ("has_nan", "has_inf", "has_non_finite")
 ZERO_ROW, HAS_STATE = "has_zero_row", "steps_from_a_state"
 COUNTS = ("sequences", "max_length", "rows")
 _ENDS = ("input_max", "input_min", "input_abs_max")
@@ -129,7 +129,6 @@ def features_of(operator: Operator, case: Case) -> dict[str, Value]:
     features |= dict(operator.measure(case)) | range_features("", inputs[:1])
     first = inputs[0] if inputs else np.zeros(0)
     features["has_non_finite"] = features["has_nan"] or features["has_inf"]
-    features["first_has_nan"] = bool(np.isnan(first).any())
     if operator.ragged:  # a kernel may take such a row for padding
         features[ZERO_ROW] = bool(first.size) and not first.any(axis=tuple(range(1, first.ndim))).all()
     return features | {SOME_INPUT: Several(first), SOME_MAGNITUDE: Several(np.abs(first))}

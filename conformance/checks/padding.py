@@ -8,8 +8,8 @@ from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.reports.model.run import NAN_IN_THE_PADDING
 
-NAN_IN_THE_PADDING = "reads NaN from the padding"
 _ADVICE = "It is right with finite padding, as a kernel is that masks by multiplying: 0 x NaN is NaN. Select instead."
 
 

@@ -29,7 +29,7 @@ from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
 from lodcheck.reports.model.conditions import all_hold
-from lodcheck.reports.model.run import WRONG_NUMBERS, Finding, Result
+from lodcheck.reports.model.run import INTERMITTENT, WRONG_NUMBERS, Finding, Result
 
 REPEATS, TWIN_SEEDS = 3, 30
 SHARE_TO_EXPLAIN = 0.4  # of a budget's time that is left, for one fault
@@ -204,10 +204,7 @@ class FaultList:
         if earlier := next((fault for fault in alike if not fault.repeatable), None):
             earlier.occurrences += 1
             return
-        hint = (
-            "The same case also passed: suspect a race, uninitialised memory, or state left by earlier calls."
-        )
-        self.found.append(Fault(trial, repeatable=False, hints=[hint]))
+        self.found.append(Fault(trial, repeatable=False, hints=[INTERMITTENT]))
 
     def _repeats(self, trial: Trial) -> bool:
         times = REPEATS if trial.recipe.rows < 1000 and trial.failure.kind == "fail" else 1

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from lodcheck.reports.model.conditions import all_hold, essentially_hold, widened
 from lodcheck.reports.model.run import (
     FAILING,
+    INTERMITTENT,
     MOSTLY,
+    NAN_IN_THE_PADDING,
     NEEDS_CONTIGUOUS,
     WRONG_IN_PARTS,
     WRONG_NUMBERS,
@@ -97,6 +99,10 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return first.known == other.known
     if other.symptom == WRONG_IN_PARTS and first.symptom in WRONG_NUMBERS and first.phase == "forward":
         return True
+    if first.kind == other.kind and INTERMITTENT in first.hints and INTERMITTENT in other.hints:
+        return True  # whichever call it strikes in gives the symptom
+    if other.symptom == NAN_IN_THE_PADDING and any("the padding" in hint for hint in first.hints):
+        return all_hold(first.conditions, other.features)
     # An input that the forward pass misreads spoils the gradients too.
     misread = first.symptom == other.symptom == NEEDS_CONTIGUOUS and _tensors(other) <= _tensors(first)
     follows = (first.phase, other.phase) == ("forward", "backward") and {

@@ -18,6 +18,7 @@ _SUBJECTS = {
     SOME_MAGNITUDE: "the magnitude of some input",
     WIDTH: "D",
     "lod_depth": "the number of LoD levels",
+    "spare_rows": "the number of spare rows",
     "values": "the kind of values",
     "upstream_values": "the kind of upstream values",
     "input_max": "the largest input",
@@ -71,7 +72,6 @@ _STATEMENTS = _LENGTH_STATEMENTS | {
         "a column ends in a number and holds a NaN",
         "no column ends in a number and holds a NaN",
     ),
-    "first_has_nan": ("the first input holds a NaN", "the first input holds no NaN"),
     "negative_maximum": ("a maximum is negative", "no maximum is negative"),
 }
 

@@ -34,6 +34,10 @@ WRONG_NUMBERS = ("wrong values", "disagrees with finite differences", IN_THE_PAD
 WRONG_IN_PARTS = "wrong in two parts"  # and so is one of the parts, called by itself
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
 OPT_IN = ("huge",)  # the checks that run only when they are asked for
+NAN_IN_THE_PADDING = "reads NaN from the padding"
+INTERMITTENT = (
+    "The same case also passed: suspect a race, uninitialised memory, or state left by earlier calls."
+)
 NEEDS_CONTIGUOUS = "needs contiguous arrays"
 MOSTLY = 0.75  # the least `failing_share` that is called so
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
@@ -133,6 +137,8 @@ class Finding:
         if self.conditions:
             how_often = "" if share == 1 else "mostly " if share >= MOSTLY else "sometimes "
             return f"{how_often}{verb} {describe(self.conditions)}"
+        if self.certain_when and not self.explained:
+            return f"{verb} in some variations tried"
         if self.explained:
             return f"{verb} in {'every variation' if share == 1 else 'most variations'} tried"
         return "" if self.failing_share is None else f"{verb} in some cases; the conditions were not found"

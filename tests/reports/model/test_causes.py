@@ -5,6 +5,7 @@ import pytest
 from lodcheck.reports import load_run
 from lodcheck.reports.model.causes import causes
 from lodcheck.reports.model.conditions import Condition, all_hold
+from lodcheck.reports.model.run import INTERMITTENT, NAN_IN_THE_PADDING, NEEDS_CONTIGUOUS, Flaw
 from tests.reports.made_up import EMPTY, SAMPLE, WIDE, finding, result
 
 
@@ -70,3 +71,30 @@ def test_a_cause_never_says_that_one_of_its_cells_passes():
     (cause,) = causes([result(one, dtype="float64"), result(other)])
     assert all(all_hold(cause.finding.conditions, each.features) for each in (one, other))
     assert "passes" not in cause.finding.explanation and cause.members[0][1] is one
+
+
+@pytest.mark.parametrize(("hints", "count"), [([INTERMITTENT], 1), ([], 2)])
+def test_a_fault_that_strikes_at_random_is_one_cause_whatever_the_symptom(hints, count):
+    plain, strided = (
+        replace(finding(explained=False, symptom=symptom), hints=hints)
+        for symptom in ("wrong values", NEEDS_CONTIGUOUS)
+    )
+    assert len(causes([result(plain), result(strided, check="layout")])) == count
+
+
+@pytest.mark.parametrize(("hints", "count"), [(["It reads the padding: ..."], 1), ([], 2)])
+def test_a_kernel_that_reads_the_padding_reads_its_nan_too(hints, count):
+    with_nan = result(finding(WIDE, symptom=NAN_IN_THE_PADDING), check="extremes")
+    assert len(causes([result(replace(finding(WIDE), hints=hints)), with_nan])) == count
+
+
+@pytest.mark.parametrize(("tensor", "count"), [("weight", 1), ("x", 2)])
+def test_an_input_that_is_misread_in_both_passes_is_one_cause(tensor, count):
+    both = [
+        replace(
+            finding(WIDE, phase=phase, symptom=NEEDS_CONTIGUOUS),
+            flaws=[Flaw("fail", phase, NEEDS_CONTIGUOUS, name)],
+        )
+        for phase, name in (("forward", "weight"), ("backward", tensor))
+    ]
+    assert len(causes([result(each, check="layout") for each in both])) == count
