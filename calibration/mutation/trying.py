@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +13,12 @@ from lodcheck.backends.cupy_backend import sources
 from lodcheck.backends.cupy_backend.emulator.build import build
 from lodcheck.conformance.execution.isolation import open_session
 from lodcheck.conformance.operators.registry import load_registry
-from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.cells import Search
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES
 from lodcheck.reference.activations import ACTIVATIONS
+from lodcheck.reports.compare.columns import grouped
 
 UNUSABLE, SURVIVED = "does not build or import", "survived"
 _TIMEOUT = 20.0
@@ -58,13 +60,17 @@ def outcome_of(mutant: Mutant, profile: str = "standard") -> str:
     operators, options = load_registry(), Options(PROFILES[profile], explain=False)
     served = _SERVED.get(mutant.file.stem, operators)
     cells = [cell for op in served for cell in selected_cells(operators, op, None, None)]
-    checks = list(dict.fromkeys(cell.check for cell in cells))
     try:
         with _backend(mutant) as backend, open_session(backend, operators, _TIMEOUT) as session:
-            # Cells are independent, so the likeliest can go first.
-            for cell in sorted(cells, key=lambda cell: (cell.dtype != "float32", checks.index(cell.check))):
-                if search(session, cell, options).findings:
-                    return f"{cell.op} {cell.dtype} {cell.check}"
+            # Cells are independent, so they can take turns, and one dtype can go first.
+            for own in grouped(cells, lambda cell: cell.dtype).values():
+                waiting = deque((cell, Search(session, cell, options)) for cell in own)
+                while waiting:
+                    cell, search = waiting.popleft()
+                    goes_on = search.step()
+                    if search.has_failed:
+                        return f"{cell.op} {cell.dtype} {cell.check}"
+                    waiting += [(cell, search)] * goes_on
     except BackendError:
         return UNUSABLE
     return SURVIVED

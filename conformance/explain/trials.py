@@ -19,6 +19,7 @@ from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import Value
+from lodcheck.reports.model.run import NAN_IN_THE_PADDING
 
 # In units of one small call. It counts work and not time, so that a seed always gives the same findings.
 BUDGET = 900
@@ -72,8 +73,14 @@ class Trial:
         )
 
 
-def _stage(failure: Failure) -> tuple[bool, bool, bool]:
-    return failure.phase == "backward", failure.kind == "fail", failure.mismatch is not None
+def _stage(failure: Failure) -> tuple[bool, ...]:
+    is_otherwise_right = failure.symptom == NAN_IN_THE_PADDING  # both passes were, with finite padding
+    return (
+        is_otherwise_right,
+        failure.phase == "backward",
+        failure.kind == "fail",
+        failure.mismatch is not None,
+    )
 
 
 def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = None) -> Trial:

@@ -94,6 +94,10 @@ class Search:
         return not self.is_finished
 
     @property
+    def has_failed(self) -> bool:
+        return bool(self._faults.found)
+
+    @property
     def _spent_expense(self) -> int:
         return self._expense + self._session.expense - self._expense_before
 

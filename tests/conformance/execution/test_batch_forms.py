@@ -167,3 +167,16 @@ def test_automatic_gradients_of_a_padded_function(library, masked):
 
     backend = wrap(sequence_softmax=sequence_softmax, batches="padded")
     assert_conforms(backend, make_case("sequence_softmax", "float64", [2, 3], upstream="out"))
+
+
+def test_a_fault_is_explained_beside_one_that_spoils_every_case_with_nan_padding():
+    def sequence_pool(x, lengths, pool_type):
+        real = (np.arange(x.shape[1]) < lengths[:, None]).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+        return (np.where(np.isinf(x), 0, x) * real).sum(axis=1)
+
+    supports = {"sequence_pool": {"pool_type": ["sum"]}}
+    backend = SimpleNamespace(__name__="k", sequence_pool=sequence_pool, batches="padded", supports=supports)
+    outcome = run(backend, ops="sequence_pool", checks="extremes", dtypes="float32", cases_dir=None)
+    said = {cause.finding.symptom: cause.finding.when for cause in causes(outcome.results)}
+    assert said.keys() == {"reads NaN from the padding", "wrong values"}
+    assert said["wrong values"] == "fails when an input is infinite"
