@@ -97,7 +97,7 @@ class Fault:
         return True
 
     def _as_one_condition(self, other: "Fault", evidence: Evidence) -> list[Inference]:
-        """Two conditions may be halves of one that says "or", as "an activation is tanh" does."""
+        """Two conditions may be halves of one that says "or", such as that some activation is of a kind."""
         tested = {each.feature for each in (*self.conditions, *other.conditions)}
         anew = infer(evidence.failing, evidence.passing)
         fits = all(

@@ -13,7 +13,7 @@ from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.conformance.operators.case import float_arrays
 from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Condition, rounded
 
-SHARP = 1.005  # the ratio of two numbers that agree to about three digits
+_SHARP = 1.005  # the ratio of two numbers that agree to about three digits
 _BAND_ROWS, _AIMS = 16, 4
 _ORDINARY = 0.7  # the middle magnitude of normal values
 _FLUSHED = 1e-30  # a band that ends below it does so only because denormals may be flushed
@@ -23,8 +23,8 @@ def threshold(trials: Trials, base: Base, feature: str, failing: Sequence[Trial]
     """Scales each trial down in turn, as far as it still fails. In one alone, the largest value may not matter."""
     evidence, high = Evidence(), min(abs(_value(trial.features[feature])) for trial in failing)
     for carrier in failing:
-        low, target = NOTABLE_MAGNITUDE / 2, high / SHARP**2
-        while high > low * SHARP and (trial := trials.run(_scaled(trials, carrier.recipe, feature, target))):
+        low, target = NOTABLE_MAGNITUDE / 2, high / _SHARP**2
+        while high > low * _SHARP and (trial := trials.run(_scaled(trials, carrier.recipe, feature, target))):
             reached = abs(_value(trial.features.get(feature)))
             if trials.shows_fault(trial):
                 evidence.failing.append(trial)
@@ -33,7 +33,7 @@ def threshold(trials: Trials, base: Base, feature: str, failing: Sequence[Trial]
                 high = reached
             else:
                 evidence.passing += [trial] if base.is_cleared_by(trial) else []
-                if target >= high / SHARP**2:
+                if target >= high / _SHARP**2:
                     break
                 low = target
             target = math.sqrt(low) * math.sqrt(high)
@@ -48,7 +48,7 @@ def _scaled(trials: Trials, recipe: Recipe, feature: str, target: float) -> Reci
     """What a function inside the operator receives is only roughly in proportion to the inputs."""
     for _ in range(_AIMS):
         reached = abs(_value(trials.features(recipe).get(feature)))
-        if not reached or abs(reached / target - 1) < (SHARP - 1) / 2:
+        if not reached or abs(reached / target - 1) < (_SHARP - 1) / 2:
             break
         recipe = replace(recipe, gain=recipe.gain * target / reached)
     return recipe
@@ -81,7 +81,7 @@ def band(trials: Trials, base: Base, held: Trial) -> tuple[list[Condition], Evid
             if outer == end:
                 return None
             inner, factor = outer, sorted((1e-100, factor * factor, 1e100))[1]
-        while max(inner / outer, outer / inner) > SHARP:
+        while max(inner / outer, outer / inner) > _SHARP:
             middle = math.sqrt(inner) * math.sqrt(outer)
             inner, outer = (inner, middle) if passes(middle, outer) else (middle, outer)
         return rounded(outer, up=factor > 1)

@@ -1,4 +1,4 @@
-"""The cases in which nothing should hide a fault. Rounding, a saturated gate or a dead relu can hide any."""
+"""The cases in which nothing should hide a fault. Rounding, or an activation that is flat there, can hide any."""
 
 from collections.abc import Sequence
 

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import sys
 import tomllib
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -14,10 +13,9 @@ from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import PARTS, read_limit, word
 from lodcheck.conformance.cases.choices import every_axis, recipe_of
 from lodcheck.conformance.cases.dtypes import DTYPES
-from lodcheck.conformance.cases.features import feature_samples, is_magnitude
+from lodcheck.conformance.cases.features import feature_samples
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
-from lodcheck.conformance.explain.magnitudes import SHARP
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
@@ -25,7 +23,7 @@ from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.search.precedents import Precedent, found_in
 from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.causes import Cause, causes
-from lodcheck.reports.model.conditions import Condition, Value, rounded
+from lodcheck.reports.model.conditions import Condition, Value
 from lodcheck.reports.model.files import FileError, PathLike, read_bytes
 from lodcheck.reports.model.run import FAILING, WITHOUT_RESULT, Finding, Flaw, Result, Run
 
@@ -224,24 +222,9 @@ def _from_finding(
         (flaw.kind,),
         (flaw.phase,),
         (flaw.symptom,),
-        tuple(
-            sorted(
-                (_to_the_passing_side(c) for c in finding.conditions if c.feature != "dtype"),
-                key=lambda c: c.feature,
-            )
-        ),
+        tuple(sorted((c for c in finding.conditions if c.feature != "dtype"), key=lambda c: c.feature)),
         next(iter(found_in([replace(result, findings=[finding])])), None),
         tensors,
-    )
-
-
-def _to_the_passing_side(condition: Condition) -> Condition:
-    """A threshold on values is where a failure was seen. The fault begins somewhere in the bisection's last step."""
-    low, high = condition.min, condition.max
-    if not is_magnitude(condition.feature) or abs(low or high or 0) == sys.float_info.max:
-        return condition
-    return replace(
-        condition, min=low and rounded(low / SHARP, up=False), max=high and rounded(high / SHARP, up=True)
     )
 
 

@@ -54,7 +54,7 @@ def test_paddles_pooling_is_blamed_only_for_its_crash_and_its_nan():
     findings = found("paddle", "sequence_pool", "float32", ["output", "gradient", "extremes"])
     assert findings.pop("when there are fewer rows than sequences").kind == "crash"
     (conditions,) = findings
-    assert "an input is NaN" in conditions and "pool_type is max" in conditions
+    assert conditions == "when a column starts with a number and holds a NaN and pool_type is max"
 
 
 def test_paddles_sequence_softmax_overflows():
