@@ -20,6 +20,9 @@ FLAGS = (
     "-fvisibility=hidden",
     "-fno-strict-aliasing",
     "-fno-math-errno",
+    # An index past a kernel's own array ends the process. Unchecked, it may spoil nothing on the host.
+    "-fsanitize=bounds",
+    "-fsanitize-undefined-trap-on-error",
 )
 PLATFORM = {"platform.cuh": Path(__file__).with_name("platform.h")}
 
