@@ -35,9 +35,8 @@ def _held(x: Array, low: Any, high: Any) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    result: Array = np.exp(np.minimum(x, 0)) / (
-        1 + np.exp(-np.abs(x))
-    )  # each at most 1, so nothing overflows
+    # Each exp is at most 1, so nothing overflows.
+    result: Array = np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
     return result
 
 

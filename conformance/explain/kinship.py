@@ -29,15 +29,13 @@ def differences(
     # A faint fault, or a wide allowance, takes more values to show.
     unbounded = base.is_faint or broken.feature == "dtype"
     lenient = unbounded or broken.only_gives_room or broken.feature in operator.activations
-    lenient |= broken.feature.startswith(
-        "upstream_"
-    )  # another output's gradient may take a step longer to arrive
+    # Another output's gradient may take a step longer to arrive.
+    lenient |= broken.feature.startswith("upstream_")
     shared = [each for each in others if each.holds(other.features)]
     lost = [each for each in others if each not in shared and not (each.only_gives_room or faint)]
     lost = [each for each in lost if not (unbounded and each.feature in (*_SHAPE, *operator.sizes))]
-    lost = [
-        each for each in lost if not (each.feature in COUNTS and each.max is None)
-    ]  # it was shrunk further
+    # Below a least count, it was only shrunk further.
+    lost = [each for each in lost if not (each.feature in COUNTS and each.max is None)]
 
     def gives_room(axis: str) -> bool:
         if any(each.feature == axis and each.one_of for each in shared):

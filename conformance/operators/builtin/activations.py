@@ -89,13 +89,12 @@ SOFTPLUS = _added(
 )
 SOFTSIGN = _added("softsign", Pointwise(units=4, keeps_sign=False))
 RELU6 = _added("relu6", Exact(), kinked=True)
-# Each attribute that may be 0 is drawn so, since `alpha or 1.0` takes that for none.
 # Its usual formula is exp(x) - 1, as ONNX writes it.
 ELU = _added(
     "elu",
     Pointwise(units=8, floor=lambda x: x < 0, keeps_sign=False),
     kinked=True,
-    alpha=(1.0, 0.0, 0.5, 1.75),
+    alpha=(1.0, 0.0, 0.5, 1.75),  # 0 here and below, since `alpha or 1.0` takes it for none
 )
 _SLOPES = (0.01, 0.25, 2.0)
 LEAKY_RELU = replace(
