@@ -75,6 +75,8 @@ def _judge_backward(session: Session, operator: Operator, case: Case, outputs: T
             step = session.call(scenarios.training_step, case, route)
             gradients = step.gradients
             trained.append(step.outputs)
+            if step.declined:
+                raise Stop(step.declined)
         else:
             gradients = session.backward(case, route)
         if any(identical(gradients, earlier) for earlier in seen):

@@ -39,8 +39,8 @@ def in_form(
     result = run(first, route, *others)
     arrangement = Arrangement(signature, form, case.arguments, case.padding)
     if isinstance(result, Training):
-        gradients = _restored(arrangement, case, route, result.gradients)
-        return Training(_restored(arrangement, case, None, result.outputs), gradients)
+        gradients = result.gradients and _restored(arrangement, case, route, result.gradients)
+        return Training(_restored(arrangement, case, None, result.outputs), gradients, result.declined)
     return _restored(arrangement, case, route, result)
 
 

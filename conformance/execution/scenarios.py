@@ -32,12 +32,18 @@ def once(adapter: Adapter, case: Case, route: str | None) -> Tensors:
 class Training(NamedTuple):
     outputs: Tensors  # of the forward pass that the route begins with
     gradients: Tensors
+    declined: Declined | None = None  # by the backward pass; the outputs still count
 
 
 def training_step(adapter: Adapter, case: Case, route: str) -> Training:
     outputs, backward = adapter.prepare_backward(case, adapter.upload(case.inputs), route)
     outputs = adapter.download(outputs, "forward")
-    return Training(outputs, adapter.download(backward(adapter.upload(case.grads)), "backward"))
+    try:
+        return Training(outputs, adapter.download(backward(adapter.upload(case.grads)), "backward"))
+    except Stop as stop:
+        if not isinstance(stop.verdict, Declined):
+            raise
+        return Training(outputs, {}, stop.verdict)
 
 
 def after_first_part(adapter: Adapter, case: Case, _: None, first: Case, states: dict[str, str]) -> Tensors:

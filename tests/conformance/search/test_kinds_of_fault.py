@@ -156,3 +156,13 @@ def test_an_activation_overflows_inside_a_recurrence():
     (finding,) = findings("rnn_layer", "extremes", rnn_layer=rnn_layer)
     (condition,) = finding.conditions
     assert condition.feature == "softplus_input_max" and 88 < condition.min < 89.5
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_the_outputs_beside_a_pullback_that_declines_are_judged(error):
+    def pullback(grads):
+        raise NotImplementedError
+
+    functions = {"tanh": reference.tanh, "tanh_grad": reference.tanh_grad}
+    found = findings("tanh", "gradient", tanh_vjp=lambda x: (np.tanh(x) + error, pullback), **functions)
+    assert ["Through tanh_vjp only" in finding.message for finding in found] == [True] * error
