@@ -22,15 +22,22 @@ inline float reciprocal(float x) { return 1 / x; }
 inline double reciprocal(double x) { return 1 / x; }
 inline void prefetch(const void*) {}
 
-inline void check_alignment(const void* address, int bytes) {
-  if (reinterpret_cast<uintptr_t>(address) % bytes == 0) return;
-  emulator::fail("a vector access is misaligned");
+inline void require(bool holds, const char* otherwise) {
+  if (holds) return;
+  emulator::fail(otherwise);
   emulator::pause(emulator::State::faulted);  // for good: the host would fault too
 }
+
+inline void check_alignment(const void* address, int bytes) {
+  require(reinterpret_cast<uintptr_t>(address) % bytes == 0, "a vector access is misaligned");
+}
+
+inline void check_lane(int lane, int lanes) { require(0 <= lane && lane < lanes, "an index fell outside a vector"); }
 
 // Like the hardware's, the copy may land at any time until it is awaited: so far, the target is spoilt.
 inline void start_copy(void* to, const void* from) {
   check_alignment(to, 16), check_alignment(from, 16);
+  require(emulator::lies_in_an_array(from, 16), "a copy read outside an array");
   memset(to, emulator::POISON, 16);
   emulator::fiber->copies.push_back({to, from});
 }

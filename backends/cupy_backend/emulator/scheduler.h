@@ -52,6 +52,18 @@ inline void pause(State state) {
   fiber->context.switch_to(scheduler);
 }
 
+// The bands on both sides of each array argument of the running launch.
+static const char* const* guards;
+static uint64_t guard_count;
+
+inline bool lies_in_an_array(const void* address, int bytes) {
+  const char* const start = static_cast<const char*>(address);
+  for (uint64_t i = 0; i < guard_count; i += 2) {
+    if (guards[i] + GUARD_BYTES <= start && start + bytes <= guards[i + 1]) return true;
+  }
+  return false;
+}
+
 inline void fail(const char* why) {
   if (!failure) failure = why;
 }
@@ -206,14 +218,15 @@ struct Launch {
   uint64_t blocks, threads, shared_bytes, cooperative, seed, argument_bytes, guard_count;
 };
 
-// Returns what went wrong, or null. `guards` are the bands on both sides of each array argument.
+// Returns what went wrong, or null.
 template <auto function>
-const char* launch(const Launch* shape, const char* packed, const char* const* guards) {
+const char* launch(const Launch* shape, const char* packed, const char* const* bands) {
   if (!sizes_match(function, packed, shape->argument_bytes)) return "an argument has the wrong size";
   kernel = [](const char* values) { call(function, values); };
   arguments = packed, failure = nullptr, random_state = shape->seed, blockDim.x = shape->threads;
+  guards = bands, guard_count = shape->guard_count;
   run_grid(shape->blocks, shape->shared_bytes, shape->cooperative);
-  for (uint64_t i = 0; i < shape->guard_count; ++i) {
+  for (uint64_t i = 0; i < guard_count; ++i) {
     if (!is_poison(guards[i])) fail("a write fell outside an array");
   }
   return failure;

@@ -33,8 +33,8 @@ template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T items[N];
 
-  INLINE T& operator[](int i) { return items[i]; }
-  INLINE const T& operator[](int i) const { return items[i]; }
+  INLINE T& operator[](int i) { return check_lane(i, N), items[i]; }
+  INLINE const T& operator[](int i) const { return check_lane(i, N), items[i]; }
 };
 
 template <int N, class T>

@@ -11,6 +11,7 @@ INLINE char* shared_memory() {
 }
 
 INLINE void check_alignment(const void*, int) {}  // the hardware does
+INLINE void check_lane(int, int) {}  // only the emulator does
 
 INLINE float half_to_float(unsigned short bits) {
   float value;

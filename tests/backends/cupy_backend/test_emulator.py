@@ -81,6 +81,20 @@ def test_a_read_one_past_the_end_is_detected(planted):
     assert np.isnan(backend.sequence_pool(ragged([3]), pool_type="sum")).all()
 
 
+def test_an_index_past_a_vector_is_detected(planted):
+    backend = planted(
+        "activation<float, 1>", "i < N; ++i) values[i] = activate", "i <= N; ++i) values[i] = activate"
+    )
+    with pytest.raises(KernelError, match="an index fell outside a vector"):
+        backend.tanh(normal(1, 3))
+
+
+def test_a_copy_from_outside_an_array_is_detected_though_nothing_uses_it(planted):
+    backend = planted("persistent<float, LstmForward>", "running - from", "running + from")
+    with pytest.raises(KernelError, match="a copy read outside an array"):
+        check_lstm(backend)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
