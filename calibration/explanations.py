@@ -163,6 +163,7 @@ def _aimed(
         rows, sequences = _number(finding, "rows"), _number(finding, "sequences") or 1
         large = tuple(rows // sequences + random.randrange(3) for _ in range(sequences + random.randrange(3)))
         others = [*random.choices(batches, k=50), (*finding.lengths, *recipe.lengths[:3]), large]
+        others += [tuple(n * times for n in each) * times for times in (2, 4, 8, 16) for each in others[:5]]
         fitting = (each for each in others if all_hold(on_lengths, length_features(each)))
         recipe = replace(recipe, lengths=next(fitting, tuple(finding.lengths)))
     rest = {axis: value for axis, value in recipe.choices.items() if axis not in wishes}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from lodcheck.conformance.operators.case import Tensors
-from lodcheck.reports.model.run import ErrorMap, Flaw, Kind, Mismatch, Phase, Ulps
+from lodcheck.reports.model.run import ErrorMap, Flaw, Kind, Mismatch, Phase, Signature, Ulps
 
 WRONG_VALUES = "wrong values"
 
@@ -65,9 +65,13 @@ class Failure:
         return self.kind != "fail" and not self.raised
 
     @property
-    def signature(self) -> tuple[str, str, str]:
-        """Failures with different signatures are never taken for the same fault."""
-        return self.kind, self.phase, self.symptom
+    def is_non_finite(self) -> bool:
+        is_own = self.mismatch is not None and self.mismatch.is_non_finite
+        return is_own or any(other.is_non_finite for other in self.also)
+
+    @property
+    def signature(self) -> Signature:
+        return self.phase, self.symptom
 
 
 Verdict = Passed | Declined | Inconclusive | Failure

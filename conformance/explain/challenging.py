@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from lodcheck.conformance.cases.features import COUNTS, is_magnitude
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.explain.certainty import FEWEST_LARGE, certain_scope, narrowed
 from lodcheck.conformance.explain.extents import between, extent, resized
 from lodcheck.conformance.explain.fresh import Fresh
 from lodcheck.conformance.explain.inference import Inference, counted, infer, informative
@@ -17,7 +18,7 @@ from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.reports.model.conditions import Condition, Value, all_hold
 
-_FIRST_INSIDE, _PLAIN, _INSIDE, _LARGE_INSIDE = 6, 20, 16, 3
+_FIRST_INSIDE, _PLAIN, _INSIDE = 6, 20, 16
 _FEWEST_OUTSIDE, _MOST_OUTSIDE = 6, 40
 _CHANCE = 0.01  # that so many cases outside a condition all pass, if it plays no part
 _MOST_ROUNDS, _MOST_BRIDGES, _CARRIERS = 60, 6, 4
@@ -43,14 +44,6 @@ def failing_share(evidence: Evidence, conditions: list[Condition]) -> float | No
     return math.floor(100 * sum(failed) / len(failed)) / 100
 
 
-def certain_scope(evidence: Evidence, conditions: list[Condition]) -> list[Condition]:
-    """Further conditions under which every fresh case failed, if enough were tried."""
-    both = [*conditions, *evidence.scope]
-    failed = [fails for trial, fails in evidence.plain + evidence.fresh if all_hold(both, trial.features)]
-    enough = failed and len(failed) >= (_LARGE_INSIDE if evidence.failing[0].is_large else _PLAIN // 2)
-    return evidence.scope if enough and all(failed) else []
-
-
 class _Challenge:
     def __init__(self, trials: Trials, base: Base, evidence: Evidence) -> None:
         self._trials, self._base, self._evidence = trials, base, evidence
@@ -65,7 +58,7 @@ class _Challenge:
         if held := next((trial for trial in self._evidence.failing if trial.recipe.triggers), None):
             self._proposed, more = band(self._trials, self._base, held)
             self._evidence += more
-        plain, inside = (_LARGE_INSIDE,) * 2 if self._smallest.is_large else (_PLAIN, _INSIDE)
+        plain, inside = (FEWEST_LARGE,) * 2 if self._smallest.is_large else (_PLAIN, _INSIDE)
         for _ in range(_MOST_ROUNDS):
             conditions = self._inferred()
             # Each step says whether it has learnt something that may change the conditions.
@@ -81,7 +74,20 @@ class _Challenge:
         kept = [
             each for each in conditions if each in self._upheld or self._stands_untested(each, conditions)
         ]
-        return self._evidence, counted(kept, self._evidence.failing, self._evidence.passing)
+        return self._with_scope(kept), counted(kept, self._evidence.failing, self._evidence.passing)
+
+    def _with_scope(self, conditions: list[Condition]) -> Evidence:
+        evidence, trials = self._evidence, self._trials
+        is_costly = trials.compiles or self._smallest.is_large or self._base.failure.kind != "fail"
+        if (
+            is_costly
+            or failing_share(evidence, conditions) in (None, 1)
+            or certain_scope(evidence, conditions)
+        ):
+            return evidence
+        trials.renew_budget()
+        evidence.scope = plain_scope(trials, self._base, conditions)
+        return narrowed(trials, self._base, evidence, conditions)
 
     def _inferred(self) -> list[Condition]:
         return infer(self._evidence.failing, self._evidence.passing, self._proposed, self._barred).conditions

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from lodcheck.conformance.cases.features import HAS_STATE
 from lodcheck.conformance.execution.verdict import Failure
-from lodcheck.conformance.explain.challenging import certain_scope, failing_share
+from lodcheck.conformance.explain.certainty import certain_scope
+from lodcheck.conformance.explain.challenging import failing_share
 from lodcheck.conformance.explain.inference import Inference, counted, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.reproducer import case_in_words, replay_command, reproducer, saved_case_path
@@ -17,6 +18,7 @@ from lodcheck.reports.model.conditions import (
     Features,
     all_hold,
     essentially_hold,
+    given_up,
     storable,
     widened,
 )
@@ -92,7 +94,10 @@ class Fault:
         )
         if not alike and joint.unexplained > self.inference.unexplained + other.inference.unexplained:
             return False
-        self.evidence, self.inference = evidence, joint
+        scopes = (given_up(each.conditions, joint.conditions, each.evidence.scope) for each in (self, other))
+        scoped = (replace(evidence, scope=scope) for scope in scopes)
+        self.evidence = next((each for each in scoped if certain_scope(each, joint.conditions)), evidence)
+        self.inference = joint
         self.occurrences += other.occurrences
         return True
 

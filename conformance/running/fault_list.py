@@ -29,7 +29,7 @@ from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
 from lodcheck.reports.model.conditions import all_hold
-from lodcheck.reports.model.run import INTERMITTENT, WRONG_NUMBERS, Finding, Result
+from lodcheck.reports.model.run import INTERMITTENT, WRONG_NUMBERS, Finding, Result, Signature
 
 REPEATS, TWIN_SEEDS = 3, 30
 SHARE_TO_EXPLAIN = 0.4  # of a budget's time that is left, for one fault
@@ -122,7 +122,7 @@ class FaultList:
             follows = model.phase in ("forward", failure.phase) and {model.symptom, failure.symptom} <= {
                 *WRONG_NUMBERS
             }
-            is_alike = follows or (model.kind, model.phase, model.symptom) == failure.signature
+            is_alike = follows or model.signature == failure.signature
             if (
                 (model.explained or model.conditions)
                 and model.known is None
@@ -213,7 +213,7 @@ class FaultList:
             isinstance(each, Failure) and each.signature == trial.failure.signature for each in verdicts
         )
 
-    def _is_new_fault(self, signature: tuple[str, str, str]) -> Callable[[Trial], bool]:
+    def _is_new_fault(self, signature: Signature) -> Callable[[Trial], bool]:
         return lambda trial: (
             trial.failure.signature == signature
             and not self._tally.known_as(trial)

@@ -181,9 +181,7 @@ class _Step:
             value = new.features.get(condition.feature)
             # Where a threshold is put depends on the values drawn.
             if isinstance(value, float) or not self.same_cases:
-                low, high = condition.min, condition.max
-                low, high = low and min(low / 2, low * 2), high and max(high / 2, high * 2)
-                condition = replace(condition, min=low, max=high)
+                condition = condition.loosened()
             if not condition.holds(new.features):
                 return old.conditions == new.conditions
         return True

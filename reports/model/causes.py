@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from lodcheck.reports.model.conditions import all_hold, essentially_hold, widened
+from lodcheck.reports.model.conditions import all_hold, essentially_hold, given_up, widened
 from lodcheck.reports.model.run import (
     FAILING,
     INTERMITTENT,
@@ -112,7 +112,7 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
     if misread or follows or (first.symptom in WRONG_NUMBERS and other.symptom in WRONG_NUMBERS):
         if (first.phase, other.phase) == ("backward", "forward"):
             return False
-    elif (first.kind, first.phase, first.symptom) != (other.kind, other.phase, other.symptom):
+    elif first.signature != other.signature:
         return False
     if not first.explained and other.explained:
         return False
@@ -120,9 +120,9 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return True
     if first.mistake and other.mistake:
         return first.mistake == other.mistake
-    if _by_chance(first) and _by_chance(other) and set(first.hints) & set(other.hints):
+    if first.shows_by_chance and other.shows_by_chance and set(first.hints) & set(other.hints):
         return True
-    if _is_marginal(first) and _by_chance(other) and all_hold(other.conditions, first.features):
+    if _is_marginal(first) and other.shows_by_chance and all_hold(other.conditions, first.features):
         return True
     if essentially_hold(first.conditions, other.features) and essentially_hold(
         other.conditions, first.features
@@ -136,10 +136,6 @@ def _tensors(finding: Finding) -> set[str]:
     return {flaw.tensor for flaw in finding.flaws}
 
 
-def _by_chance(finding: Finding) -> bool:
-    return finding.failing_share is not None and finding.failing_share < MOSTLY
-
-
 def _is_marginal(finding: Finding) -> bool:
     return finding.mismatch is not None and finding.mismatch.error < _MARGIN * finding.mismatch.allowance
 
@@ -150,7 +146,7 @@ def _reconciled(first: Finding, result: Result, other: Finding) -> Finding:
     unread = [each for each in first.conditions if each.feature not in other.features]
     conditions = widened((each for each in first.conditions if each not in unread), other.features)
     conditions = widened(conditions, {**other.features, "dtype": result.dtype}) + unread
-    if _by_chance(first) and other.explained:  # a size may only change the odds, and pass by luck
+    if first.shows_by_chance and other.explained:  # a size may only change the odds, and pass by luck
         needed = {each.feature for each in other.conditions}
         conditions = [
             each for each in conditions if each.feature in needed or each.feature not in result.sizes
@@ -159,7 +155,9 @@ def _reconciled(first: Finding, result: Result, other: Finding) -> Finding:
         return first
     # What was seen to pass lay outside the old conditions, and some of it lies inside the new ones.
     share = MOSTLY if first.failing_share is None else min(first.failing_share, MOSTLY)
-    return replace(first, conditions=conditions, passes=[], failing_share=share, certain_when=[])
+    was_certain = first.certain_when or first.failing_share == 1
+    certain_when = given_up(first.conditions, conditions, first.certain_when) if was_certain else []
+    return replace(first, conditions=conditions, passes=[], failing_share=share, certain_when=certain_when)
 
 
 def _outline(finding: Finding) -> set[tuple[object, ...]]:

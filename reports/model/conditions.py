@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ Features = Mapping[str, Value]
 WIDTH = "width"  # the only size of a result that does not list its own
 SOME_INPUT, SOME_MAGNITUDE = BANDS = ("some_input", "some_input_abs")
 _DTYPES = 4  # that a case may have
+_LARGEST = sys.float_info.max
 
 _SUBJECTS = {
     SOME_INPUT: "some input",
@@ -139,6 +140,15 @@ class Condition:
             return wider if value > 1 or self.max is not None else None
         return replace(self, max=rounded(value, up=True)) if self.feature.endswith(("min", *BANDS)) else None
 
+    def loosened(self) -> "Condition":
+        """With its bounds moved out by a factor of two."""
+        low, high = self.min, self.max
+        low, high = (
+            low and min(low / 2, max(low * 2, -_LARGEST)),
+            high and max(high / 2, min(high * 2, _LARGEST)),
+        )
+        return replace(self, min=low, max=high)
+
     @property
     def only_gives_room(self) -> bool:
         """Whether many faults need this merely to show, and can do with something else in its place.
@@ -155,8 +165,8 @@ class Condition:
     def __str__(self) -> str:
         if self.one_of is not None and len(self.one_of) == 1 and isinstance(self.one_of[0], bool):
             return statement(self.feature, self.one_of[0])
-        if self.min == sys.float_info.max or self.max == -sys.float_info.max:  # as features hold an infinity
-            return f"{subject(self.feature)} is {'inf' if self.min == sys.float_info.max else '-inf'}"
+        if self.min == _LARGEST or self.max == -_LARGEST:  # as features hold an infinity
+            return f"{subject(self.feature)} is {'inf' if self.min == _LARGEST else '-inf'}"
         parts = []
         if self.one_of is not None:
             parts.append(listed(map(str, self.one_of), "or"))
@@ -185,6 +195,14 @@ def essentially_hold(conditions: Iterable[Condition], features: Features) -> boo
 def widened(conditions: Iterable[Condition], features: Features) -> list[Condition]:
     """What is left of them once a case with these features has failed too."""
     return [wider for condition in conditions if (wider := condition.admitting(features))]
+
+
+def given_up(
+    before: Iterable[Condition], after: Collection[Condition], scope: list[Condition]
+) -> list[Condition]:
+    """Where a fault was certain within `scope`, it still is within this once its conditions are widened."""
+    named = {each.feature for each in scope if each.one_of}
+    return [each for each in before if each not in after and each.feature not in named] + scope
 
 
 def rounded(value: float, up: bool) -> float:

@@ -1,5 +1,6 @@
 """What a conformance run found. These classes are the result file, field for field."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,8 @@ Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "n
 Kind = Literal["fail", "crash", "timeout"]
 Phase = Literal["forward", "backward"]
 Axis = Literal["op", "dtype", "check"]
+# A pass and a symptom. Failures that differ in it are never one fault; a bad read may crash or give wrong values.
+Signature = tuple[Phase, str]
 
 # A result has the first of these that applies.
 STATUSES: tuple[Status, ...] = (
@@ -64,6 +67,10 @@ class Mismatch:
     allowance: float
     wrong: int  # elements beyond their allowance
     size: int
+
+    @property
+    def is_non_finite(self) -> bool:
+        return not (math.isfinite(self.expected) and math.isfinite(self.actual))
 
 
 @dataclass
@@ -128,6 +135,14 @@ class Finding:
     repeats: bool = False  # its explanation is that of another check or dtype's finding
     # Further conditions, under which every fresh case failed, where not all inside `conditions` did.
     certain_when: list[Condition] = field(default_factory=list)
+
+    @property
+    def signature(self) -> Signature:
+        return self.phase, self.symptom
+
+    @property
+    def shows_by_chance(self) -> bool:
+        return self.failing_share is not None and self.failing_share < MOSTLY
 
     @property
     def when(self) -> str:

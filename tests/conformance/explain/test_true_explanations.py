@@ -222,6 +222,20 @@ def test_where_rounding_hides_a_fault_the_finding_says_where_nothing_does(tmp_pa
     assert "It fails in every case tried in float32 and float64 with normal values" in finding.explanation
 
 
+@pytest.mark.parametrize(
+    ("name", "check", "words"),
+    [
+        ("overflows", "extremes", "in float32 with"),
+        ("sums by differences of a running total", "output", "the number of sequences is at least"),
+        ("output row never written", "output", "pad_value is 1.5 or -3.0"),
+    ],
+)
+def test_a_scope_is_narrowed_until_every_case_in_it_fails(tmp_path, name, check, words):
+    fault = BY_NAME[name]
+    finding = findings(fault.load(tmp_path), fault.op, check)[0]
+    assert finding.failing_share < 1 and words in finding.certainty
+
+
 def test_a_fault_that_plain_cases_escape_is_not_called_certain():
     def add(x, y):
         out = reference.add(x, y)

@@ -65,6 +65,12 @@ def test_a_backward_finding_is_not_folded_into_a_forward_one_that_denies_it():
     assert [cause.finding for cause in found] == [forward, backward]
 
 
+def test_a_cause_whose_conditions_are_widened_is_still_certain_within_the_first():
+    one = replace(clamped(13, sigmoid_input_max=20.0), failing_share=1.0)
+    (cause,) = causes([result(one), result(clamped(11, sigmoid_input_max=12.0), dtype="float64")])
+    assert cause.finding.conditions != one.conditions == cause.finding.certain_when
+
+
 def test_a_cause_never_says_that_one_of_its_cells_passes():
     one = clamped(13, Condition("dtype", ("float64",)), dtype="float64", sigmoid_input_max=20.0)
     other = clamped(11, Condition("dtype", ("float32",)), dtype="float32", sigmoid_input_max=12.0)
