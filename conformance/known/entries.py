@@ -24,6 +24,7 @@ class KnownFailure:
     when: tuple[Condition, ...] = ()
     example: Precedent | None = field(default=None, compare=False)  # a case that shows it, to run first
     tensors: tuple[str, ...] = ()
+    non_finite: bool = False  # only where the wrong value, or the right one, is NaN or infinite
 
     @property
     def conditions(self) -> tuple[Condition, ...]:
@@ -36,9 +37,10 @@ class KnownFailure:
         )
         return named and _matches((self.ops, op), (self.dtypes, dtype), (self.checks, check))
 
-    def covers(self, flaw: Flaw, features: Features) -> bool:
+    def covers(self, flaw: Flaw, features: Features, non_finite: bool = False) -> bool:
         return (
-            _matches((self.kinds, flaw.kind), (self.phases, flaw.phase))
+            (non_finite or not self.non_finite)
+            and _matches((self.kinds, flaw.kind), (self.phases, flaw.phase))
             and (not self.tensors or flaw.tensor in self.tensors)  # a definition may have both `a` and `A`
             and any(_matches((self.symptoms, each.symptom)) for each in (flaw, flaw.in_essence))
             and all_hold(self.conditions, features)

@@ -4,7 +4,6 @@ import difflib
 import re
 import tomllib
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import Any
 
 import tomli_w
@@ -16,18 +15,18 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.features import feature_samples
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
+from lodcheck.conformance.known.deriving import entries_for
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.search.planning import Cell
-from lodcheck.conformance.search.precedents import Precedent, found_in
+from lodcheck.conformance.search.precedents import Precedent
 from lodcheck.reference.signature import EMPTY_SEQUENCES
-from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition, Value
 from lodcheck.reports.model.files import FileError, PathLike, read_bytes
-from lodcheck.reports.model.run import FAILING, WITHOUT_RESULT, Finding, Flaw, Result, Run
+from lodcheck.reports.model.run import FAILING, Run
 
-VERSION = 2  # added `example` and `tensor`
+VERSION = 2  # added `example`, `tensor` and `non_finite`
 SIZE_LIMIT = 2**20
 # Key -> its field, and the names that it may hold (None: any text).
 _FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
@@ -78,14 +77,7 @@ def load_known_failures(path: PathLike, operators: Registry) -> tuple[KnownFailu
 
 def known_failures_text(run: Run, kept: Iterable[KnownFailure] = ()) -> str:
     """A file with the entries in `kept`, and those that cover the run's new findings."""
-    entries = list(kept)
-    several = len({result.backend for result in run.results}) > 1
-    for cause in causes(run.results):
-        for result, finding in [(cause.result, cause.finding), *cause.repeats]:
-            if finding.known is None and finding.symptom not in WITHOUT_RESULT:
-                for flaw, tensors in _symptoms(finding, cause).items():
-                    entry = _from_finding(result, finding, cause.finding, several, flaw, tensors)
-                    entries += [entry] if entry not in entries else []
+    entries = dict.fromkeys([*kept, *entries_for(run)])
     # One at a time, since a list of short tables would be written inline.
     tables = (
         tomli_w.dumps({"known": _as_table(entry)}).replace("[known]", "[[known]]", 1) for entry in entries
@@ -108,7 +100,7 @@ def _table(table: Any, keys: Collection[str]) -> dict[str, Any]:
 
 
 def _entry(number: int, given: Any, operators: Registry) -> KnownFailure:
-    keys = ("reason", *_FILTERS, "when", "example")
+    keys = ("reason", *_FILTERS, "non_finite", "when", "example")
     features = dict.fromkeys(
         name.lower() for operator in operators.values() for name in feature_samples(operator)
     )
@@ -153,8 +145,11 @@ def _entry(number: int, given: Any, operators: Registry) -> KnownFailure:
         for key, value in _table(table.get("when", {}), common).items()
     )
     example = _example(table["example"], own[0]) if "example" in table else None
+    if not isinstance(non_finite := table.get("non_finite", False), bool):
+        raise ValueError(f"non_finite is {non_finite!r:.60}; expected true or false, without quotes")
+    ops = tuple(operator.name for operator in own)
     return KnownFailure(
-        number, table["reason"], tuple(o.name for o in own), when=when, example=example, **filters
+        number, table["reason"], ops, when=when, example=example, non_finite=non_finite, **filters
     )
 
 
@@ -185,52 +180,11 @@ def _example(given: Any, operator: Operator) -> Precedent:
     )
 
 
-def _symptoms(finding: Finding, cause: Cause) -> dict[Flaw, tuple[str, ...]]:
-    """Each of a finding's symptoms, and the tensors that have it; none if it can show without one.
-
-    One check has too few cases to meet every tensor that a fault reaches, so the whole cause is asked.
-    """
-    seen = [flaw for _, member in cause.members for flaw in member.flaws]
-    found = {}
-    for flaw in (Flaw(finding.kind, finding.phase, finding.symptom), *finding.flaws):
-        symptom = replace(flaw, tensor="")
-        tensors = {each.tensor for each in seen if replace(each, tensor="").in_essence == symptom.in_essence}
-        found[symptom] = () if "" in tensors else tuple(sorted(tensors))
-    return found
-
-
-def _from_finding(
-    result: Result,
-    finding: Finding,
-    leading: Finding,
-    name_backend: bool,
-    flaw: Flaw,
-    tensors: tuple[str, ...],
-) -> KnownFailure:
-    dtypes = [str(each) for c in finding.conditions if c.feature == "dtype" for each in c.one_of or ()]
-    # These two say nothing about the results of a plain call, which must stay checked.
-    own_check = result.check in ("purity", "layout") and finding.kind == "fail"
-    # With no conditions to go by, an entry covers only where the failure was seen.
-    unbounded = not finding.conditions and not finding.explained
-    return KnownFailure(
-        0,
-        f"{result.op} {leading.phase}, {leading.symptom}" + (f": {leading.when}" if leading.when else ""),
-        (result.op,),
-        (result.backend,) if name_backend else (),
-        (result.dtype,) if unbounded else tuple(sorted(dtypes)),
-        (result.check,) if own_check or unbounded else (),
-        (flaw.kind,),
-        (flaw.phase,),
-        (flaw.symptom,),
-        tuple(sorted((c for c in finding.conditions if c.feature != "dtype"), key=lambda c: c.feature)),
-        next(iter(found_in([replace(result, findings=[finding])])), None),
-        tensors,
-    )
-
-
 def _as_table(entry: KnownFailure) -> dict[str, Any]:
     table: dict[str, Any] = {"reason": entry.reason}
     table |= {key: _plain(names) for key, (field, _) in _FILTERS.items() if (names := getattr(entry, field))}
+    if entry.non_finite:
+        table["non_finite"] = True
     when: dict[str, dict[str, Any]] = {}
     for condition in entry.when:
         parts = {part: _plain(value) for part in PARTS if (value := getattr(condition, part)) is not None}

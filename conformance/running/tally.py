@@ -21,6 +21,7 @@ from lodcheck.reports.model.run import (
     Flaw,
     KnownUse,
     Result,
+    Signature,
     Ulps,
     first_status,
 )
@@ -38,7 +39,7 @@ class Tally:
             entry: KnownUse(entry.number, entry.reason) for entry in known if entry.applies_to(*place)
         }
         self._backward_pending, self._ragged = CHECKS[cell.check].backward, operator.ragged
-        self._failed: list[tuple[tuple[str, str, str], Features, Covering]] = []
+        self._failed: list[tuple[Signature, Features, Covering]] = []
 
     def known_as(self, trial: Trial) -> list[KnownFailure]:
         """The entries that cover a failure. None, unless together they cover every flaw of it."""
@@ -78,9 +79,11 @@ class Tally:
         return result
 
     def _covering(self, trial: Trial) -> Covering:
+        if not isinstance(failure := trial.verdict, Failure):
+            return {}
         return {
-            flaw: [entry for entry in self.known if entry.covers(flaw, trial.features)]
-            for flaw in (trial.verdict.flaws if isinstance(trial.verdict, Failure) else ())
+            flaw: [entry for entry in self.known if entry.covers(flaw, trial.features, failure.is_non_finite)]
+            for flaw in failure.flaws
         }
 
     def _add_ulps(self, new: Ulps) -> None:
@@ -110,14 +113,14 @@ class Tally:
             self.known[entry].cases += 1
             self.known[entry].failures += 1
 
-    def _attribute(self, signature: tuple[str, str, str], features: Features, covering: Covering) -> None:
+    def _attribute(self, signature: Signature, features: Features, covering: Covering) -> None:
         """Adds a case's flaws to the finding that stands for it, whose own small case may show only some."""
         new = [flaw for flaw, entries in covering.items() if not entries]
         reasons = [entry.reason for entry in chain(*covering.values())]
         finding = max(
             (each for each in self.result.findings if each.known in ([None] if new else reasons)),
             key=lambda each: (
-                (each.kind, each.phase, each.symptom) == signature,
+                each.signature == signature,
                 all_hold(each.conditions, features),
             ),
             default=None,

@@ -97,6 +97,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved, resave):
 def test_a_file_of_version_2_reads():
     entry, other = load_known_failures(SAMPLE.with_name("known-failures-v2.toml"))
     assert (entry.tensors, other.tensors) == ((), ("bias",))
+    assert (entry.non_finite, other.non_finite) == (False, True)
     assert entry.when == (Condition("has_h0", (True,)), Condition("width", min=8, max=64, multiple_of=8))
     assert entry.example.cell == Cell("gru", "float32", "gradient")
     assert entry.example.source.items() >= {"lengths": [2, 0], "seed": 7, "width": 8, "has_h0": True}.items()
@@ -138,6 +139,7 @@ def test_a_reason_keeps_its_letters(saved, quoted):
         ("when.width = { multiple_of = 0 }", "a positive integer"),
         ("example = { lengths = [1], widht = 2 }", "did you mean 'width'"),
         ("example.width = 2", "lengths is None"),
+        ('non_finite = "yes"', "expected true or false"),
         ("when = 3", "where a table"),
     ],
 )

@@ -1,0 +1,98 @@
+"""The entries that cover a run's findings, on its own seed and on others."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from lodcheck.conformance.checks import EXTREMES, LAYOUT, PURITY
+from lodcheck.conformance.known.entries import KnownFailure
+from lodcheck.conformance.search.precedents import found_in
+from lodcheck.reports.model.causes import Cause, causes
+from lodcheck.reports.model.conditions import Condition
+from lodcheck.reports.model.run import WITHOUT_RESULT, Finding, Flaw, Result, Run
+
+_SELDOM = 5  # cases of the search that showed a fault
+
+
+def entries_for(run: Run) -> Iterator[KnownFailure]:
+    """For its new findings. The same one may come several times."""
+    several = len({result.backend for result in run.results}) > 1
+    found = [cause for cause in causes(run.results) if cause.finding.known is None]
+    for cause in found:
+        kin = [other for other in found if _is_non_finite(other.finding) and _place(other) == _place(cause)]
+        for result, finding in [(cause.result, cause.finding), *cause.repeats]:
+            if finding.symptom in WITHOUT_RESULT:
+                continue
+            is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, kin)
+            for flaw, tensors in _symptoms(finding, [cause, *kin] if is_loose else [cause]).items():
+                entry = _from_finding(result, finding, cause.finding, flaw)
+                entry = replace(entry, backends=(result.backend,) * several, tensors=tensors)
+                if is_loose and flaw.symptom == finding.symptom:
+                    checks = tuple(cause.seen_in) if _needs_extremes(cause) else ()
+                    entry = replace(entry, dtypes=(), checks=checks, when=(), non_finite=True)
+                elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
+                    entry = replace(entry, when=())  # too rare to test them; the other dtypes stay checked
+                yield entry
+
+
+def _place(cause: Cause) -> tuple[str, ...]:
+    return cause.result.backend, cause.result.op, cause.finding.phase
+
+
+def _is_non_finite(finding: Finding) -> bool:
+    return finding.mismatch is not None and finding.mismatch.is_non_finite
+
+
+def _needs_extremes(cause: Cause) -> bool:
+    return list(cause.seen_in) == [EXTREMES.name]
+
+
+def _is_seldom(cause: Cause) -> bool:
+    return sum(finding.occurrences for _, finding in cause.members) < _SELDOM
+
+
+def _has_loose_conditions(cause: Cause, kin: Sequence[Cause]) -> bool:
+    """Where a NaN goes depends on where it starts, which no feature says. Each seed then finds other conditions."""
+    has_kin = any(other is not cause for other in kin)
+    return cause.finding.shows_by_chance or (_needs_extremes(cause) and (_is_seldom(cause) or has_kin))
+
+
+def _symptoms(finding: Finding, related: Sequence[Cause]) -> dict[Flaw, tuple[str, ...]]:
+    """Each of a finding's symptoms, and the tensors that have it; none if it can show without one.
+
+    One check has too few cases to meet every tensor that a fault reaches, so whole causes are asked.
+    """
+    seen = [flaw for cause in related for _, member in cause.members for flaw in member.flaws]
+    found = {}
+    for flaw in (Flaw(finding.kind, finding.phase, finding.symptom), *finding.flaws):
+        symptom = replace(flaw, tensor="")
+        tensors = {each.tensor for each in seen if replace(each, tensor="").in_essence == symptom.in_essence}
+        found[symptom] = () if "" in tensors else tuple(sorted(tensors))
+    return found
+
+
+def _from_finding(result: Result, finding: Finding, leading: Finding, flaw: Flaw) -> KnownFailure:
+    dtypes = [str(each) for c in finding.conditions if c.feature == "dtype" for each in c.one_of or ()]
+    # These two say nothing about the results of a plain call, which must stay checked.
+    own_check = result.check in (PURITY.name, LAYOUT.name) and finding.kind == "fail"
+    # With no conditions to go by, an entry covers only where the failure was seen.
+    unbounded = not finding.conditions and not finding.explained
+    return KnownFailure(
+        0,
+        f"{result.op} {leading.phase}, {leading.symptom}" + (f": {leading.when}" if leading.when else ""),
+        (result.op,),
+        dtypes=(result.dtype,) if unbounded else tuple(sorted(dtypes)),
+        checks=(result.check,) if own_check or unbounded else (),
+        kinds=(flaw.kind,),
+        phases=(flaw.phase,),
+        symptoms=(flaw.symptom,),
+        when=tuple(sorted(_conditions(finding), key=lambda each: each.feature)),
+        example=next(iter(found_in([replace(result, findings=[finding])])), None),
+    )
+
+
+def _conditions(finding: Finding) -> Iterator[Condition]:
+    """A fault that shows by chance only grows rarer beyond its thresholds."""
+    for condition in finding.conditions:
+        if condition.feature != "dtype":
+            is_blurred = finding.shows_by_chance and not condition.only_gives_room
+            yield condition.loosened() if is_blurred else condition

@@ -1,0 +1,96 @@
+"""Which of a finding's conditions a written entry keeps."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from lodcheck.conformance.known.deriving import entries_for
+from lodcheck.reports.model.conditions import Condition
+from lodcheck.reports.model.run import Finding, Mismatch, Result, Run
+from tests.conformance.builtin import load_known_failures
+from tests.conformance.commands import quick_run
+
+pytestmark = pytest.mark.usefixtures("scratch")
+
+WRONG = Mismatch("out", [0], 0, 0, [0], 1.0, 2.0, 1.0, 1e-6, 1, 1)
+NAN = replace(WRONG, actual=float("nan"))
+LONG, HALF = Condition("max_length", min=32), Condition("dtype", ("float16",))
+
+
+def finding(mismatch, share, *conditions, occurrences=20):
+    return Finding(
+        *("fail", "forward", "wrong values", ""),
+        conditions=list(conditions),
+        explained=True,
+        mismatch=mismatch,
+        failing_share=share,
+        occurrences=occurrences,
+    )
+
+
+def entries(check, *findings):
+    return list(entries_for(Run([Result("b", "tanh", "float16", check, "fail", findings=list(findings))])))
+
+
+@pytest.mark.parametrize("mismatch", [WRONG, NAN])
+@pytest.mark.parametrize("check", ["output", "extremes"])
+def test_conditions_that_predict_are_kept(check, mismatch):
+    (entry,) = entries(check, finding(mismatch, 1.0, LONG))
+    assert (entry.when, entry.non_finite, entry.checks) == ((LONG,), False, ())
+
+
+def test_a_threshold_of_a_fault_that_shows_by_chance_is_moved_out():
+    (entry,) = entries("output", finding(WRONG, 0.3, LONG))
+    assert entry.when == (Condition("max_length", min=16),)
+
+
+def test_a_seldom_fault_keeps_only_its_dtypes_and_else_its_conditions():
+    (entry,) = entries("output", finding(WRONG, 0.1, LONG, HALF, occurrences=2))
+    assert (entry.dtypes, entry.when) == (("float16",), ())
+    assert entries("output", finding(WRONG, 0.1, LONG, occurrences=2))[0].when
+
+
+@pytest.mark.parametrize(("check", "checks"), [("output", ()), ("extremes", ("extremes",))])
+def test_a_nan_by_chance_is_known_by_being_one(check, checks):
+    (entry,) = entries(check, finding(NAN, 0.3, LONG))
+    assert (entry.when, entry.non_finite, entry.checks) == ((), True, checks)
+
+
+def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fault():
+    two = finding(NAN, 1.0, LONG), finding(NAN, 1.0, Condition("has_empty", (True,)))
+    assert [entry.non_finite for entry in entries("extremes", *two)] == [True, True]
+    assert [entry.non_finite for entry in entries("output", *two)] == [False, False]
+
+
+TANH = """
+def tanh(x):
+    x = x.data if isinstance(x, reference.LoDTensor) else x
+    return np.where(x > 1, WRONG, np.tanh(x)).astype(x.dtype)
+"""
+
+
+def test_an_entry_for_nan_hides_no_wrong_number():
+    Path("known.toml").write_text('[[known]]\nreason = "why"\nop = "tanh"\nnon_finite = true')
+    options = "--op tanh --check output --known-failures known.toml --write-known-failures again.toml"
+    assert [quick_run(TANH.replace("WRONG", each), options)[0] for each in ("0.5", "np.nan")] == [1, 0]
+    assert [entry.non_finite for entry in load_known_failures("again.toml")] == [True]
+
+
+POOL = """
+batches = "padded"
+supports = {"sequence_pool": {"pool_type": ["sum"], "rank": [2], "lod_depth": [1], "pad_value": [0.0]}}
+def sequence_pool(x, lengths, *, pool_type):
+    if not x.shape[1]:
+        assert x.shape[2] % 2
+        return np.ones((len(x), x.shape[2]), x.dtype)
+    return np.where((np.arange(x.shape[1]) < lengths[:, None])[..., None], x, 0).sum(1)
+"""
+
+
+def test_a_fault_that_crashes_or_gives_wrong_values_is_one_fault():
+    options = "--op sequence_pool --check layout --profile standard"
+    assert quick_run(POOL, f"{options} --write-known-failures known.toml")[0] == 1
+    written = load_known_failures("known.toml")
+    assert {entry.kinds for entry in written} == {("fail",), ("crash",)}
+    assert {entry.when for entry in written} == {(Condition("all_empty", (True,)),)}
