@@ -27,7 +27,7 @@ from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.drawing import endless, examples
 from lodcheck.conformance.search.intervals import interval_recipes
 from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes, tile_recipes
-from lodcheck.conformance.search.sweeps import steep_recipes, sweep_recipes
+from lodcheck.conformance.search.sweeps import limit_recipes, steep_recipes, sweep_recipes
 
 _AT_ONCE, _EXAMPLES, _CANDIDATES = 60, 16, 6
 _ONE_TILED_IN = 5
@@ -180,6 +180,7 @@ def fixed(
     elif check is checks.EXTREMES:
         yield from sweep_recipes(domain, dtype, profile.tier, exhaustive)
         yield from steep_recipes(domain, dtype, profile.tier, random)
+        yield from () if few_shapes else limit_recipes(domain, dtype, profile.tier, random)
     elif check is checks.HUGE:
         yield from tile_recipes(domain, dtype, random)
 

@@ -1,21 +1,25 @@
-"""The cases that take a function through its range: an element-wise operator, or an activation inside another."""
+"""The cases that take a function through its range: an element-wise operator, an inner activation, a product."""
 
 import math
 from collections.abc import Iterator
 from random import Random
 
+from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.features import initial_states
+from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import STEEP
 from lodcheck.conformance.operators.case import elements_of
-from lodcheck.conformance.search.large import DEEP, QUICK, nearest_size
+from lodcheck.conformance.search.covering import Covering
+from lodcheck.conformance.search.large import DEEP, QUICK, nearest_size, plain_domain
 
 _FEW, _MANY, _ALL_OF_FLOAT32 = 2**16, 2**20, 2**32
 _ROW = 256  # elements
 _STEEP_SEQUENCES, _STEEP_SIZE = 6, 4
+_LIMIT_CASES, _LIMIT_LENGTHS, _LIMIT_SIZE = 12, (12, 9), 3
 
 
 def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> Iterator[Recipe]:
@@ -50,3 +54,25 @@ def steep_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
         for kind in domain.axes[axis]:
             if choices := domain.simplest(**{axis: kind}, **wishes, values=STEEP):
                 yield Recipe(operator.name, dtype, (1,) * _STEEP_SEQUENCES, choices, random.randrange(1000))
+
+
+def limit_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+    """Where extremes go into one input of several, each needs its turn at the largest values, also beside no rows."""
+    operator = domain.operator
+    if tier == QUICK or not operator.confines_extremes or "limit" not in domain.axes["values"]:
+        return
+    sizes = {size: nearest_size(domain, size, _LIMIT_SIZE) for size in operator.free_sizes}
+    covering = Covering(plain_domain(domain), random)
+    for relation in ("same", "all_empty")[: 1 + bool(operator.other_lods)]:
+        wishes = (
+            dict.fromkeys(map(relation_axis, operator.other_lods), relation) | sizes | {"values": "limit"}
+        )
+        for _ in range(_LIMIT_CASES):
+            rest = {
+                axis: value
+                for axis, value in (covering.next(usual=False) or {}).items()
+                if axis not in wishes
+            }
+            if choices := domain.simplest(**wishes, **rest):
+                recipe = Recipe(operator.name, dtype, _LIMIT_LENGTHS, choices, random.randrange(10_000))
+                yield affordable(domain, recipe)

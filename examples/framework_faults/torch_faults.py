@@ -24,6 +24,22 @@ def jagged_softmax(x: torch.Tensor) -> torch.Tensor:
     return torch.softmax(nested, dim=1).values()
 
 
+def show_attention() -> None:
+    attend = functional.scaled_dot_product_attention
+    query, none = torch.full((1, 1, 1, 2), 40000, dtype=torch.float16), torch.zeros(1, 1, 0, 2).half()
+    show(
+        "attention of [40000, 40000] to no keys in float16",
+        lambda: attend(query, none, none).tolist(),
+        [[[[0, 0]]]],
+    )
+    queries, keys = torch.linspace(1e12, 2e12, 32).view(1, 1, -1, 1), torch.tensor([[[[1.1], [-0.7]]]])
+    show(
+        "attention of queries near 1e12, the sum of their gradients",
+        lambda: torch.tensor(gradient(lambda q: attend(q, keys, keys, scale=0.3), queries, 1)).sum().item(),
+        0,
+    )
+
+
 def show_activations() -> None:
     def of(function: Callable[..., torch.Tensor], value: float, dtype: Any = torch.float32) -> Any:
         return function(torch.tensor([value], dtype=dtype)).tolist()
@@ -101,3 +117,4 @@ if __name__ == "__main__":
         math.nan,
     )
     show_activations()
+    show_attention()

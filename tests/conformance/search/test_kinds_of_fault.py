@@ -146,6 +146,15 @@ def test_an_attribute_of_zero_taken_for_none(op):
     assert "alpha is 0" in finding.when
 
 
+def test_the_largest_values_meet_a_second_lod_without_rows():
+    def sequence_attention(q, k, v):
+        out = reference.sequence_attention(q, k, v)
+        return out if len(k.data) else like(out, out.data + 0 * q.data.sum())
+
+    found = findings("sequence_attention", "extremes", "float16", sequence_attention=sequence_attention)
+    assert any(finding.features["values"] == "limit" for finding in found)
+
+
 def test_an_activation_overflows_inside_a_recurrence():
     naive = reference.Activation(lambda x: np.log1p(np.exp(x)), lambda x: 1 / (1 + np.exp(-x)))
 
