@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from lodcheck.conformance.cases.features import is_magnitude
 from lodcheck.conformance.checks import EXTREMES, LAYOUT, PURITY
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.search.precedents import found_in
@@ -20,18 +21,30 @@ def entries_for(run: Run) -> Iterator[KnownFailure]:
     for cause in found:
         kin = [other for other in found if _is_non_finite(other.finding) and _place(other) == _place(cause)]
         for result, finding in [(cause.result, cause.finding), *cause.repeats]:
-            if finding.symptom in WITHOUT_RESULT:
-                continue
-            is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, kin)
-            for flaw, tensors in _symptoms(finding, [cause, *kin] if is_loose else [cause]).items():
-                entry = _from_finding(result, finding, cause.finding, flaw)
-                entry = replace(entry, backends=(result.backend,) * several, tensors=tensors)
-                if is_loose and flaw.symptom == finding.symptom:
-                    checks = tuple(cause.seen_in) if _needs_extremes(cause) else ()
-                    entry = replace(entry, dtypes=(), checks=checks, when=(), non_finite=True)
-                elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
-                    entry = replace(entry, when=())  # too rare to test them; the other dtypes stay checked
+            if finding.symptom not in WITHOUT_RESULT:
+                for entry in _entries_of(result, finding, cause, kin):
+                    yield replace(entry, backends=(result.backend,) * several)
+
+
+def _entries_of(
+    result: Result, finding: Finding, cause: Cause, kin: Sequence[Cause]
+) -> Iterator[KnownFailure]:
+    """`kin` are the causes that show NaN or an infinity in the same pass."""
+    is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, kin)
+    for flaw, tensors in _symptoms(finding, [cause, *kin] if is_loose else [cause]).items():
+        entry = replace(_from_finding(result, finding, cause.finding, flaw), tensors=tensors)
+        if is_loose and flaw.symptom == finding.symptom:
+            entry = replace(entry, checks=(EXTREMES.name,) * _needs_extremes(cause))
+            yield replace(entry, dtypes=(), when=(), non_finite=True)
+            if any(is_magnitude(each.feature) for each in entry.when):  # an overflow may also end in a 0
                 yield entry
+        elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
+            yield replace(entry, when=())  # too rare to test them; the other dtypes stay checked
+        elif result.check == LAYOUT.name and flaw.phase == "forward" and (finding.failing_share or 1) < 1:
+            # Where what it misreads happens to be right, the backward pass gets its turn.
+            yield replace(entry, kinds=(), phases=(), tensors=())
+        else:
+            yield entry
 
 
 def _place(cause: Cause) -> tuple[str, ...]:
@@ -94,5 +107,4 @@ def _conditions(finding: Finding) -> Iterator[Condition]:
     """A fault that shows by chance only grows rarer beyond its thresholds."""
     for condition in finding.conditions:
         if condition.feature != "dtype":
-            is_blurred = finding.shows_by_chance and not condition.only_gives_room
-            yield condition.loosened() if is_blurred else condition
+            yield condition.loosened() if finding.shows_by_chance else condition

@@ -17,7 +17,7 @@ from lodcheck.reference.layer_cells import read_clip
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reports.model.conditions import Value
 
-_MOST_ROWS_TO_TRACE = 500
+_MOST_ROWS_TO_TRACE = 4000
 _CLIPS = ("gate_clip", "cell_clip")
 _SMOOTH = ("sigmoid", "tanh")
 _SELECTING = ("identity", "relu", "clip")  # they compute nothing, and so have no absolute error

@@ -57,6 +57,19 @@ def test_a_nan_by_chance_is_known_by_being_one(check, checks):
     assert (entry.when, entry.non_finite, entry.checks) == ((), True, checks)
 
 
+def test_an_overflow_is_known_beyond_its_threshold_whatever_it_ends_in():
+    written = entries("extremes", finding(NAN, 0.5, Condition("input_max", min=88.0)))
+    assert [(entry.non_finite, entry.when) for entry in written] == [
+        (True, ()),
+        (False, (Condition("input_max", min=44.0),)),
+    ]
+
+
+@pytest.mark.parametrize(("share", "phases"), [(1.0, ("forward",)), (0.8, ())])
+def test_a_misread_that_the_forward_pass_can_survive_is_known_in_both(share, phases):
+    assert [entry.phases for entry in entries("layout", finding(WRONG, share, LONG))] == [phases]
+
+
 def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fault():
     two = finding(NAN, 1.0, LONG), finding(NAN, 1.0, Condition("has_empty", (True,)))
     assert [entry.non_finite for entry in entries("extremes", *two)] == [True, True]
