@@ -113,6 +113,9 @@ class _Narrowing:
         for name in (each.feature for each in self._conditions if is_magnitude(each.feature)):
             twice = rounded(2 * float(passing.features[name] or 0), up=False)
             yield replace(recipe, gain=3 * recipe.gain), [_beyond(name, twice)]
+        if operator.ragged:  # a value may count only at the edge of a sequence
+            single = replace(recipe, lengths=(1,) * _LENGTHS[1])
+            yield single, [Condition("max_length", max=1), Condition("sequences", min=_LENGTHS[1])]
         yield from self._other_values(recipe, choices)
         for name, truth in length_features(base.lengths).items() if operator.ragged else ():
             if name not in COUNTS:
