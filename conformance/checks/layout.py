@@ -16,6 +16,7 @@ from lodcheck.reports.model.conditions import listed
 from lodcheck.reports.model.run import NEEDS_CONTIGUOUS
 
 LAYOUTS = (scenarios.STRIDED, scenarios.SLICED, scenarios.FORTRAN, scenarios.READ_ONLY)
+_REPEATS = 2
 
 
 def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
@@ -48,8 +49,17 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
     titles = {name: name for name in case.inputs}
     titles |= {name: f"the upstream gradient of {name}" for name in (case.grads if route else ())}
 
+    def is_to_blame(layout: str) -> bool:
+        """A read of stale memory is wrong now and then in any layout."""
+        return all(
+            not sameness.failure(session.call(scenarios.once, case, route)) and failure(layout, list(titles))
+            for _ in range(_REPEATS)
+        )
+
     def check(layout: str) -> None:
         if found := failure(layout, list(titles)):
+            if found.kind == "fail" and not is_to_blame(layout):
+                raise Stop(found)
             culprits = tuple(name for name in titles if found.kind != "timeout" and failure(layout, [name]))
             symptom = "writes to a read-only input" if layout == scenarios.READ_ONLY else NEEDS_CONTIGUOUS
             circumstance = (

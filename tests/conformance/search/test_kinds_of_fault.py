@@ -1,5 +1,6 @@
 """Kinds of fault from public reports, each modelled as a change to a right kernel."""
 
+from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
@@ -153,6 +154,15 @@ def test_the_largest_values_meet_a_second_lod_without_rows():
 
     found = findings("sequence_attention", "extremes", "float16", sequence_attention=sequence_attention)
     assert any(finding.features["values"] == "limit" for finding in found)
+
+
+def test_a_layout_is_not_blamed_for_a_result_that_is_wrong_now_and_then():
+    calls = count()
+
+    def tanh(x):
+        return like(x, np.tanh(rows_of(x)) + (next(calls) % 23 == 3))
+
+    assert {finding.symptom for finding in findings("tanh", "layout", tanh=tanh)} == {"wrong values"}
 
 
 def test_an_activation_overflows_inside_a_recurrence():
