@@ -34,13 +34,15 @@ def _entries_of(
     for flaw, tensors in _symptoms(finding, [cause, *kin] if is_loose else [cause]).items():
         entry = replace(_from_finding(result, finding, cause.finding, flaw), tensors=tensors)
         if is_loose and flaw.symptom == finding.symptom:
-            entry = replace(entry, checks=(EXTREMES.name,) * _needs_extremes(cause))
+            entry = replace(entry, checks=(EXTREMES.name,) if _needs_extremes(cause) else entry.checks)
             yield replace(entry, dtypes=(), when=(), non_finite=True)
             if any(is_magnitude(each.feature) for each in entry.when):  # an overflow may also end in a 0
                 yield entry
         elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
             yield replace(entry, when=())  # too rare to test them; the other dtypes stay checked
-        elif result.check == LAYOUT.name and flaw.phase == "forward" and (finding.failing_share or 1) < 1:
+        elif (
+            result.check == LAYOUT.name and flaw.phase == "forward" and finding.failing_share not in (None, 1)
+        ):
             # Where what it misreads happens to be right, the backward pass gets its turn.
             yield replace(entry, kinds=(), phases=(), tensors=())
         else:

@@ -51,7 +51,9 @@ def test_a_seldom_fault_keeps_only_its_dtypes_and_else_its_conditions():
     assert entries("output", finding(WRONG, 0.1, LONG, occurrences=2))[0].when
 
 
-@pytest.mark.parametrize(("check", "checks"), [("output", ()), ("extremes", ("extremes",))])
+@pytest.mark.parametrize(
+    ("check", "checks"), [("output", ()), ("extremes", ("extremes",)), ("purity", ("purity",))]
+)
 def test_a_nan_by_chance_is_known_by_being_one(check, checks):
     (entry,) = entries(check, finding(NAN, 0.3, LONG))
     assert (entry.when, entry.non_finite, entry.checks) == ((), True, checks)
@@ -65,7 +67,7 @@ def test_an_overflow_is_known_beyond_its_threshold_whatever_it_ends_in():
     ]
 
 
-@pytest.mark.parametrize(("share", "phases"), [(1.0, ("forward",)), (0.8, ())])
+@pytest.mark.parametrize(("share", "phases"), [(1.0, ("forward",)), (0.8, ()), (0.0, ())])
 def test_a_misread_that_the_forward_pass_can_survive_is_known_in_both(share, phases):
     assert [entry.phases for entry in entries("layout", finding(WRONG, share, LONG))] == [phases]
 
