@@ -19,6 +19,10 @@ LAYOUTS = (scenarios.STRIDED, scenarios.SLICED, scenarios.FORTRAN, scenarios.REA
 _REPEATS = 2
 
 
+class _Unsteady(Exception):
+    """A failure that does not follow its layout. What the other layouts show of this case then proves nothing."""
+
+
 def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
     outputs = session.forward(case)
     _check_pass(session, operator, case, None, outputs)
@@ -59,7 +63,7 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
     def check(layout: str) -> None:
         if found := failure(layout, list(titles)):
             if found.kind == "fail" and not is_to_blame(layout):
-                raise Stop(found)
+                raise _Unsteady(found)
             culprits = tuple(name for name in titles if found.kind != "timeout" and failure(layout, [name]))
             symptom = "writes to a read-only input" if layout == scenarios.READ_ONLY else NEEDS_CONTIGUOUS
             circumstance = (
@@ -81,4 +85,7 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
             raise because(found, "needs spare padding", "With no more padding than the lengths call for")
 
     spare = [check_without_spare_rows] if session.support(case.op).form.has_padding else []
-    all_judged([*(partial(check, layout) for layout in LAYOUTS), *spare])
+    try:
+        all_judged([*(partial(check, layout) for layout in LAYOUTS), *spare])
+    except _Unsteady as unsteady:
+        raise Stop(unsteady.args[0]) from None
