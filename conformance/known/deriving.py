@@ -31,11 +31,11 @@ def _entries_of(
 ) -> Iterator[KnownFailure]:
     """`kin` are the causes that show NaN or an infinity in the same pass."""
     is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, kin)
-    for flaw, tensors in _symptoms(finding, [cause, *kin] if is_loose else [cause]).items():
+    for flaw, tensors in _symptoms(finding, cause).items():
         entry = replace(_from_finding(result, finding, cause.finding, flaw), tensors=tensors)
         if is_loose and flaw.symptom == finding.symptom:
-            entry = replace(entry, checks=(EXTREMES.name,) if _needs_extremes(cause) else entry.checks)
-            yield replace(entry, dtypes=(), when=(), non_finite=True)
+            wide = replace(entry, dtypes=(), when=(), non_finite=True)
+            yield replace(wide, checks=(EXTREMES.name,), tensors=()) if _needs_extremes(cause) else wide
             if any(is_magnitude(each.feature) for each in entry.when):  # an overflow may also end in a 0
                 yield entry
         elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
@@ -71,12 +71,12 @@ def _has_loose_conditions(cause: Cause, kin: Sequence[Cause]) -> bool:
     return cause.finding.shows_by_chance or (_needs_extremes(cause) and (_is_seldom(cause) or has_kin))
 
 
-def _symptoms(finding: Finding, related: Sequence[Cause]) -> dict[Flaw, tuple[str, ...]]:
+def _symptoms(finding: Finding, cause: Cause) -> dict[Flaw, tuple[str, ...]]:
     """Each of a finding's symptoms, and the tensors that have it; none if it can show without one.
 
-    One check has too few cases to meet every tensor that a fault reaches, so whole causes are asked.
+    One check has too few cases to meet every tensor that a fault reaches, so the whole cause is asked.
     """
-    seen = [flaw for cause in related for _, member in cause.members for flaw in member.flaws]
+    seen = [flaw for _, member in cause.members for flaw in member.flaws]
     found = {}
     for flaw in (Flaw(finding.kind, finding.phase, finding.symptom), *finding.flaws):
         symptom = replace(flaw, tensor="")

@@ -61,9 +61,9 @@ def test_a_nan_by_chance_is_known_by_being_one(check, checks):
 
 def test_an_overflow_is_known_beyond_its_threshold_whatever_it_ends_in():
     written = entries("extremes", finding(NAN, 0.5, Condition("input_max", min=88.0)))
-    assert [(entry.non_finite, entry.when) for entry in written] == [
-        (True, ()),
-        (False, (Condition("input_max", min=44.0),)),
+    assert [(entry.non_finite, entry.checks, entry.when) for entry in written] == [
+        (True, ("extremes",), ()),
+        (False, (), (Condition("input_max", min=44.0),)),
     ]
 
 
