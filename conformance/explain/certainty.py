@@ -95,9 +95,7 @@ class _Narrowing:
         """Those that leave the widest scope come first."""
         recipe, base, operator = passing.recipe, self._base.recipe, passing.operator
         choices = [
-            axis
-            for axis in operator.axes
-            if axis not in (*operator.free_sizes, *operator.activations, *REGIMES)
+            axis for axis in operator.axes if axis not in (*operator.sizes, *operator.activations, *REGIMES)
         ]
         # If it passed by luck, any change may seem to help, and a choice would be named that has no part in it.
         by_luck = self._trials.failing(replace(recipe, seed=recipe.seed + 1), _SEEDS - 1)

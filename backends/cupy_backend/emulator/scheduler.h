@@ -61,7 +61,7 @@ inline bool lies_in_an_array(const void* address, int bytes) {
   for (uint64_t i = 0; i < guard_count; i += 2) {
     if (guards[i] + GUARD_BYTES <= start && start + bytes <= guards[i + 1]) return true;
   }
-  return false;
+  return guard_count == 0;  // a launch by bare addresses has no bounds to check
 }
 
 inline void fail(const char* why) {
