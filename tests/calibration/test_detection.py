@@ -61,14 +61,6 @@ def test_a_chunk_may_erase_a_state_or_its_gradient_by_subtraction(dtype, tmp_pat
         )
 
 
-def test_a_chunk_may_cancel_its_rows_gradients_in_that_of_the_state(tmp_path):
-    backend = TILED_VARIANTS[3].load(tmp_path)
-    given = {"has_beta": True, "has_h0": True, "upstream": "out", "upstream_values": "zeros"}
-    for seed in range(8930, 8940):
-        case = make_case("linear_attention", "float32", [33, 2, 33, 2], seed=seed, **given)
-        assert_conforms(backend, case, checks="gradient")
-
-
 @pytest.mark.parametrize("variant", TILED_VARIANTS[1::2], ids=lambda variant: variant.name)
 def test_a_tiled_variant_raises_no_alarm(variant):
     results = results_of(variant, 0, "quick")

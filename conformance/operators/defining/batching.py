@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, Literal
@@ -11,7 +10,6 @@ import numpy as np
 
 from lodcheck.conformance.operators.case import Tensors
 from lodcheck.conformance.operators.defining.running_sums import (
-    errors_of_a_chunk,
     past_the_state,
     through_sums,
     with_cancellation,
@@ -19,7 +17,6 @@ from lodcheck.conformance.operators.defining.running_sums import (
 from lodcheck.conformance.operators.evaluation import DefinitionError, Evaluation, StepNoise, evaluate
 from lodcheck.conformance.operators.evaluation.errors import at_definition
 from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic
-from lodcheck.conformance.operators.evaluation.terms import finite
 from lodcheck.reference.arguments import Shape
 from lodcheck.reference.lod_tensor import Array, rows_of
 from lodcheck.reference.signature import Scope, Signature, Tensor
@@ -84,8 +81,6 @@ class Mathematics:
             gradients = with_cancellation(floats, batch.inputs(n), gradients, noise)
             if noise and batch.erases:
                 gradients = past_the_state(self.signature, upstream, gradients, noise)
-                for name, lost in self._lost_to_erasing(upstream, batch, n, noise).items():
-                    gradients[name] = gradients[name] + lost
             for tensor in floats:
                 total, own = result.arrays[tensor.name], gradients[tensor.name]
                 if tensor.scope is Scope.SHARED:
@@ -99,17 +94,6 @@ class Mathematics:
         batch = _Batch(self.signature, arguments)
         with batch.naming(0):
             return evaluate(self.function, self.library, batch.inputs(0), batch.attributes, count_work=True)
-
-    def _lost_to_erasing(
-        self, upstream: dict[str, Array], batch: "_Batch", n: int, noise: StepNoise
-    ) -> dict[str, Array]:
-        """A chunk gives the state each row's gradient whole, and then takes off what was erased on the way."""
-        floats = [tensor for tensor in batch.given if not tensor.integer]
-        states = [tensor.name for tensor in floats if tensor.scope is Scope.SEQUENCES]
-        if not states or not (errors := errors_of_a_chunk(self.signature, upstream, noise)):
-            return {}
-        gradients, _ = self._gradients(errors, batch.erasing_nothing(), n, floats, None)
-        return {name: finite(gradients[name]) for name in states}
 
     def _gradients(
         self,
@@ -203,13 +187,6 @@ class _Batch:
         self._arrays = {tensor.name: rows_of(arguments[tensor.name]) for tensor in self.given}
         self._forms = signature.declared_forms((*self.given, *signature.outputs), arguments)
         self._offsets = {name: form.lod[-1].tolist() for name, form in self._forms.items() if form.lod}
-
-    def erasing_nothing(self) -> "_Batch":
-        other = copy(self)
-        other._arrays = self._arrays | {
-            tensor.name: np.zeros_like(self._arrays[tensor.name]) for tensor in self.given if tensor.erases
-        }
-        return other
 
     def place(self, tensor: Tensor, n: int) -> Any:
         if tensor.scope is Scope.ROWS:

@@ -65,16 +65,6 @@ def past_the_state(
     return results
 
 
-def errors_of_a_chunk(operator: Signature, upstream: dict[str, Array], noise: StepNoise) -> dict[str, Array]:
-    """The rounding errors of the upstream gradients of the first chunk's rows, and zeros after it."""
-    errors = {}
-    for name, rows in upstream.items():
-        if operator.tensors[name].scope is Scope.ROWS:
-            errors[name] = finite(rows) * _draw(noise, noise.epsilon, rows)
-            errors[name][_CHUNK:] = 0
-    return errors
-
-
 def overflowing(operator: Signature, case: Case, largest: float) -> list[Array]:
     """The sequences in which a product of two inputs leaves the range. A chunked kernel stores such products."""
     ragged = {
