@@ -4,7 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from lodcheck.backends.batches import (
     lengths_parameters,
     lod_parameters,
 )
+from lodcheck.backends.derived import is_derived
 from lodcheck.backends.errors import BackendError, Malformed, Unsupported, did_you_mean
 from lodcheck.backends.limits import Limit, read_limit
 from lodcheck.backends.loader import load
@@ -41,14 +42,6 @@ def asking_for(**values: Collection[Any]) -> Callable[[F], F]:
         return function
 
     return mark
-
-
-def forward_of(vjp: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
-    @wraps(vjp)
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        return vjp(*args, **kwargs)[0]
-
-    return forward
 
 
 class LacksParameter(Unsupported):
@@ -166,7 +159,10 @@ class Kernel:
         }
         taken = {name for function in self.functions.values() for name in function.taken}
         self.form = replace(form, parts=tuple(name for name in self._lod_parameters if name in taken))
-        self.gradient_routes = tuple(route for route in self.functions if route != "forward")
+        vjp = backend.function(self.title("vjp"))
+        # Those with code of their own.
+        self.routes = tuple(route for route, own in self.functions.items() if not is_derived(own.call, vjp))
+        self.gradient_routes = tuple(route for route in self.routes if route != "forward")
         self.forward_route = (
             "vjp" if "vjp" in self.functions and "forward" not in self.functions else "forward"
         )

@@ -16,7 +16,7 @@ from lodcheck.backends.cupy_backend import (
 from lodcheck.backends.cupy_backend.call import Engine
 from lodcheck.backends.cupy_backend.cuda_device import CudaDevice
 from lodcheck.backends.cupy_backend.emulator.device import EmulatedDevice
-from lodcheck.backends.interface import forward_of
+from lodcheck.backends.derived import forward_of
 from lodcheck.reference.lod_tensor import Array
 
 

@@ -7,6 +7,8 @@ rounded once at the end.
 
 import numpy as np
 
+from lodcheck.backends.derived import forward_of, gradient_of
+
 from .activations import (
     elu_vjp,
     gelu_vjp,
@@ -22,7 +24,6 @@ from .activations import (
     tanh_vjp,
 )
 from .attention import sequence_attention_vjp
-from .calling import forward_of, gradient_of
 from .causal_conv import sequence_causal_conv_vjp
 from .dense_ops import add_vjp, cross_entropy_vjp, embedding_vjp, fc_vjp, multiply_vjp, softmax_vjp
 from .grouped_product import grouped_matmul_vjp

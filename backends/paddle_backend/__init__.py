@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.interface import forward_of
+from lodcheck.backends.derived import forward_of
 from lodcheck.backends.paddle_backend.forms import prepare_chain
 from lodcheck.backends.paddle_backend.layers import gru_layer_vjp, lstm_layer_vjp, rnn_layer_vjp
 from lodcheck.backends.paddle_backend.runner import VERSION, Call

@@ -108,7 +108,7 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
     backward_limits = limits = _within(limits, operator, kernel.functions[kernel.forward_route].taken)
     for route in kernel.gradient_routes:
         backward_limits = _within(backward_limits, operator, kernel.functions[route].taken)
-    twice = kernel.functions.keys() >= {"forward", "vjp"}
+    twice = {"forward", "vjp"} <= set(kernel.routes)
     return Support(
         dtypes, kernel.gradient_routes, limits, backward_limits, twice, kernel.form, declared.tensor_dtypes
     )
