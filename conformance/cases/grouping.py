@@ -32,12 +32,12 @@ class Grouping:
             return np.asarray(values)
         if self.scope is Scope.SHARED:
             return np.asarray(values.max(initial=0))
-        by_row: Array = values.max(axis=tuple(range(1, values.ndim)), initial=0)
         if self.offsets is None:
-            return by_row
+            return np.asarray(values.max(axis=tuple(range(1, values.ndim)), initial=0))
         starts, filled = self.offsets[:-1], self.offsets[1:] > self.offsets[:-1]
         by_sequence = np.zeros(len(starts), values.dtype)
-        by_sequence[filled] = np.maximum.reduceat(by_row, starts[filled])
+        if values.size:  # in one run over all elements: numpy is slow along many short rows
+            by_sequence[filled] = np.maximum.reduceat(values.reshape(-1), starts[filled] * values[0].size)
         return by_sequence
 
     def spread(self, by_group: Array) -> Array:

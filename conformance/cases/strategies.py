@@ -1,6 +1,7 @@
 """Hypothesis strategies for the structure of a case. numpy fills its arrays later, from a drawn seed."""
 
 from collections.abc import Callable
+from functools import cache
 
 from hypothesis import strategies as st
 
@@ -22,11 +23,13 @@ _ORDERS: tuple[Callable[[list[int]], list[int]], ...] = (
 )
 
 
+@cache
 def _one_in(times: int) -> st.SearchStrategy[bool]:
     """Shrinks to False."""
     return st.sampled_from(range(times)).map(lambda number: number == times - 1)
 
 
+@cache
 @st.composite
 def _count(draw: st.DrawFn, least: int, most: int) -> int:
     """Any number, often moved up onto the next edge of a tile. Small ones stay, so that it shrinks well."""
@@ -70,6 +73,7 @@ def _row_counts(draw: st.DrawFn, allow_empty: bool) -> Lengths:
     return (draw(_count(least, LONGEST) if draw(_one_in(2)) else st.integers(least, _SHORT)),)
 
 
+@cache
 def lengths_for(ragged: bool, allow_empty: bool) -> st.SearchStrategy[Lengths]:
     """An operator that is not ragged has only a number of rows."""
     return batches(allow_empty) if ragged else _row_counts(allow_empty)

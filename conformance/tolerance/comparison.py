@@ -93,7 +93,7 @@ def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
         first = first or allowances
         unknown = {name: _undecidable(expectation, name, errors[name], first, allowances) for name in names}
         shares = expectation.shares = {
-            name: np.where(unknown[name], 0.0, _shares(errors[name], allowances[name])) for name in names
+            name: _zeroed(_shares(errors[name], allowances[name]), unknown[name]) for name in names
         }
         worst = max((float(share.max(initial=0)) for share in shares.values()), default=0.0)
         if isinstance(allowances, Provisional):
@@ -168,23 +168,31 @@ def _lod(value: Any) -> list[list[int]]:
 
 def _errors(expectation: Expectation, name: str, expected: Array, actual: Array) -> Array:
     errors: Array = np.abs(actual - expected)
-    if is_float(rows_of(expectation.tensors[name]).dtype):
+    is_finite, nearest_is_right = np.isfinite(errors.max(initial=0)), expectation.allowance.rounds_to_nearest
+    if is_float(rows_of(expectation.tensors[name]).dtype) and (nearest_is_right or not is_finite):
         # The nearest number of the dtype is right under any rule, even if that is an infinity.
         same = actual == widened(expected.astype(expectation.rounding.dtype))
-        nearest = same & (~np.isfinite(errors) | expectation.allowance.rounds_to_nearest)
-        errors = np.where(nearest, 0.0, errors)
-    if not np.isfinite(errors).all():
+        errors = np.where(same if nearest_is_right else same & ~np.isfinite(errors), 0.0, errors)
+    if not is_finite:
         errors = np.where(
             np.isnan(errors), np.where(np.isnan(actual) & np.isnan(expected), 0.0, np.inf), errors
         )
-    free = expectation.free(name)
-    if expectation.backward:  # a parameter's gradient can overflow though no sequence does
-        free = free | ~(np.abs(expected) <= expectation.rounding.largest / 2)
-    return np.where(free, 0.0, errors)
+    errors, limit = _zeroed(errors, expectation.free(name)), expectation.rounding.largest / 2
+    # A parameter's gradient can overflow though no sequence does.
+    if expectation.backward and not expectation.peak(name) <= limit:
+        errors = _zeroed(errors, ~(np.abs(expected) <= limit))
+    return errors
+
+
+def _zeroed(values: Array, places: Array) -> Array:
+    return np.where(places, 0.0, values) if places.any() else np.asarray(values)
 
 
 def _shares(errors: Array, allowance: Array) -> Array:
-    return np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, errors / allowance))
+    shares: Array = errors / allowance
+    if np.isnan(shares.max(initial=0)):
+        return np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, shares))
+    return shares
 
 
 def _undecidable(

@@ -82,8 +82,18 @@ class Expectation:
 
     def magnitude(self, name: str) -> Array:
         """The largest finite expected magnitude in each element's sequence."""
-        values, grouping = self.values[name], self.groupings[name]
-        return grouping.spread(grouping.largest(np.where(np.isfinite(values), np.abs(values), 0.0)))
+        values, grouping, largest = self.values[name], self.groupings[name], self._largest[name]
+        if not np.isfinite(self.peak(name)):
+            largest = grouping.largest(np.where(np.isfinite(values), np.abs(values), 0.0))
+        return grouping.spread(largest)
+
+    def peak(self, name: str) -> float:
+        """The largest expected magnitude of all; NaN if there is one."""
+        return float(self._largest[name].max(initial=0))
+
+    @cached_property
+    def _largest(self) -> dict[str, Array]:
+        return {name: self.groupings[name].largest(np.abs(values)) for name, values in self.values.items()}
 
     def upstream_scale(self, name: str) -> Array:
         """The largest upstream gradient in each element's sequence."""
@@ -128,14 +138,14 @@ class Expectation:
 
         spoilt = []
         for name, values in self.values.items():
-            if (magnitudes := np.abs(values)).max(initial=0) <= limit:
+            if self.peak(name) <= limit:
                 continue
             grouping = self.groupings[name]
             if self.backward and grouping.scope is Scope.SHARED:
                 continue  # see `free`: a parameter's gradient follows the sequences, and never leads them
             undefined = np.isnan(values) & (not has_nan or self.backward)
             inherited = np.isinf(values) & given_infinity & (not recurrent)
-            spoilt.append(grouping.largest(undefined | ((magnitudes > limit) & ~inherited)))
+            spoilt.append(grouping.largest(undefined | ((np.abs(values) > limit) & ~inherited)))
         if self.backward:
             for name in non_finite:
                 scope = self.operator.tensors[name].scope

@@ -97,9 +97,9 @@ class EveryStep(Allowance):
         marks += overflowing(expectation.operator, case, expectation.rounding.largest)
         tame = None
         for name, values in expectation.values.items():
-            beyond = ~(np.abs(values) <= expectation.rounding.largest)
-            if tensors[name].scope is Scope.SHARED or not beyond.any():
+            if tensors[name].scope is Scope.SHARED or expectation.peak(name) <= expectation.rounding.largest:
                 continue
+            beyond = ~(np.abs(values) <= expectation.rounding.largest)
             if np.isinf(values).any():  # such as the maximum of nothing: it is there for mild inputs too
                 tame = tame or expectation.evaluate(case.map_floats(lambda rows: np.clip(rows, -1, 1)))
                 beyond &= ~(np.isinf(values) & (tame[name] == values))
