@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from lodcheck import reference
+from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.declaration import Declared, Operator
 
 
 def built_in(definition: Declared, **changes: Any) -> Operator:
     """The reference gives the expected results, with its own gradients. The definition gives the allowance."""
     name = definition.declaration.name
-    forward, backward = getattr(reference, name), getattr(reference, f"{name}_grad")
+    forward = getattr(reference, name)
+    backward = skipping_silent_sequences(forward.signature, getattr(reference, f"{name}_grad"))
     return replace(definition.declaration, forward=forward, backward=backward, added_later=True, **changes)

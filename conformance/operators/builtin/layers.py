@@ -12,6 +12,7 @@ from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin import recurrent
 from lodcheck.conformance.operators.builtin.conventions import CELL_INPUT_CLIP, EMPTY_LAST_STATE, GATE_CLIP
 from lodcheck.conformance.operators.builtin.layer_mistakes import layer_mistakes
+from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.declaration import Operator, Requirement, declare
 from lodcheck.reference.activations import composed, read_activation
@@ -89,7 +90,7 @@ def _declared(op: str, effort: float, variants: dict[str, Any], **attributes: tu
     names = tuple(name for name in function.signature.attributes if name.endswith("activation"))
     operator: Operator = declare(
         function,
-        getattr(reference, f"{op}_grad"),
+        skipping_silent_sequences(function.signature, getattr(reference, f"{op}_grad")),
         fill=_fill,
         work=_work,
         allowance=lambda case: Recurrent(),

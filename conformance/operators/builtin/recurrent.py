@@ -1,7 +1,7 @@
 """What the declarations of lstm and gru share, and some of it with the layers."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.conventions import EMPTY_LAST_STATE
+from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.case import Case, Tensors, widened
 from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
-from lodcheck.reference import LoDTensor, last_state
+from lodcheck.reference import last_state
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
 LATER_ACTIVATIONS = ("gelu", "silu", "softplus", "softsign", "relu6", "elu", "leaky_relu", "hard_sigmoid")
@@ -20,8 +21,6 @@ GATE_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity", *LATER_ACTIVATIONS)
 STATE_ACTIVATIONS = ("tanh", "sigmoid", "relu", "identity", *LATER_ACTIVATIONS)
 REGIMES = ("normal", "memory", "large", "large_state", "small", "zeros")
 INITIAL_STATES = {"hidden": "h0", "cell": "c0"}
-# Up to this many rows, running the reference on all of them costs little.
-FEW_ROWS = 500
 
 
 def bounded_for_large_values(activations: Sequence[str]) -> tuple[Requirement, ...]:
@@ -64,7 +63,7 @@ def declared(
     names = ("gate_activation", *activations)
     operator: Operator = declare(
         function,
-        _skipping_silent_sequences(gradient),
+        skipping_silent_sequences(function.signature, gradient),
         allowance=lambda case: Recurrent(),
         attribute_values={
             **dict.fromkeys(flags, (False, True)),
@@ -136,34 +135,6 @@ def _states_before(case: Case, name: str, states: Any) -> Array:
     initial = case.inputs.get(INITIAL_STATES[name])
     before[first_rows[filled]] = 0.0 if initial is None else widened(initial)[filled]
     return before
-
-
-def _skipping_silent_sequences(backward: Callable[..., dict[str, Array]]) -> Callable[..., dict[str, Array]]:
-    """`backward`, run on a large batch's sequences that have an upstream gradient. The others' is zero."""
-
-    def on_active_sequences(grads: Mapping[str, Array], x: LoDTensor, **arguments: Any) -> dict[str, Array]:
-        if len(x.data) <= FEW_ROWS:
-            return backward(grads, x, **arguments)
-        owners, active = np.repeat(np.arange(len(x.lengths)), x.lengths), np.zeros(len(x.lengths), bool)
-        for name, gradient in grads.items():
-            nonzero = np.flatnonzero(gradient.any(axis=1))
-            active[nonzero if name.startswith("last_") else owners[nonzero]] = True
-        picks = {
-            "x": active[owners],
-            **{name: active for name in INITIAL_STATES.values() if name in arguments},
-        }
-        gradients = backward(
-            {name: rows[active if name.startswith("last_") else picks["x"]] for name, rows in grads.items()},
-            LoDTensor.from_lengths(x.data[picks["x"]], [x.lengths[active]]),
-            **{name: value[active] if name in picks else value for name, value in arguments.items()},
-        )
-        for name, pick in picks.items():
-            whole = np.zeros((len(pick), gradients[name].shape[1]))
-            whole[pick] = gradients[name]
-            gradients[name] = whole
-        return gradients
-
-    return on_active_sequences
 
 
 def sorting_mistakes(case: Case) -> Iterator[Mistake]:
