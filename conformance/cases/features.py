@@ -10,6 +10,7 @@ import numpy as np
 from lodcheck.conformance.cases.choices import every_axis
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.lods import relation_axis
+from lodcheck.conformance.cases.on_demand import OnDemand
 from lodcheck.conformance.operators.case import Case, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array
@@ -19,6 +20,7 @@ from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Featur
 NON_FINITE = ("has_nan", "has_inf", "has_non_finite")
 ZERO_ROW, HAS_STATE = "has_zero_row", "steps_from_a_state"
 COUNTS = ("sequences", "max_length", "rows")
+_MANY_ROWS = 4000
 _ENDS = ("input_max", "input_min", "input_abs_max")
 
 
@@ -112,26 +114,31 @@ def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
     }
 
 
-def features_of(operator: Operator, case: Case) -> dict[str, Value]:
+def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Features:
+    """Those that the operator measures cost a run of the reference, so a long case has them only if it has failed."""
     features: dict[str, Value] = {"dtype": case.dtype, **operator.choices_of(case)}
     features.pop("upstream", None)
     if case.grads:
         features |= {f"upstream_{tensor.name}": tensor.name in case.grads for tensor in operator.outputs}
-    features |= length_features(case.lengths) if operator.ragged else {"rows": sum(case.lengths)}
+    lengths = case.lengths
+    features |= length_features(lengths) if operator.ragged else {"rows": sum(lengths)}
     for lod in operator.other_lods:
         features.pop(relation_axis(lod), None)  # how they were made says less than what they are
         if (leader := case.inputs.get(operator.leader(lod).name)) is not None:
-            features |= other_lod_features(lod, leader.lengths.tolist(), case.lengths)
-    features |= _joint_features(operator, features, case.lengths)
+            features |= other_lod_features(lod, leader.lengths.tolist(), lengths)
+    features |= _joint_features(operator, features, lengths)
     inputs = [widened(rows) for rows in float_arrays(case.inputs).values()]
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)
-    features |= dict(operator.measure(case)) | range_features("", inputs[:1])
+    is_long = operator.is_slow and sum(lengths) > _MANY_ROWS
+    measured = list(operator.value_features) if has_failed or not is_long else []
+    features |= dict.fromkeys(measured) | range_features("", inputs[:1])
     first = inputs[0] if inputs else np.zeros(0)
     features["has_non_finite"] = features["has_nan"] or features["has_inf"]
     if operator.ragged:  # a kernel may take such a row for padding
         features[ZERO_ROW] = bool(first.size) and not first.any(axis=tuple(range(1, first.ndim))).all()
-    return features | {SOME_INPUT: Several(first), SOME_MAGNITUDE: Several(np.abs(first))}
+    features |= {SOME_INPUT: Several(first), SOME_MAGNITUDE: Several(np.abs(first))}
+    return OnDemand(features, measured, lambda: operator.measure(case), is_listed=not is_long)
 
 
 def range_features(prefix: str, arrays: list[Array]) -> dict[str, Value]:

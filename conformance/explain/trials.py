@@ -18,7 +18,7 @@ from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reports.model.conditions import Value
+from lodcheck.reports.model.conditions import Features
 from lodcheck.reports.model.run import NAN_IN_THE_PADDING
 
 # In units of one small call. It counts work and not time, so that a seed always gives the same findings.
@@ -40,8 +40,8 @@ class Trial:
     rebuilds: bool = True  # False: the case came from a file, and its recipe gives other values
 
     @cached_property
-    def features(self) -> dict[str, Value]:
-        return features_of(self.operator, self.case)
+    def features(self) -> Features:
+        return features_of(self.operator, self.case, isinstance(self.verdict, Failure))
 
     @property
     def failure(self) -> Failure:
@@ -105,7 +105,7 @@ class Trials:
         self.session, self.check, self.domain = session, check, domain
         self._is_same_fault = is_same_fault
         self._done: dict[object, Trial] = {}
-        self._facts: tuple[object, dict[str, Value]] = (None, {})
+        self._facts: tuple[object, Features] = (None, {})
         self._left: float = BUDGET
         self._shapes_left = shapes
         self.compiles = session.compiling.get(domain.operator.name, False)
@@ -125,7 +125,7 @@ class Trials:
         trials._afresh = True
         return trials
 
-    def features(self, recipe: Recipe) -> dict[str, Value]:
+    def features(self, recipe: Recipe) -> Features:
         """Of its case, without a call of the backend."""
         if self._facts[0] != recipe.key:
             operator = self.domain.operator
@@ -173,7 +173,7 @@ class Trials:
             self.session.restart()
         with self.session.in_haste():
             trial = judged(self.session, self.check, recipe)
-        if self._facts[0] == recipe.key:
+        if self._facts[0] == recipe.key and not trial.is_large:
             trial.features = self._facts[1]
         elements = elements_of(trial.case)
         units = max(recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT, work / WORK_PER_UNIT)

@@ -105,7 +105,7 @@ class Tally:
     def _add_failure(self, trial: Trial) -> None:
         failure, covering = trial.failure, self._covering(trial)
         self._count(trial.recipe, self.result.failures)
-        self._failed.append((failure.signature, trial.features, covering))
+        self._failed.append((failure.signature, dict(trial.features), covering))
         self._backward_pending &= failure.phase != "backward"
         if failure.mismatch:
             self._accuracy().histogram[-1] += 1

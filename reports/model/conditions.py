@@ -216,7 +216,8 @@ def rounded(value: float, up: bool) -> float:
 
 def storable(features: Features, conditions: Iterable[Condition]) -> dict[str, Value]:
     """With one element in place of several: one that meets its condition, or else the largest that is finite."""
-    stored, bands = dict(features), {condition.feature: condition for condition in conditions}
+    bands = {condition.feature: condition for condition in conditions}
+    stored = {name: features[name] for name in (*features, *bands) if name in features}
     for name, value in features.items():
         if isinstance(value, Several):
             band = bands.get(name, Condition(name))

@@ -17,7 +17,6 @@ from lodcheck.reference.layer_cells import read_clip
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reports.model.conditions import Value
 
-_MOST_ROWS_TO_TRACE = 4000
 _CLIPS = ("gate_clip", "cell_clip")
 _SMOOTH = ("sigmoid", "tanh")
 _SELECTING = ("identity", "relu", "clip")  # they compute nothing, and so have no absolute error
@@ -38,8 +37,6 @@ class Recurrent(Perturbed):
 
 
 def traced_features(operator: Operator, case: Case) -> dict[str, Value]:
-    if sum(case.lengths) > _MOST_ROWS_TO_TRACE:
-        return {}
     seen: dict[str, list[Array]] = {kind: [] for kind in _kinds(operator, case).values()}
 
     def recording(kind: str) -> Activation:
