@@ -35,30 +35,48 @@ from lodcheck.reports.model.run import Finding
 
 CASES, LARGE_CASES = 200, 20
 LEAST_RIGHT, LEAST_SINGLE = 0.95, 0.9
+OUTCOMES = PREDICTS, IN_SCOPE, NO_CONDITIONS, MISPREDICTS = (
+    "predicts",
+    "predicts in scope",
+    "no conditions",
+    "MISPREDICTS",
+)
 _DRAWS_PER_CASE, _LARGE_ROWS, _LARGE_SIZE = 15, 5000, 500
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """How one finding fares on fresh cases."""
+
+    explanation: str
+    has_conditions: bool
+    inside: list[bool]  # for each fresh case that meets them: whether it fails
+    outside: list[bool]  # for each that meets those of no finding: whether it passes
+    certain: list[bool]  # as `inside`, within the scope where the finding says that it always fails
+
+    @property
+    def outcome(self) -> str:
+        if self._is_right(self.inside):
+            return PREDICTS
+        if self._is_right(self.certain):
+            return IN_SCOPE
+        return MISPREDICTS if self.has_conditions or self.certain else NO_CONDITIONS
+
+    def _is_right(self, inside: list[bool]) -> bool:
+        right, has_both = inside + self.outside, inside and (self.outside or not self.has_conditions)
+        return bool(has_both) and sum(right) >= LEAST_RIGHT * len(right)
 
 
 @dataclass(frozen=True)
 class Score:
     fault: PlantedFault
-    findings: list[str]  # the explanation of each
-    has_conditions: bool  # the first, as in the rest of the fields
-    inside: list[bool]  # for each fresh case that meets them: whether it fails
-    certain: list[bool]  # likewise, for those in which the finding says that it always does
-    outside: list[bool]  # for each that does not: whether it passes
+    findings: list[Prediction]
     seconds: float  # of processor time, for the run
 
     @property
-    def predicts(self) -> bool:
-        return self._is_right(self.inside)
-
-    @property
-    def predicts_in_scope(self) -> bool:
-        return self.predicts or self._is_right(self.certain)
-
-    def _is_right(self, inside: list[bool]) -> bool:
-        right = inside + self.outside
-        return bool(inside and self.outside) and sum(right) >= LEAST_RIGHT * len(right)
+    def outcome(self) -> str:
+        """That of its worst finding."""
+        return max((each.outcome for each in self.findings), key=OUTCOMES.index, default=MISPREDICTS)
 
 
 def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> Score:
@@ -68,18 +86,19 @@ def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> S
         if not found and profile == "quick":
             found = _run(session, fault.op, "standard", seed)
         seconds = time.process_time() - started
-        said = [f"{cause.result.check}: {cause.finding.explanation}" for cause in found]
-        if not found:
-            return Score(fault, said, False, [], [], [], seconds)
         with session.in_haste():
-            inside, outside = (
-                predictions(session, found[0], side, cases // 2, seed) for side in (True, False)
-            )
-            scored = Score(fault, said, bool(found[0].finding.conditions), inside, [], outside, seconds)
-            if scored.has_conditions and not scored.predicts and (first := found[0].finding).certain_when:
-                found[0].finding = replace(first, conditions=first.conditions + first.certain_when)
-                return replace(scored, certain=predictions(session, found[0], True, cases // 2, seed))
-    return scored
+            return Score(fault, [_tried(session, each, found, cases // 2, seed) for each in found], seconds)
+
+
+def _tried(session: Session, cause: Cause, found: list[Cause], count: int, seed: int) -> Prediction:
+    finding, others = cause.finding, [each.finding for each in found if each is not cause]
+    inside, outside = (predictions(session, cause, side, count, seed, others) for side in (True, False))
+    said = f"{cause.result.check}: {finding.explanation}"
+    tried = Prediction(said, bool(finding.conditions), inside, outside, [])
+    if tried.outcome == PREDICTS or not finding.certain_when:
+        return tried
+    within = replace(finding, conditions=finding.conditions + finding.certain_when)
+    return replace(tried, certain=predictions(session, replace(cause, finding=within), True, count, seed))
 
 
 def _run(session: Session, op: str, profile: str, seed: int) -> list[Cause]:
@@ -87,7 +106,9 @@ def _run(session: Session, op: str, profile: str, seed: int) -> list[Cause]:
     return causes([search(session, cell, Options(PROFILES[profile], seed)) for cell in cells])
 
 
-def predictions(session: Session, cause: Cause, inside: bool, count: int, seed: int) -> list[bool]:
+def predictions(
+    session: Session, cause: Cause, inside: bool, count: int, seed: int, others: Sequence[Finding] = ()
+) -> list[bool]:
     """For fresh cases on one side of the conditions, whether each does as they say."""
     finding, check = cause.finding, CHECKS[cause.result.check]
     operator, right = session.operators[cause.result.op], list[bool]()
@@ -100,8 +121,11 @@ def predictions(session: Session, cause: Cause, inside: bool, count: int, seed: 
         if inside and not recipe.rows and finding.features["rows"]:
             continue  # conditions take it for granted that there is something to compute
         case = build(operator, recipe)
-        if all_hold(finding.conditions, features_of(operator, case)) != inside:
+        features = features_of(operator, case)
+        if all_hold(finding.conditions, features) != inside:
             continue
+        if not inside and any(each.conditions and all_hold(each.conditions, features) for each in others):
+            continue  # another finding says that it fails
         if isinstance(verdict := check.judge(session, case), Passed | Failure):
             right.append(isinstance(verdict, Failure) == inside)
         if len(right) == count:
@@ -170,15 +194,13 @@ def _aimed(
     return replace(recipe, choices=domain.simplest(**wishes, **rest) or recipe.choices)
 
 
-def _row(each: Score) -> str:
-    verdict = (
-        "predicts" if each.predicts else "predicts in scope" if each.predicts_in_scope else "MISPREDICTS"
-    )
-    verdict = verdict if each.has_conditions else "no conditions"
-    counts = {"in": each.inside, "in scope": each.certain, "out": each.outside}
-    sides = ", ".join(f"{side} {sum(right)}/{len(right)}" for side, right in counts.items() if right)
-    heading = f"{each.fault.op}, {each.fault.name}: {verdict} ({sides}), {each.seconds:.1f} s"
-    return "\n    ".join([heading, *each.findings])
+def _row(scored: Score) -> str:
+    lines = [f"{scored.fault.op}, {scored.fault.name}: {scored.outcome}, {scored.seconds:.1f} s"]
+    for each in scored.findings:
+        counts = {"in": each.inside, "in scope": each.certain, "out": each.outside}
+        sides = ", ".join(f"{side} {sum(right)}/{len(right)}" for side, right in counts.items() if right)
+        lines.append(f"({sides}) {each.explanation}")
+    return "\n    ".join(lines)
 
 
 def _by_kind(scores: Sequence[Score]) -> str:
@@ -188,18 +210,11 @@ def _by_kind(scores: Sequence[Score]) -> str:
             kind,
             len(group),
             sum(len(each.findings) == 1 for each in group),
-            sum(each.has_conditions and each.predicts for each in group),
-            sum(each.has_conditions and each.predicts_in_scope and not each.predicts for each in group),
-            sum(each.has_conditions and not each.predicts_in_scope for each in group),
-            sum(not each.has_conditions for each in group),
+            *(sum(each.outcome == outcome for each in group) for outcome in OUTCOMES),
         ]
         for kind, group in (groups | {"All": list(scores)}).items()
     ]
-    return tabulate(
-        rows,
-        ["Kind", "Faults", "One finding", "Predict", "Only in scope", "Do not", "No conditions"],
-        "github",
-    )
+    return tabulate(rows, ["Kind", "Faults", "One finding", *map(str.capitalize, OUTCOMES)], "github")
 
 
 @click.command(help=__doc__)
@@ -220,7 +235,9 @@ def main(profile: str, seed: int, cases: int, jobs: int, match: tuple[str, ...],
             scores.append(each)
     click.echo(f"\n{_by_kind(scores)}\n\nThe runs took {sum(each.seconds for each in scores):.0f} s.")
     single = sum(len(each.findings) == 1 for each in scores) >= LEAST_SINGLE * len(scores)
-    sys.exit(0 if scores and single and all(each.predicts for each in scores if each.has_conditions) else 1)
+    sys.exit(
+        0 if scores and single and all(each.outcome in (PREDICTS, NO_CONDITIONS) for each in scores) else 1
+    )
 
 
 if __name__ == "__main__":

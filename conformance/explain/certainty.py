@@ -13,7 +13,7 @@ from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.reports.model.conditions import Condition, all_hold, rounded
 
 FEWEST_CERTAIN, FEWEST_LARGE = 10, 3
-_IN_A_ROW, _SEEDS, _MOST_ROUNDS = 24, 5, 10
+_IN_A_ROW, _SEEDS, _MOST_ROUNDS = 40, 5, 10
 # Steps of ever more room. Odd, since round numbers are the ones that kernels get right.
 _SIZES, _LENGTHS = (7, 63), (7, 31, 127)
 
@@ -29,14 +29,14 @@ def certain_scope(evidence: Evidence, conditions: Sequence[Condition]) -> list[C
 
 
 def narrowed(trials: Trials, base: Base, evidence: Evidence, conditions: list[Condition]) -> Evidence:
-    """With a scope that held for a run of cases drawn after its last change. If none does, as it was."""
+    """With a scope that held for a run of cases drawn after its last change. If none does, with none."""
     narrowing = _Narrowing(trials, base, evidence, conditions)
     for _ in range(_MOST_ROUNDS):
         if (passing := narrowing.counterexample()) is None:
             return narrowing.evidence
         if not narrowing.rule_out(passing):
             break
-    return evidence
+    return replace(evidence, scope=[])
 
 
 class _Narrowing:

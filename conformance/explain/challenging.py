@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lodcheck.conformance.cases.features import COUNTS, is_magnitude
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.explain.certainty import FEWEST_LARGE, certain_scope, narrowed
+from lodcheck.conformance.explain.certainty import FEWEST_LARGE, narrowed
 from lodcheck.conformance.explain.extents import between, extent, resized
 from lodcheck.conformance.explain.fresh import Fresh
 from lodcheck.conformance.explain.inference import Inference, counted, infer, informative
@@ -19,6 +19,7 @@ from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.reports.model.conditions import Condition, Value, all_hold
 
 _FIRST_INSIDE, _PLAIN, _INSIDE = 6, 20, 16
+_TO_SAY_ALWAYS = 40  # a fault that one case in ten hides gets past so many once in 70 times
 _FEWEST_OUTSIDE, _MOST_OUTSIDE = 6, 40
 _CHANCE = 0.01  # that so many cases outside a condition all pass, if it plays no part
 _MOST_ROUNDS, _MOST_BRIDGES, _CARRIERS = 60, 6, 4
@@ -68,6 +69,7 @@ class _Challenge:
                 or any(self._outside(each, conditions) for each in conditions)
                 or self._inside(conditions, plain, plain=True)
                 or self._inside(conditions, inside, plain=False)
+                or (self._seems_certain(conditions) and self._inside(conditions, _TO_SAY_ALWAYS, plain=False))
             ):
                 break
         conditions = self._inferred()
@@ -76,14 +78,16 @@ class _Challenge:
         ]
         return self._with_scope(kept), counted(kept, self._evidence.failing, self._evidence.passing)
 
+    @property
+    def _is_costly(self) -> bool:
+        return self._trials.compiles or self._smallest.is_large or self._base.failure.kind != "fail"
+
+    def _seems_certain(self, conditions: list[Condition]) -> bool:
+        return not self._is_costly and failing_share(self._evidence, conditions) == 1
+
     def _with_scope(self, conditions: list[Condition]) -> Evidence:
         evidence, trials = self._evidence, self._trials
-        is_costly = trials.compiles or self._smallest.is_large or self._base.failure.kind != "fail"
-        if (
-            is_costly
-            or failing_share(evidence, conditions) in (None, 1)
-            or certain_scope(evidence, conditions)
-        ):
+        if self._is_costly or failing_share(evidence, conditions) in (None, 1):
             return evidence
         trials.renew_budget()
         evidence.scope = plain_scope(trials, self._base, conditions)

@@ -128,7 +128,9 @@ class Fault:
             unsaved = [f"The case was not saved: {error}."]
         share = failing_share(self.evidence, self.conditions)
         is_general = not self.inference.unexplained if share is None else share >= MOSTLY
-        certain_when = [] if share in (None, 1) else certain_scope(self.evidence, self.conditions)
+        # The few large cases that were tried do not show that no wide allowance hides it.
+        needs_scope = share is not None and (share < 1 or bool(trial.is_large and failure.mismatch))
+        certain_when = certain_scope(self.evidence, self.conditions) if needs_scope else []
         finding = Finding(
             failure.kind,
             failure.phase,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from calibration.explanations import predictions, score
+from calibration.explanations import MISPREDICTS, PREDICTS, Prediction, Score, predictions, score
 from calibration.faults import FAULTS
 from lodcheck.conformance import run
 from lodcheck.conformance.execution.session import InProcessSession
@@ -14,7 +14,13 @@ BY_NAME = {fault.name: fault for fault in FAULTS}
 
 def test_true_conditions_predict():
     scored = score(BY_NAME["relu of NaN is 0"], "quick", seed=0, cases=20)
-    assert len(scored.findings) == 1 and scored.predicts and len(scored.inside) == len(scored.outside) == 10
+    (finding,) = scored.findings
+    assert scored.outcome == PREDICTS and len(finding.inside) == len(finding.outside) == 10
+
+
+def test_a_fault_scores_as_its_worst_finding():
+    right, wrong = (Prediction("", True, [fails] * 10, [True] * 10, []) for fails in (True, False))
+    assert Score(FAULTS[0], [right, wrong], 0).outcome == Score(FAULTS[0], [], 0).outcome == MISPREDICTS
 
 
 def test_conditions_that_leave_one_out_do_not(tmp_path):
