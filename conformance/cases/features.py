@@ -1,5 +1,6 @@
 """The facts about a case that conditions are written in."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import combinations, pairwise
@@ -13,12 +14,13 @@ from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.on_demand import OnDemand
 from lodcheck.conformance.operators.case import Case, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reference.lod_tensor import Array
+from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.signature import EQUALS, Scope, Tensor
 from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Features, Several, Value
 
 NON_FINITE = ("has_nan", "has_inf", "has_non_finite")
 ZERO_ROW, HAS_STATE = "has_zero_row", "steps_from_a_state"
+PEAK_GAP = "input_gap_max"
 COUNTS = ("sequences", "max_length", "rows")
 _MANY_ROWS = 4000
 _ENDS = ("input_max", "input_min", "input_abs_max")
@@ -31,7 +33,7 @@ def is_count(operator: Operator, feature: str) -> bool:
 
 
 def is_magnitude(feature: str) -> bool:
-    return feature.endswith(_ENDS)
+    return feature.endswith(_ENDS) or feature == PEAK_GAP
 
 
 def length_features(lengths: Sequence[int]) -> dict[str, Value]:
@@ -104,7 +106,11 @@ def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
     for lod in operator.other_lods:
         shape |= other_lod_features(lod, [], [])
     values = {**dict.fromkeys(NON_FINITE, False), **range_features("", []), **operator.value_features}
-    values |= {SOME_INPUT: 0.0, SOME_MAGNITUDE: 0.0, **({ZERO_ROW: False} if operator.ragged else {})}
+    values |= {
+        SOME_INPUT: 0.0,
+        SOME_MAGNITUDE: 0.0,
+        **({ZERO_ROW: False, PEAK_GAP: 0.0} if operator.ragged else {}),
+    }
     shape |= _joint_features(operator, {}, [])
     return {
         "dtype": tuple(DTYPES),
@@ -137,8 +143,18 @@ def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Fea
     features["has_non_finite"] = features["has_nan"] or features["has_inf"]
     if operator.ragged:  # a kernel may take such a row for padding
         features[ZERO_ROW] = bool(first.size) and not first.any(axis=tuple(range(1, first.ndim))).all()
+        features[PEAK_GAP] = _peak_gap(case.first)
     features |= {SOME_INPUT: Several(first), SOME_MAGNITUDE: Several(np.abs(first))}
     return OnDemand(features, measured, lambda: operator.measure(case), is_listed=not is_long)
+
+
+def _peak_gap(value: Any) -> float:
+    """Between the sequences' maxima. It matters to a kernel that shifts or scales a whole batch by one number."""
+    if not isinstance(value, LoDTensor) or not value.data.size:
+        return 0.0
+    starts = value.offsets[:-1][value.lengths > 0] * value.data[0].size
+    peaks = np.nan_to_num(np.maximum.reduceat(widened(value.data).reshape(-1), starts))
+    return min(float(peaks.max()) - float(peaks.min()), sys.float_info.max)
 
 
 def range_features(prefix: str, arrays: list[Array]) -> dict[str, Value]:

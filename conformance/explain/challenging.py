@@ -21,6 +21,7 @@ from lodcheck.reports.model.conditions import Condition, Value, all_hold
 _FIRST_INSIDE, _PLAIN, _INSIDE = 6, 20, 16
 _TO_SAY_ALWAYS = 40  # a fault that one case in ten hides gets past so many once in 70 times
 _FEWEST_OUTSIDE, _MOST_OUTSIDE = 6, 40
+_DRAWS = 3  # for each case that is wanted outside: a draw may miss its aims
 _CHANCE = 0.01  # that so many cases outside a condition all pass, if it plays no part
 _MOST_ROUNDS, _MOST_BRIDGES, _CARRIERS = 60, 6, 4
 
@@ -161,16 +162,20 @@ class _Challenge:
             if (side := (condition.feature, *fixed.values())) in self._upheld:
                 tested = True
                 continue
-            for number in range(wanted):
+            passed = 0
+            for number in range(_DRAWS * wanted):
                 # Near a failing case it has the best chance to fail. Far from one, it tests more.
                 recipe = self._fresh.draw(aims, self._models(), 0.7 if number % 2 else 0.2, **fixed)
-                if recipe is None and (self._trials.exhausted or not number):
+                if recipe is None and (self._trials.exhausted or (number and not passed)):
                     break
                 if not (recipe and (trial := self._trials.run(recipe))):
                     continue
                 if self._trials.shows_fault(trial) and self._refutes(trial, condition, others):
                     return True
-                tested |= trial.gets_past(self._base.failure)
+                passed += trial.gets_past(self._base.failure)
+                if passed >= wanted or (number + 1 >= wanted and not passed):
+                    break
+            tested |= passed > 0
             if fixed and tested:
                 self._upheld.add(side)
         if not self._trials.exhausted:

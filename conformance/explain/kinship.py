@@ -63,7 +63,8 @@ def differences(
         for axis, values in axes.items()
         if its[axis] not in (values[0], own[axis]) and axis != own_axis and not gives_room(axis)
     }
-    room = _ROOM if lenient or broken.feature in _SHAPE else 0
+    # Other values may need another row to come about, since each shape draws its own.
+    room = _ROOM if lenient or broken.feature in _SHAPE or is_about_values(operator, broken.feature) else 0
     grown = max(its.lengths) > max(*own.lengths, room) or len(its.lengths) > max(len(own.lengths), room)
     # To break "at most 3 rows" or "no sequence is empty", it had to be larger or have an empty one.
     forced = broken.feature in _SHAPE and (broken.max is not None or broken.one_of == (False,))
