@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lodcheck.conformance.cases.features import COUNTS, is_magnitude
+from lodcheck.conformance.cases.features import COUNTS, is_count, is_magnitude
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.explain.certainty import FEWEST_LARGE, narrowed
 from lodcheck.conformance.explain.extents import between, extent, resized
@@ -17,6 +17,7 @@ from lodcheck.conformance.explain.scope import plain_scope
 from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.reports.model.conditions import Condition, Value, all_hold
+from lodcheck.reports.model.run import is_by_chance
 
 _FIRST_INSIDE, _PLAIN, _INSIDE = 6, 20, 16
 _TO_SAY_ALWAYS = 40  # a fault that one case in ten hides gets past so many once in 70 times
@@ -44,6 +45,10 @@ def failing_share(evidence: Evidence, conditions: list[Condition]) -> float | No
     )
     failed += [False] if all(failed) and any(all_hold(conditions, t.features) for t in others) else []
     return math.floor(100 * sum(failed) / len(failed)) / 100
+
+
+def shows_by_chance(evidence: Evidence, conditions: list[Condition]) -> bool:
+    return is_by_chance(failing_share(evidence, conditions))
 
 
 class _Challenge:
@@ -77,7 +82,13 @@ class _Challenge:
         kept = [
             each for each in conditions if each in self._upheld or self._stands_untested(each, conditions)
         ]
+        if shows_by_chance(self._evidence, kept):
+            kept = [each for each in kept if not self._may_only_set_the_odds(each)]
         return self._with_scope(kept), counted(kept, self._evidence.failing, self._evidence.passing)
+
+    def _may_only_set_the_odds(self, condition: Condition) -> bool:
+        """A rare value lands in the place that matters more seldom in a large batch, so those pass by luck."""
+        return is_count(self._smallest.operator, condition.feature) and condition.min is None
 
     @property
     def _is_costly(self) -> bool:

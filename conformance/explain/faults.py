@@ -6,7 +6,7 @@ from pathlib import Path
 from lodcheck.conformance.cases.features import HAS_STATE
 from lodcheck.conformance.execution.verdict import Failure
 from lodcheck.conformance.explain.certainty import certain_scope
-from lodcheck.conformance.explain.challenging import failing_share
+from lodcheck.conformance.explain.challenging import failing_share, shows_by_chance
 from lodcheck.conformance.explain.inference import Inference, counted, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.reproducer import case_in_words, replay_command, reproducer, saved_case_path
@@ -49,8 +49,7 @@ class Fault:
 
     @property
     def shows_by_chance(self) -> bool:
-        share = failing_share(self.evidence, self.conditions)
-        return share is not None and share < MOSTLY
+        return shows_by_chance(self.evidence, self.conditions)
 
     def expects(self, features: Features) -> bool:
         """Whether a case with these features would show this fault again."""

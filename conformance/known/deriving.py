@@ -1,6 +1,6 @@
 """The entries that cover a run's findings, on its own seed and on others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from lodcheck.conformance.cases.features import is_magnitude
@@ -19,18 +19,15 @@ def entries_for(run: Run) -> Iterator[KnownFailure]:
     several = len({result.backend for result in run.results}) > 1
     found = [cause for cause in causes(run.results) if cause.finding.known is None]
     for cause in found:
-        kin = [other for other in found if _is_non_finite(other.finding) and _place(other) == _place(cause)]
+        has_kin = any(_is_kin(cause, other) for other in found)
         for result, finding in [(cause.result, cause.finding), *cause.repeats]:
             if finding.symptom not in WITHOUT_RESULT:
-                for entry in _entries_of(result, finding, cause, kin):
+                for entry in _entries_of(result, finding, cause, has_kin):
                     yield replace(entry, backends=(result.backend,) * several)
 
 
-def _entries_of(
-    result: Result, finding: Finding, cause: Cause, kin: Sequence[Cause]
-) -> Iterator[KnownFailure]:
-    """`kin` are the causes that show NaN or an infinity in the same pass."""
-    is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, kin)
+def _entries_of(result: Result, finding: Finding, cause: Cause, has_kin: bool) -> Iterator[KnownFailure]:
+    is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, has_kin)
     for flaw, tensors in _symptoms(finding, cause).items():
         entry = replace(_from_finding(result, finding, cause.finding, flaw), tensors=tensors)
         if is_loose and flaw.symptom == finding.symptom:
@@ -49,8 +46,10 @@ def _entries_of(
             yield entry
 
 
-def _place(cause: Cause) -> tuple[str, ...]:
-    return cause.result.backend, cause.result.op, cause.finding.phase
+def _is_kin(cause: Cause, other: Cause) -> bool:
+    """Whether another one shows NaN or an infinity in the same pass."""
+    first, second = ((each.result.backend, each.result.op, each.finding.phase) for each in (cause, other))
+    return other is not cause and first == second and _is_non_finite(other.finding)
 
 
 def _is_non_finite(finding: Finding) -> bool:
@@ -65,9 +64,8 @@ def _is_seldom(cause: Cause) -> bool:
     return sum(finding.occurrences for _, finding in cause.members) < _SELDOM
 
 
-def _has_loose_conditions(cause: Cause, kin: Sequence[Cause]) -> bool:
+def _has_loose_conditions(cause: Cause, has_kin: bool) -> bool:
     """Where a NaN goes depends on where it starts, which no feature says. Each seed then finds other conditions."""
-    has_kin = any(other is not cause for other in kin)
     return cause.finding.shows_by_chance or (_needs_extremes(cause) and (_is_seldom(cause) or has_kin))
 
 

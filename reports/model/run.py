@@ -105,6 +105,10 @@ class Flaw:
         return f"{self.phase}, {self.symptom}" + (f" ({self.tensor})" if self.tensor else "")
 
 
+def is_by_chance(failing_share: float | None) -> bool:
+    return failing_share is not None and failing_share < MOSTLY
+
+
 @dataclass
 class Finding:
     """One way in which a backend fails a check, shown on the smallest case found."""
@@ -142,7 +146,7 @@ class Finding:
 
     @property
     def shows_by_chance(self) -> bool:
-        return self.failing_share is not None and self.failing_share < MOSTLY
+        return is_by_chance(self.failing_share)
 
     @property
     def when(self) -> str:
