@@ -16,6 +16,7 @@ import numpy as np
 from tabulate import tabulate
 
 from calibration.faults import FAULTS, PlantedFault
+from lodcheck.conformance import run
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import features_of, length_features
@@ -24,9 +25,6 @@ from lodcheck.conformance.checks import CHECKS, GRADIENT, OUTPUT, SCALE
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.operators.registry import load_registry
-from lodcheck.conformance.running.cells import search
-from lodcheck.conformance.running.options import Options
-from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES, planned, search_space
 from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.causes import Cause, causes
@@ -81,11 +79,12 @@ class Score:
 
 def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> Score:
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
-        session, started = InProcessSession(fault.load(Path(folder)), load_registry()), time.process_time()
-        found = _run(session, fault.op, profile, seed)
+        started = time.process_time()
+        found = _run(fault, Path(folder), profile, seed)
         if not found and profile == "quick":
-            found = _run(session, fault.op, "standard", seed)
+            found = _run(fault, Path(folder), "standard", seed)
         seconds = time.process_time() - started
+        session = InProcessSession(fault.load(Path(folder)), load_registry())
         with session.in_haste():
             return Score(fault, [_tried(session, each, found, cases // 2, seed) for each in found], seconds)
 
@@ -101,9 +100,8 @@ def _tried(session: Session, cause: Cause, found: list[Cause], count: int, seed:
     return replace(tried, certain=predictions(session, replace(cause, finding=within), True, count, seed))
 
 
-def _run(session: Session, op: str, profile: str, seed: int) -> list[Cause]:
-    cells = selected_cells(session.operators, op, None, None)
-    return causes([search(session, cell, Options(PROFILES[profile], seed)) for cell in cells])
+def _run(fault: PlantedFault, folder: Path, profile: str, seed: int) -> list[Cause]:
+    return causes(run(fault.load(folder), ops=fault.op, profile=profile, seed=seed, cases_dir=None).results)
 
 
 def predictions(

@@ -12,7 +12,7 @@ from lodcheck.conformance.explain.fresh import Fresh
 from lodcheck.conformance.explain.inference import Inference, counted, infer, informative
 from lodcheck.conformance.explain.kinship import differences
 from lodcheck.conformance.explain.magnitudes import band, threshold
-from lodcheck.conformance.explain.probing import Base, Evidence, widened
+from lodcheck.conformance.explain.probing import Base, Evidence, probe_along, widened
 from lodcheck.conformance.explain.scope import plain_scope
 from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.trials import Trial, Trials
@@ -59,6 +59,7 @@ class _Challenge:
         self._barred: set[Condition] = set()  # no case could be made to test them
         self._upheld: set[object] = set()  # conditions, and values that a condition leaves out
         self._bisected: set[object] = set()
+        self._probed: set[str] = set()  # axes
         self._bridges = 0
 
     def run(self) -> tuple[Evidence, Inference]:
@@ -70,7 +71,8 @@ class _Challenge:
             conditions = self._inferred()
             # Each step says whether it has learnt something that may change the conditions.
             if self._trials.exhausted or not (
-                self._inside(conditions, min(plain, _FIRST_INSIDE), plain=True)
+                any(map(self._probe, conditions))
+                or self._inside(conditions, min(plain, _FIRST_INSIDE), plain=True)
                 or any(self._bisect(each, conditions) for each in conditions)
                 or any(self._outside(each, conditions) for each in conditions)
                 or self._inside(conditions, plain, plain=True)
@@ -120,6 +122,18 @@ class _Challenge:
         """The failing trials that fresh cases take after."""
         failing = [trial for trial in self._evidence.failing if not trial.recipe.span]
         return [trial for trial in failing if not trial.is_large] or failing
+
+    def _probe(self, condition: Condition) -> bool:
+        """Every other value of an attribute that was left at its default. To refute them one by one takes long."""
+        axis, domain = condition.feature, self._trials.domain
+        if axis in self._probed or axis not in domain.operator.seldom_changed:
+            return False
+        self._probed.add(axis)
+        if self._base.recipe[axis] != domain.axes[axis][0]:
+            return False
+        more = probe_along(self._trials, self._base, axis)
+        self._evidence += more
+        return bool(more.failing)
 
     def _inside(self, conditions: list[Condition], wanted: int, plain: bool) -> bool:
         """A plain case that passes is the likeliest to show a condition that is missing."""

@@ -6,7 +6,7 @@ from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.conformance.explain.triggers import isolated
-from lodcheck.conformance.explain.variations import Group, variations
+from lodcheck.conformance.explain.variations import Group, along, variations
 from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reports.model.conditions import Condition
 
@@ -90,6 +90,10 @@ def probe(trials: Trials, smallest: Trial) -> tuple[Base, Evidence]:
         if smallest.is_large and trials.half_spent:  # the rest is for fresh cases
             break
     return base, Evidence(list(dict.fromkeys(evidence.failing)), list(dict.fromkeys(evidence.passing)))
+
+
+def probe_along(trials: Trials, base: Base, axis: str) -> Evidence:
+    return _tried(trials, along(trials.domain, base.recipe, axis), base)
 
 
 def _base(trials: Trials, smallest: Trial) -> Base:

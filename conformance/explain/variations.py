@@ -36,7 +36,7 @@ def variations(domain: Domain, recipe: Recipe, dtypes: list[str]) -> Iterator[Gr
     yield Group(sample[:3])
     # Shrinking left an axis off its simplest value only where that matters. Fresh cases try the others.
     plain = [axis for axis, values in domain.axes.items() if recipe[axis] == values[0]]
-    yield from (_along(domain, recipe, axis) for axis in domain.axes if axis not in plain)
+    yield from (along(domain, recipe, axis) for axis in domain.axes if axis not in plain)
     yield Group([replace(recipe, dtype=dtype) for dtype in dtypes])
     yield Group(sample, [Group(rest)])
     if units := [size for size in domain.operator.free_sizes if size in plain]:
@@ -60,7 +60,7 @@ def _alternatives(domain: Domain, recipe: Recipe, axis: str) -> list[Value]:
     ]
 
 
-def _along(domain: Domain, recipe: Recipe, axis: str) -> Group:
+def along(domain: Domain, recipe: Recipe, axis: str) -> Group:
     varied = recipe.plain if axis == "values" else recipe
     recipes = [varied.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis)]
     return Group(recipes[:7], [Group(recipes[7:])]) if axis in domain.operator.sizes else Group(recipes)
