@@ -10,6 +10,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from random import Random
+from types import ModuleType
 
 import click
 import numpy as np
@@ -51,6 +52,7 @@ class Prediction:
     inside: list[bool]  # for each fresh case that meets them: whether it fails
     outside: list[bool]  # for each that meets those of no finding: whether it passes
     certain: list[bool]  # as `inside`, within the scope where the finding says that it always fails
+    says_always: bool = False
 
     @property
     def outcome(self) -> str:
@@ -58,7 +60,7 @@ class Prediction:
             return PREDICTS
         if self._is_right(self.certain):
             return IN_SCOPE
-        return MISPREDICTS if self.has_conditions or self.certain else NO_CONDITIONS
+        return MISPREDICTS if self.has_conditions or self.certain or self.says_always else NO_CONDITIONS
 
     def _is_right(self, inside: list[bool]) -> bool:
         right, has_both = inside + self.outside, inside and (self.outside or not self.has_conditions)
@@ -79,12 +81,12 @@ class Score:
 
 def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> Score:
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
-        started = time.process_time()
-        found = _run(fault, Path(folder), profile, seed)
+        # One copy for all, since some faults show only after earlier calls.
+        backend, started = fault.load(Path(folder)), time.process_time()
+        found = _run(backend, fault.op, profile, seed)
         if not found and profile == "quick":
-            found = _run(fault, Path(folder), "standard", seed)
-        seconds = time.process_time() - started
-        session = InProcessSession(fault.load(Path(folder)), load_registry())
+            found = _run(backend, fault.op, "standard", seed)
+        seconds, session = time.process_time() - started, InProcessSession(backend, load_registry())
         with session.in_haste():
             return Score(fault, [_tried(session, each, found, cases // 2, seed) for each in found], seconds)
 
@@ -93,15 +95,15 @@ def _tried(session: Session, cause: Cause, found: list[Cause], count: int, seed:
     finding, others = cause.finding, [each.finding for each in found if each is not cause]
     inside, outside = (predictions(session, cause, side, count, seed, others) for side in (True, False))
     said = f"{cause.result.check}: {finding.explanation}"
-    tried = Prediction(said, bool(finding.conditions), inside, outside, [])
+    tried = Prediction(said, bool(finding.conditions), inside, outside, [], finding.failing_share == 1)
     if tried.outcome == PREDICTS or not finding.certain_when:
         return tried
     within = replace(finding, conditions=finding.conditions + finding.certain_when)
     return replace(tried, certain=predictions(session, replace(cause, finding=within), True, count, seed))
 
 
-def _run(fault: PlantedFault, folder: Path, profile: str, seed: int) -> list[Cause]:
-    return causes(run(fault.load(folder), ops=fault.op, profile=profile, seed=seed, cases_dir=None).results)
+def _run(backend: ModuleType, op: str, profile: str, seed: int) -> list[Cause]:
+    return causes(run(backend, ops=op, profile=profile, seed=seed, cases_dir=None).results)
 
 
 def predictions(

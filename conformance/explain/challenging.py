@@ -77,7 +77,7 @@ class _Challenge:
                 or any(self._outside(each, conditions) for each in conditions)
                 or self._inside(conditions, plain, plain=True)
                 or self._inside(conditions, inside, plain=False)
-                or (self._seems_certain(conditions) and self._inside(conditions, _TO_SAY_ALWAYS, plain=False))
+                or self._doubt(conditions)
             ):
                 break
         conditions = self._inferred()
@@ -90,14 +90,20 @@ class _Challenge:
 
     def _may_only_set_the_odds(self, condition: Condition) -> bool:
         """A rare value lands in the place that matters more seldom in a large batch, so those pass by luck."""
-        return is_count(self._smallest.operator, condition.feature) and condition.min is None
+        operator, name = self._smallest.operator, condition.feature
+        if name in operator.free_sizes:
+            return condition.min is None and condition.max is not None
+        return is_count(operator, name) and condition.min is None
 
     @property
     def _is_costly(self) -> bool:
         return self._trials.compiles or self._smallest.is_large or self._base.failure.kind != "fail"
 
-    def _seems_certain(self, conditions: list[Condition]) -> bool:
-        return not self._is_costly and failing_share(self._evidence, conditions) == 1
+    def _doubt(self, conditions: list[Condition]) -> bool:
+        """More cases, if all have failed. Without conditions, those that would go outside them are spare."""
+        if self._is_costly or failing_share(self._evidence, conditions) != 1:
+            return False
+        return self._inside(conditions, _TO_SAY_ALWAYS * (1 if conditions else 2), plain=False)
 
     def _with_scope(self, conditions: list[Condition]) -> Evidence:
         evidence, trials = self._evidence, self._trials

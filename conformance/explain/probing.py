@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
-from lodcheck.conformance.explain.triggers import isolated
+from lodcheck.conformance.explain.triggers import at_the_edges, isolated
 from lodcheck.conformance.explain.variations import Group, along, variations
 from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reports.model.conditions import Condition
@@ -136,8 +136,9 @@ def _tried(trials: Trials, group: Group, base: Base) -> Evidence:
     for recipe in group.sample:
         if not _is_telling(trials, recipe, base) or not (attempts := trials.attempts(recipe, base.seeds)):
             continue
-        if trials.shows_fault(attempts[-1]):
-            evidence.failing.append(attempts[-1])
+        moved = filter(None, map(trials.failing, at_the_edges(recipe)))
+        if failing := attempts[-1] if trials.shows_fault(attempts[-1]) else next(moved, None):
+            evidence.failing.append(failing)
             continue
         all_fail = False
         if all(map(base.is_cleared_by, attempts)):

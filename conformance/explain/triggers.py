@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from lodcheck.conformance.cases.recipe import Trigger
+from lodcheck.conformance.cases.recipe import Recipe, Trigger
 from lodcheck.conformance.cases.steering import as_triggers
 from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.conformance.operators.case import elements_of
 
 _MOST_TRIGGERS, _MOST_ELEMENTS, _BACKGROUNDS = 3, 5000, 3
+_LAST_COLUMN = 1 - 1e-9
 
 
 def isolated(trials: Trials, smallest: Trial) -> tuple[Trial, Trial] | None:
@@ -34,3 +35,12 @@ def isolated(trials: Trials, smallest: Trial) -> tuple[Trial, Trial] | None:
         if len(needed) > _MOST_TRIGGERS * part:
             return None
     return (passing, best) if best else None
+
+
+def at_the_edges(recipe: Recipe) -> list[Recipe]:
+    """With its one trigger first, and last. In a case so small that it was both, either may be what it needs."""
+    if len(recipe.triggers) != 1:
+        return []
+    places = (0, 0, 0.0), (len(recipe.lengths), recipe.rows, _LAST_COLUMN)
+    (held,) = recipe.triggers
+    return [replace(recipe, triggers=(Trigger(held.input, *place, held.value),)) for place in places]

@@ -243,3 +243,21 @@ def test_a_fault_that_plain_cases_escape_is_not_called_certain():
         return like(out, rows + (rows.size and rows.flat[0] > 0.5))
 
     assert [finding.certain_when for finding in findings(kernels(add=add), "add", "output")] == [[]]
+
+
+def test_a_shift_by_the_batch_s_maximum_needs_a_gap_between_sequences(tmp_path):
+    backend = BY_NAME["the batch's maximum subtracted, not the sequence's"].load(tmp_path)
+    (finding,) = findings(backend, "sequence_softmax", "extremes", profile="standard")
+    assert list(conditions(finding)) == ["input_gap_max"] and 80 < finding.conditions[0].min < 105
+
+
+def test_a_fault_that_shows_by_luck_gets_no_condition_on_the_shape():
+    def sequence_reverse(x):
+        """Loses a NaN in the batch's very first place, where one lands more seldom the more rows there are."""
+        rows = x.data.copy()
+        rows.reshape(-1)[:1] = np.nan_to_num(rows.reshape(-1)[:1], posinf=np.inf, neginf=-np.inf)
+        return reference.sequence_reverse(x.with_data(rows))
+
+    backend = kernels(sequence_reverse=sequence_reverse)
+    (finding,) = findings(backend, "sequence_reverse", "extremes", profile="standard", seed=1)
+    assert conditions(finding).keys() - {"dtype"} in ({"has_nan"}, {"has_non_finite"})
