@@ -144,8 +144,9 @@ def _fresh(session: Session, cause: Cause, inside: bool, seed: int) -> Iterator[
         check = GRADIENT if finding.phase == "backward" else OUTPUT
     domain = search_space(session.operators[cause.result.op], session.support(cause.result.op), check)
     on_dtype = [each for each in finding.conditions if each.feature == "dtype"]
-    seen = [each for each in cause.seen_in[cause.result.check] if all_hold(on_dtype, {"dtype": each})]
-    dtypes = seen or [cause.result.dtype] if inside else check.dtypes
+    allowed = [each for each in check.dtypes if all_hold(on_dtype, {"dtype": each})]
+    seen = [each for each in cause.seen_in[cause.result.check] if each in allowed]
+    dtypes = seen or allowed if inside else check.dtypes
     plans = [planned(domain, check, dtype, PROFILES["standard"], seed + 1000) for dtype in dtypes]
     batches: list[Lengths] = []
     while True:

@@ -20,7 +20,7 @@ from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Featur
 
 NON_FINITE = ("has_nan", "has_inf", "has_non_finite")
 ZERO_ROW, HAS_STATE = "has_zero_row", "steps_from_a_state"
-PEAK_GAP = "input_gap_max"
+_OF_PEAKS = ("input_gap_max", "input_peak_min")
 COUNTS = ("sequences", "max_length", "rows")
 _MANY_ROWS = 4000
 _ENDS = ("input_max", "input_min", "input_abs_max")
@@ -33,7 +33,7 @@ def is_count(operator: Operator, feature: str) -> bool:
 
 
 def is_magnitude(feature: str) -> bool:
-    return feature.endswith(_ENDS) or feature == PEAK_GAP
+    return feature.endswith(_ENDS) or feature in _OF_PEAKS
 
 
 def length_features(lengths: Sequence[int]) -> dict[str, Value]:
@@ -109,7 +109,7 @@ def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
     values |= {
         SOME_INPUT: 0.0,
         SOME_MAGNITUDE: 0.0,
-        **({ZERO_ROW: False, PEAK_GAP: 0.0} if operator.ragged else {}),
+        **({ZERO_ROW: False, **_peak_features(None)} if operator.ragged else {}),
     }
     shape |= _joint_features(operator, {}, [])
     return {
@@ -143,18 +143,19 @@ def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Fea
     features["has_non_finite"] = features["has_nan"] or features["has_inf"]
     if operator.ragged:  # a kernel may take such a row for padding
         features[ZERO_ROW] = bool(first.size) and not first.any(axis=tuple(range(1, first.ndim))).all()
-        features[PEAK_GAP] = _peak_gap(case.first)
+        features |= _peak_features(case.first)
     features |= {SOME_INPUT: Several(first), SOME_MAGNITUDE: Several(np.abs(first))}
     return OnDemand(features, measured, lambda: operator.measure(case), is_listed=not is_long)
 
 
-def _peak_gap(value: Any) -> float:
-    """Between the sequences' maxima. It matters to a kernel that shifts or scales a whole batch by one number."""
-    if not isinstance(value, LoDTensor) or not value.data.size:
-        return 0.0
-    starts = value.offsets[:-1][value.lengths > 0] * value.data[0].size
-    peaks = np.nan_to_num(np.maximum.reduceat(widened(value.data).reshape(-1), starts))
-    return min(float(peaks.max()) - float(peaks.min()), sys.float_info.max)
+def _peak_features(value: Any) -> dict[str, Value]:
+    """Of the sequences' maxima. They matter to a kernel that shifts or scales by a maximum, or fails to."""
+    peaks = np.zeros(1)
+    if isinstance(value, LoDTensor) and value.data.size:
+        starts = value.offsets[:-1][value.lengths > 0] * value.data[0].size
+        peaks = np.nan_to_num(np.maximum.reduceat(widened(value.data).reshape(-1), starts))
+    high, low = float(peaks.max()), float(peaks.min())
+    return dict(zip(_OF_PEAKS, (min(high - low, sys.float_info.max), min(low, 0.0)), strict=True))
 
 
 def range_features(prefix: str, arrays: list[Array]) -> dict[str, Value]:

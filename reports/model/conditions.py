@@ -26,6 +26,7 @@ _SUBJECTS = {
     "input_min": "the smallest input",
     "input_abs_max": "the largest magnitude of an input",
     "input_gap_max": "the largest gap between two sequences' maxima",
+    "input_peak_min": "the lowest of the sequences' maxima",
 }
 # <function>_<feature>: the range of what a function inside the operator receives.
 _FUNCTION_SUBJECTS = {

@@ -251,6 +251,12 @@ def test_a_shift_by_the_batch_s_maximum_needs_a_gap_between_sequences(tmp_path):
     assert list(conditions(finding)) == ["input_gap_max"] and 80 < finding.conditions[0].min < 105
 
 
+def test_a_softmax_without_a_shift_overflows_and_underflows(tmp_path):
+    backend = BY_NAME["softmax overflows on large scores"].load(tmp_path)
+    found = findings(backend, "sequence_softmax", "extremes", profile="standard")
+    assert sorted(list(conditions(each)) for each in found) == [["input_max"], ["input_peak_min"]]
+
+
 def test_a_fault_that_shows_by_luck_gets_no_condition_on_the_shape():
     def sequence_reverse(x):
         """Loses a NaN in the batch's very first place, where one lands more seldom the more rows there are."""
