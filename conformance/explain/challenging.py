@@ -15,7 +15,7 @@ from lodcheck.conformance.explain.magnitudes import band, threshold
 from lodcheck.conformance.explain.probing import Base, Evidence, probe_along, widened
 from lodcheck.conformance.explain.scope import plain_scope
 from lodcheck.conformance.explain.shrinking import shrink_within
-from lodcheck.conformance.explain.trials import Trial, Trials
+from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.reports.model.conditions import Condition, Value, all_hold
 from lodcheck.reports.model.run import is_by_chance
 
@@ -89,11 +89,13 @@ class _Challenge:
         return self._with_scope(kept), counted(kept, self._evidence.failing, self._evidence.passing)
 
     def _may_only_set_the_odds(self, condition: Condition) -> bool:
-        """A rare value lands in the place that matters more seldom in a large batch, so those pass by luck."""
+        """A large batch seldom has a rare value in the place that matters, and a small one seldom has it at all."""
         operator, name = self._smallest.operator, condition.feature
-        if name in operator.free_sizes:
-            return condition.min is None and condition.max is not None
-        return is_count(operator, name) and condition.min is None
+        if name not in operator.free_sizes and not is_count(operator, name):
+            return False
+        if not self._base.dependable and self._base.share >= CLEAR_SHARE:  # far off, on one seed alone
+            return True
+        return condition.min is None and (condition.max is not None or name not in operator.free_sizes)
 
     @property
     def _is_costly(self) -> bool:
