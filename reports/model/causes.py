@@ -63,8 +63,9 @@ def causes(results: Iterable[Result]) -> list[Cause]:
     grouped: list[Cause] = []
     for result, finding in sorted(found, key=lambda pair: _clarity(*pair)):
         for cause in grouped:
-            if (cause.result.backend, cause.result.op) == (result.backend, result.op) and _accounts_for(
-                cause.members[0][1], finding
+            if (cause.result.backend, cause.result.op) == (result.backend, result.op) and (
+                _accounts_for(cause.members[0][1], finding)
+                or any(_is_model_of(member, finding) for _, member in cause.repeats)
             ):
                 cause.add(result, finding)
                 break
@@ -92,6 +93,11 @@ def _clarity(result: Result, finding: Finding) -> tuple[int, ...]:
         sixteen_bit,
         len(finding.conditions),
     )
+
+
+def _is_model_of(member: Finding, other: Finding) -> bool:
+    """Whether `other` took its explanation from it, and so belongs wherever that does."""
+    return other.repeats and (member.signature, member.conditions) == (other.signature, other.conditions)
 
 
 def _accounts_for(first: Finding, other: Finding) -> bool:

@@ -257,6 +257,12 @@ def test_a_softmax_without_a_shift_overflows_and_underflows(tmp_path):
     assert sorted(list(conditions(each)) for each in found) == [["input_max"], ["input_peak_min"]]
 
 
+def test_a_repeat_goes_where_the_finding_that_explained_it_has_gone(tmp_path):
+    backend = BY_NAME["sigmoid leaves [0, 1] by one bit"].load(tmp_path)
+    (cause,) = causes(checked(backend, "sigmoid", None, None).results)
+    assert "bfloat16" in cause.seen_in["extremes"]
+
+
 def test_a_fault_that_shows_by_luck_gets_no_condition_on_the_shape():
     def sequence_reverse(x):
         """Loses a NaN in the batch's very first place, where one lands more seldom the more rows there are."""
