@@ -121,7 +121,7 @@ def _with_projection(operator: Operator) -> Operator:
         return operator.forward(reference.fc(x, input_weight), **arguments)
 
     def backward(grads: Tensors, x: LoDTensor, input_weight: Array, **arguments: Any) -> dict[str, Array]:
-        gradients = operator.backward(grads, reference.fc(x, input_weight), **arguments)
+        gradients = operator.backward(grads, x=reference.fc(x, input_weight), **arguments)
         projection = reference.fc_grad({"out": gradients["x"]}, x, input_weight)
         return gradients | {"x": projection["x"], "input_weight": projection["weight"]}
 
