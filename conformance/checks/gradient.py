@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from lodcheck.conformance.checks.output import compare_outputs
+from lodcheck.conformance.checks.passes import Passes
 from lodcheck.conformance.checks.sameness import Sameness, identical
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
@@ -18,15 +19,15 @@ from lodcheck.conformance.tolerance.rounding import rounding_on
 
 
 def check_gradient(session: Session, operator: Operator, case: Case) -> Passed:
-    return _judge_backward(session, operator, case, session.forward(case))
+    return _judge_backward(session, operator, case, Passes(session, operator, case))
 
 
 def check_both_passes(session: Session, operator: Operator, case: Case) -> Passed:
-    outputs = session.forward(case)
-    passed = compare_outputs(operator, case, rounding_on(session, case.dtype), outputs)
+    passes = Passes(session, operator, case)
+    passed = compare_outputs(operator, case, rounding_on(session, case.dtype), passes.outputs)
     if not case.grads:
         return passed
-    return and_backward(passed, lambda: _judge_backward(session, operator, case, outputs))
+    return and_backward(passed, lambda: _judge_backward(session, operator, case, passes))
 
 
 def and_backward(forward: Passed, judge_backward: Callable[[], Passed]) -> Passed:
@@ -64,8 +65,8 @@ def _left_out(declined: Declined) -> Passed:
     return Passed(declined="" if declined.foreseen else declined.reason)
 
 
-def _judge_backward(session: Session, operator: Operator, case: Case, outputs: Tensors) -> Passed:
-    case = with_usable_upstream(session, operator, case, outputs)
+def _judge_backward(session: Session, operator: Operator, case: Case, passes: Passes) -> Passed:
+    case = with_usable_upstream(session, operator, case, passes.outputs)
     expectation = cache(lambda: Expectation(operator, case, rounding_on(session, case.dtype), "backward"))
     seen: list[Tensors] = []
     trained: list[Tensors] = []  # the outputs that came with the pullback
@@ -75,10 +76,10 @@ def _judge_backward(session: Session, operator: Operator, case: Case, outputs: T
             step = session.call(scenarios.training_step, case, route)
             gradients = step.gradients
             trained.append(step.outputs)
-            if step.declined:
-                raise Stop(step.declined)
+            if step.stop:
+                raise step.stop
         else:
-            gradients = session.backward(case, route)
+            gradients = passes.gradients(case, route)
         if any(identical(gradients, earlier) for earlier in seen):
             return None
         seen.append(gradients)
@@ -91,7 +92,9 @@ def _judge_backward(session: Session, operator: Operator, case: Case, outputs: T
 
     passed = on_every_route(session, case.op, compare_route)
     if trained:
-        _check_training_outputs(Sameness(session, operator, case, "forward"), case.op, outputs, trained[0])
+        _check_training_outputs(
+            Sameness(session, operator, case, "forward"), case.op, passes.outputs, trained[0]
+        )
     return passed
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from lodcheck.conformance.checks.gradient import and_backward, on_every_route
+from lodcheck.conformance.checks.passes import Passes
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
@@ -24,15 +25,15 @@ class _Unsteady(Exception):
 
 
 def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
-    outputs = session.forward(case)
-    _check_pass(session, operator, case, None, outputs)
+    passes = Passes(session, operator, case)
+    _check_pass(session, operator, case, None, passes.outputs)
 
     def backward() -> Passed:
-        usable = with_usable_upstream(session, operator, case, outputs)
+        usable = with_usable_upstream(session, operator, case, passes.outputs)
         return on_every_route(
             session,
             case.op,
-            lambda route: _check_pass(session, operator, usable, route, session.backward(usable, route)),
+            lambda route: _check_pass(session, operator, usable, route, passes.gradients(usable, route)),
         )
 
     return and_backward(Passed(), backward)

@@ -39,8 +39,12 @@ def in_form(
     result = run(first, route, *others)
     arrangement = Arrangement(signature, form, case.arguments, case.padding)
     if isinstance(result, Training):
-        gradients = result.gradients and _restored(arrangement, case, route, result.gradients)
-        return Training(_restored(arrangement, case, None, result.outputs), gradients, result.declined)
+        outputs = _restored(arrangement, case, None, result.outputs)
+        try:
+            gradients = result.gradients and _restored(arrangement, case, route, result.gradients)
+        except Stop as stop:
+            return Training(outputs, {}, stop)
+        return Training(outputs, gradients, result.stop)
     return _restored(arrangement, case, route, result)
 
 

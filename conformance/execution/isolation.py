@@ -72,11 +72,12 @@ class IsolatedSession(Session):
             raise Stop(
                 Failure("crash", phase, symptom, f"the process died: {symptom}", log=_output(child))
             ) from None
-        if isinstance(reply, Stop) and isinstance(reply.verdict, Failure) and reply.verdict.kind == "crash":
+        stop = _stop_in(reply)
+        if isinstance(stop, Stop) and isinstance(stop.verdict, Failure) and stop.verdict.kind == "crash":
             self._restart_if_broken(child, limit)
         if isinstance(reply, Exception):
             raise reply
-        if not large:
+        if not (large or stop):
             self._last_good = request
         return reply
 
@@ -116,7 +117,7 @@ class IsolatedSession(Session):
     def _restart_if_broken(self, child: PythonChild, limit: float) -> None:
         """After a lost CUDA context every call raises, and each later case would be blamed for it."""
         with contextlib.suppress(Silent, Gone):
-            if self._last_good and not isinstance(self._exchange(child, self._last_good, limit), Exception):
+            if self._last_good and not _stop_in(self._exchange(child, self._last_good, limit)):
                 return
         self.restart()
 
@@ -185,6 +186,12 @@ class IsolatedSession(Session):
         code = self._child.end(grace)
         self._end_child()
         return code
+
+
+def _stop_in(reply: Any) -> Exception | None:
+    if isinstance(reply, scenarios.Training):
+        return reply.stop
+    return reply if isinstance(reply, Exception) else None
 
 
 def _resident_bytes(pid: int) -> int:

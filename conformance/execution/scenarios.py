@@ -31,19 +31,20 @@ def once(adapter: Adapter, case: Case, route: str | None) -> Tensors:
 
 class Training(NamedTuple):
     outputs: Tensors  # of the forward pass that the route begins with
-    gradients: Tensors
-    declined: Declined | None = None  # by the backward pass; the outputs still count
+    gradients: Tensors  # none if the backward pass stopped, or was not run
+    stop: Stop | None = None  # of the backward pass; the outputs still count
 
 
-def training_step(adapter: Adapter, case: Case, route: str) -> Training:
+def training_step(adapter: Adapter, case: Case, route: str, needed: Collection[str] = ()) -> Training:
+    """The backward pass is run only if the `needed` outputs were returned."""
     outputs, backward = adapter.prepare_backward(case, adapter.upload(case.inputs), route)
     outputs = adapter.download(outputs, "forward")
+    if not outputs.keys() >= set(needed):
+        return Training(outputs, {})
     try:
         return Training(outputs, adapter.download(backward(adapter.upload(case.grads)), "backward"))
     except Stop as stop:
-        if not isinstance(stop.verdict, Declined):
-            raise
-        return Training(outputs, {}, stop.verdict)
+        return Training(outputs, {}, stop)
 
 
 def after_first_part(adapter: Adapter, case: Case, _: None, first: Case, states: dict[str, str]) -> Tensors:

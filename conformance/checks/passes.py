@@ -1,0 +1,52 @@
+"""A case's outputs and gradients from the backend, in one call where that runs the same code as two."""
+
+from contextlib import suppress
+
+from lodcheck.conformance.checks.upstream import with_usable_upstream
+from lodcheck.conformance.execution import scenarios
+from lodcheck.conformance.execution.session import Session
+from lodcheck.conformance.execution.verdict import Failure, Stop
+from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.declaration import Operator
+
+
+class Passes:
+    """A way to the gradients begins with a forward pass, which is often the plain one."""
+
+    def __init__(self, session: Session, operator: Operator, case: Case) -> None:
+        self._session, self._case, self._apart = session, case, ("passes apart", case.op)
+        self._steps: dict[tuple[str, ...], scenarios.Training] = {}  # by route and upstream gradients
+        support = session.support(case.op)
+        routes = [route for route in support.routes if route != "vjp" or not support.two_forward_passes]
+        usable = None
+        # A backward pass that a wrong forward pass makes needless must not cost a compilation or a process.
+        if routes and case.grads and not (session.compiling.get(case.op) or self._apart in session.memo):
+            with suppress(Stop):
+                usable = with_usable_upstream(session, operator, case, operator.returned)
+        if usable is None:
+            self.outputs = session.forward(case)
+        else:
+            step = self._steps[routes[0], *usable.grads] = self._step(operator, usable, routes[0])
+            self.outputs = step.outputs
+
+    def gradients(self, usable: Case, route: str) -> Tensors:
+        """`usable` is the case with only those upstream gradients that the backend can take."""
+        step = self._steps.get((route, *usable.grads))
+        if step and step.stop:
+            raise step.stop
+        return (step and step.gradients) or self._session.backward(usable, route)
+
+    def _step(self, operator: Operator, usable: Case, route: str) -> scenarios.Training:
+        session, needed = self._session, [name for name in usable.grads if name in operator.returned]
+        expense = session.expense
+        try:
+            return session.call(scenarios.training_step, usable, route, needed)
+        except Stop as stop:
+            if not (isinstance(stop.verdict, Failure) and stop.verdict.phase == "backward"):
+                raise
+            ending = stop
+        # It died or hung, which may have been in either pass. Only one of the two calls is charged.
+        session.memo[self._apart], spent, session.expense = True, session.expense - expense, expense
+        outputs = session.forward(self._case)
+        session.expense += spent
+        return scenarios.Training(outputs, {}, ending)
