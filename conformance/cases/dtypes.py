@@ -9,7 +9,7 @@ import numpy as np
 
 
 class _Dtypes(Mapping[str, np.dtype[Any]]):
-    """By name. ml_dtypes takes a second to import, so a process does that only once it needs bfloat16."""
+    """By name. ml_dtypes can take a second to import, so a process does that only once it needs bfloat16."""
 
     _NAMES = ("float32", "float64", "float16", "bfloat16")
 
