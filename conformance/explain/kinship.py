@@ -9,6 +9,7 @@ from lodcheck.conformance.explain.fresh import LENGTHS
 from lodcheck.conformance.explain.inference import REGIMES, is_about_values
 from lodcheck.conformance.explain.probing import Base
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
+from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reports.model.conditions import Condition
 
 _ROOM = 3
@@ -31,6 +32,8 @@ def differences(
     lenient = unbounded or broken.only_gives_room or broken.feature in operator.activations
     # Another output's gradient may take a step longer to arrive.
     lenient |= broken.feature.startswith("upstream_")
+    is_finer = rounding_on(trials.session, its.dtype).epsilon < rounding_on(trials.session, own.dtype).epsilon
+    is_finer &= broken.feature == "dtype"
     shared = [each for each in others if each.holds(other.features)]
     lost = [each for each in others if each not in shared and not (each.only_gives_room or faint)]
     lost = [each for each in lost if not (unbounded and each.feature in (*_SHAPE, *operator.sizes))]
@@ -47,6 +50,8 @@ def differences(
             choices = {axis: values[0] for axis, values in axes.items()}
             simplest = trials.features(Recipe(own.op, own.dtype, (1,), trials.domain.simplest() or choices))
             return faint or any(not each.holds(simplest) for each in shared)
+        if axis == "values" and own[axis] == operator.regimes[0] and is_finer and not base.is_faint:
+            return False  # a clear error on ordinary values would show on them there too
         if axis == "values" and base.by_chance and other.share < CLEAR_SHARE <= base.share:
             return bool(
                 own[axis] != axes[axis][0]

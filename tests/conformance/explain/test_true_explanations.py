@@ -273,3 +273,14 @@ def test_a_fault_that_shows_by_luck_gets_no_condition_on_the_shape():
     backend = kernels(sequence_reverse=sequence_reverse)
     (finding,) = findings(backend, "sequence_reverse", "extremes", profile="standard", seed=1)
     assert conditions(finding).keys() - {"dtype"} in ({"has_nan"}, {"has_non_finite"})
+
+
+def test_a_fault_of_float64_on_large_values_is_not_taken_for_one_of_float32_on_any():
+    def tanh(x):
+        is_wrong = x.shape[-1] % 8 == 0 if x.dtype == np.float32 else abs(x) > 13
+        return np.tanh(x) * np.where(is_wrong, 0.5, 1).astype(x.dtype)
+
+    backend = SimpleNamespace(tanh=tanh, dtypes=("float32", "float64"), supports={"tanh": {"rank": [2]}})
+    narrow, wide = findings(backend, "tanh", "output", None, profile="standard")
+    assert conditions(narrow)["width"].multiple_of == 8 and conditions(narrow)["dtype"].one_of == ("float32",)
+    assert conditions(wide)["dtype"].one_of == ("float64",)
