@@ -15,20 +15,22 @@ from lodcheck.reports.model.run import Phase
 
 class Sameness:
     def __init__(self, session: Session, operator: Operator, case: Case, phase: Phase) -> None:
-        self._arguments = operator, case, rounding_on(session, case.dtype), phase
+        self._session, self._operator, self._case, self._phase = session, operator, case, phase
 
     def difference(self, plain: Tensors, other: Tensors) -> Failure | None:
         """The failure of one result, if the other is right. If both are wrong, that is another check's finding."""
         if identical(plain, other):
             return None
-        failures = [failure for result in (other, plain) if (failure := self.failure(result))]
-        if len(failures) == 2:
+        with self._session.in_haste():
+            wrong = [result for result in (other, plain) if self.failure(result)]
+        if len(wrong) == 2:
             raise Stop(Inconclusive("the result is wrong in a plain call too"))
-        return failures[0] if failures else None
+        return self.failure(wrong[0]) if wrong else None
 
     def failure(self, result: Tensors) -> Failure | None:
+        rounding = rounding_on(self._session, self._case.dtype)
         try:
-            compare(Expectation(*self._arguments), result)
+            compare(Expectation(self._operator, self._case, rounding, self._phase), result)
         except Stop as stop:
             if isinstance(stop.verdict, Failure):
                 return stop.verdict

@@ -36,7 +36,7 @@ from lodcheck.reports.model.run import Result
 
 MOST_FAULTS = 6
 MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
-SLIGHT_EXPENSE = 200  # until they have cost this much, no case is skipped
+SLIGHT_EXPENSE = 20  # until they have cost this much, no case is skipped
 # Declined and skipped cases are replaced by others, up to this many times the budget.
 DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
 

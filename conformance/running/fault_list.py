@@ -73,15 +73,14 @@ class FaultList:
     def repeated_by(self, recipe: Recipe, case: Case) -> Trial | None:
         """Its trial, if it is expected to show a wrong result that has been found, and it does."""
         faults = [fault for fault in self.found if fault.failure.kind == "fail"]
-        features = features_of(self._operator, case) if faults else {}
+        features = features_of(self._operator, case, has_failed=True) if faults else {}
         if not any(fault.expects(features) for fault in faults):
             return None
         with self._session.in_haste():
             trial = judged(self._session, self._check, recipe, case)
-        if not isinstance(trial.verdict, Failure):
-            return (
-                trial if trial.share <= CLEARLY_INSIDE else None
-            )  # a share that is recorded has all its noise runs
+        if not isinstance(trial.verdict, Failure):  # a share that is recorded has all its noise runs
+            return trial if trial.share <= CLEARLY_INSIDE else None
+        trial.features = features
         covered = self._tally.known_as(trial) or any(
             not fault.known and fault.covers(trial) for fault in faults
         )
