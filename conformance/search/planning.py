@@ -10,7 +10,7 @@ from random import Random
 from hypothesis import strategies as st
 
 from lodcheck.conformance import checks
-from lodcheck.conformance.cases.affording import affordable
+from lodcheck.conformance.cases.affording import ORDINARY_WORK, affordable
 from lodcheck.conformance.cases.building import UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.dtypes import DTYPES
@@ -29,7 +29,7 @@ from lodcheck.conformance.search.intervals import interval_recipes
 from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes, tile_recipes
 from lodcheck.conformance.search.sweeps import limit_recipes, steep_recipes, sweep_recipes
 
-_AT_ONCE, _EXAMPLES, _CANDIDATES = 60, 16, 6
+_AT_ONCE, _CANDIDATES = 60, 6
 _ONE_TILED_IN = 5
 _CASES_A_SHAPE, _FEWEST_SHAPES = 8, 2
 
@@ -51,6 +51,8 @@ class Profile:
     fewest: int = 2  # cases, for any check
     climbs: bool = False  # after the planned cases, as many again that seek the largest error
     only_16_bits: bool = False  # the kernel has no wider dtype in which to show its logic
+    pool: int = 16  # examples of Hypothesis, each of many batches, from which the cases take their lengths
+    work: float = ORDINARY_WORK  # that the reference may do on a planned case
 
     def for_kernel(self, dtypes: tuple[str, ...]) -> "Profile":
         return replace(self, only_16_bits=all(dtype.endswith("16") for dtype in dtypes))
@@ -67,7 +69,7 @@ class Profile:
 PROFILES = {
     profile.name: profile
     for profile in (
-        Profile("quick", 40, QUICK),
+        Profile("quick", 40, QUICK, pool=6, work=ORDINARY_WORK / 3),
         Profile("standard", 240, STANDARD, 8),
         Profile("deep", 3000, DEEP, 100, climbs=True),
     )
@@ -110,10 +112,10 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
     if check is checks.EXTREMES:
         domain = domain.with_axes(values=operator.drawn_extremes)
     budget = profile.budget(operator, check, dtype)
-    varied = _varied(domain, dtype, budget, seed, random) if domain.simplest() else iter(())
+    varied = _varied(domain, dtype, budget, profile.pool, seed, random) if domain.simplest() else iter(())
     if check is checks.EXTREMES and operator.confines_extremes:
         varied = map(_with_two_sequences, varied)
-    return (affordable(domain, recipe) for recipe in varied)
+    return (affordable(domain, recipe, profile.work) for recipe in varied)
 
 
 def planned_on_few_shapes(
@@ -129,7 +131,7 @@ def planned_on_few_shapes(
         domain, axes={axis: domain.axes[axis] for axis in operator.axes} | {"values": operator.regimes[:1]}
     )
     wanted = max(math.ceil(profile.budget(operator, checks.OUTPUT, dtype) / _CASES_A_SHAPE), _FEWEST_SHAPES)
-    drawn = _varied(plain, dtype, wanted, seed, Random(f"{seed} {operator.name} {dtype}"))
+    drawn = _varied(plain, dtype, wanted, profile.pool, seed, Random(f"{seed} {operator.name} {dtype}"))
     shapes, random = list[Recipe](), Random(f"{seed} {operator.name} {dtype} {check.name}")
     turns = {
         axis: cycle(random.sample(own, len(own))) for axis in VALUE_AXES if (own := domain.axes.get(axis))
@@ -197,10 +199,12 @@ def _with_two_sequences(recipe: Recipe) -> Recipe:
     return replace(recipe, lengths=recipe.lengths + (2, 3)[sum(map(bool, recipe.lengths)) :])
 
 
-def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) -> Iterator[Recipe]:
+def _varied(
+    domain: Domain, dtype: str, budget: int, pool: int, seed: int, random: Random
+) -> Iterator[Recipe]:
     """Hypothesis draws every batch, and one recipe in eight whole. The design pairs up the rest."""
     operator, covering = domain.operator, Covering(domain, random)
-    whole = endless(recipes(domain, dtype), max(budget // 8, 4), random.getrandbits(32))
+    whole = endless(recipes(domain, dtype), max(budget // 8, 1), random.getrandbits(32))
     # A check with few cases must not spend them all on edges, where most faults have nothing to act on.
     middling = {size: domain.axes[size][:4][-1] for size in operator.sizes}
     if ordinary := domain.simplest(**dict.fromkeys(operator.optional_axes, True), **middling):
@@ -213,11 +217,11 @@ def _varied(domain: Domain, dtype: str, budget: int, seed: int, random: Random) 
             yield next(whole)
             continue
         if operator.tiled and number % _ONE_TILED_IN == 1:
-            lengths = random.choice(_drawn_batches(True, domain.allows_empty, seed, tiled=True))
+            lengths = random.choice(_drawn_batches(True, domain.allows_empty, pool, seed, tiled=True))
             recipe = Recipe(operator.name, dtype, lengths, row, random.randrange(10_000))
             yield affordable(domain, _alike_in_length(domain, recipe, random), keep_lengths=True)
             continue
-        drawn = _drawn_batches(operator.ragged, domain.allows_empty, seed * 1000 + number // 500)
+        drawn = _drawn_batches(operator.ragged, domain.allows_empty, pool, seed * 1000 + number // 500)
         candidates = random.choices(drawn, k=_CANDIDATES)
         lengths = candidates[covering.best_beside(row, [length_traits(each) for each in candidates])]
         yield Recipe(operator.name, dtype, lengths, row, random.randrange(10_000))
@@ -232,9 +236,11 @@ def _alike_in_length(domain: Domain, recipe: Recipe, random: Random) -> Recipe:
 
 
 @cache
-def _drawn_batches(ragged: bool, allow_empty: bool, seed: int, tiled: bool = False) -> list[Lengths]:
+def _drawn_batches(
+    ragged: bool, allow_empty: bool, pool: int, seed: int, tiled: bool = False
+) -> list[Lengths]:
     """Starting Hypothesis costs more than a small check, so checks share these."""
     # It follows each example with variations of it. Drawing many batches at once makes those a small share.
     strategy = tiled_batches(allow_empty) if tiled else lengths_for(ragged, allow_empty)
-    drawn = examples(st.tuples(*[strategy] * _AT_ONCE), _EXAMPLES // (2 if tiled else 1), seed)[1:]
+    drawn = examples(st.tuples(*[strategy] * _AT_ONCE), pool // (2 if tiled else 1), seed)[1:]
     return [lengths for _, lengths in dict.fromkeys(pair for example in drawn for pair in enumerate(example))]
