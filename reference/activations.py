@@ -13,6 +13,7 @@ from lodcheck.reference.signature import Scope, Tensor, signed
 
 _ANY = Tensor(Scope.ELEMENTS, (..., "width"))
 _FAR = 800  # beyond it exp(-|x|) is 0 in every dtype, so holding x there spares the product of 0 and infinity
+_SATURATED = 80.0  # beyond it a sigmoid is 1 in every dtype, and up to it exp stays within float32
 
 
 @dataclass(frozen=True)
@@ -35,20 +36,20 @@ def _held(x: Array, low: Any, high: Any) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    # Each exp is at most 1, so nothing overflows.
-    result: Array = np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+    growth = np.exp(np.minimum(x, _SATURATED))
+    result: Array = growth / (1.0 + growth)
     return result
 
 
 def _sigmoid_derivative(x: Array) -> Array:
-    decay = np.exp(-np.abs(x))
-    result: Array = decay / (1 + decay) ** 2
+    decay = np.exp(-abs(x))
+    result: Array = decay / np.square(1.0 + decay)
     return result
 
 
 def _tanh_derivative(x: Array) -> Array:
-    decay = np.exp(-np.abs(x)) ** 2  # unlike 1 - tanh², this keeps its digits in the tails
-    result: Array = 4 * decay / (1 + decay) ** 2
+    decay = np.square(np.exp(-abs(x)))  # unlike 1 - tanh², this keeps its digits in the tails
+    result: Array = 4.0 * decay / np.square(1.0 + decay)
     return result
 
 

@@ -77,7 +77,7 @@ Begin = Callable[[str, Any], Reader]
 
 
 def is_float(dtype: Any) -> bool:
-    return bool(dtype.kind == "f" or dtype.name in FLOAT_DTYPES)
+    return bool(dtype.kind == "f" or (dtype.kind not in "iu" and dtype.type.__name__ in FLOAT_DTYPES))
 
 
 def read_ragged(name: str, value: Any) -> tuple[Precision, LoDTensor]:

@@ -101,12 +101,18 @@ class LoDTensor:
         return tensor
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Copies go through the constructor, which makes the levels read-only again.
-        return LoDTensor, (self._data, self._lod)
+        return _copied, (self._data, self._lod)
 
     def __repr__(self) -> str:
         levels = ", ".join(_abbreviated(np.diff(level)) for level in self._lod)
         return f"LoDTensor(shape={tuple(self._data.shape)}, dtype={self._data.dtype}, lengths=[{levels}])"
+
+
+def _copied(data: Any, lod: tuple[Level, ...]) -> LoDTensor:
+    """Its levels were checked in the original, and only have to become read-only again."""
+    tensor = object.__new__(LoDTensor)
+    tensor._data, tensor._lod, tensor._from_lists = data, tuple(map(_read_only, lod)), False
+    return tensor
 
 
 def offsets_of(lengths: Array) -> Level:

@@ -89,8 +89,8 @@ class LstmLayer:
     def step(self, x_t: Array, h: Array, c: Array) -> Step:
         """One step. The arguments are single rows, or equally many rows of unrelated steps."""
         d = c.shape[-1]
-        blocks = x_t + h @ self.weight + self.bias
-        z_in, i_in, f_in, o_in = (blocks[..., k * d : (k + 1) * d] for k in range(4))
+        g = x_t + h @ self.weight + self.bias
+        z_in, i_in, f_in, o_in = g[..., :d], g[..., d : 2 * d], g[..., 2 * d : 3 * d], g[..., 3 * d :]
         if self.peepholes is not None:
             i_in = i_in + self.peepholes[0] * c
             f_in = f_in + self.peepholes[1] * c

@@ -4,7 +4,7 @@ import ast
 import operator
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 _OPERATIONS: dict[type, Callable[[int, int], int]] = {
@@ -37,12 +37,13 @@ def names_in(dim: Any) -> tuple[str, ...]:
 
 
 def value_of(dim: Any, sizes: Mapping[str, Any]) -> Any:
-    def value(node: Any) -> Any:
-        if isinstance(node, ast.BinOp):
-            return _OPERATIONS[type(node.op)](value(node.left), value(node.right))
-        return sizes[node.id] if isinstance(node, ast.Name) else node.value
+    return _value(_parsed(dim), sizes) if isinstance(dim, str) else dim
 
-    return value(_parsed(dim)) if isinstance(dim, str) else dim
+
+def _value(node: Any, sizes: Mapping[str, Any]) -> Any:
+    if isinstance(node, ast.BinOp):
+        return _OPERATIONS[type(node.op)](_value(node.left, sizes), _value(node.right, sizes))
+    return sizes[node.id] if isinstance(node, ast.Name) else node.value
 
 
 def solved(seen: list[tuple[str, int]], known: Mapping[str, Any]) -> dict[str, int]:
@@ -52,11 +53,11 @@ def solved(seen: list[tuple[str, int]], known: Mapping[str, Any]) -> dict[str, i
     for dim, size in waiting * 2:
         unknown = [name for name in names_in(dim) if name not in sizes and name not in known]
         if len(unknown) == 1:
-            sizes[unknown[0]] = (
-                size if dim == unknown[0] else _least(unknown[0], dim, size, {**known, **sizes})
-            )
+            others = tuple((name, sizes.get(name, known.get(name))) for name in names_in(dim))
+            sizes[unknown[0]] = size if dim == unknown[0] else _least(unknown[0], dim, size, others)
     return sizes
 
 
-def _least(name: str, dim: str, size: int, sizes: Mapping[str, Any]) -> int:
-    return 1 + bisect_left(_SOLUTIONS, size, key=lambda each: value_of(dim, {**sizes, name: each}))
+@lru_cache(4096)
+def _least(name: str, dim: str, size: int, others: tuple[tuple[str, Any], ...]) -> int:
+    return 1 + bisect_left(_SOLUTIONS, size, key=lambda each: value_of(dim, dict(others) | {name: each}))

@@ -12,7 +12,7 @@ from lodcheck.conformance.cases.choices import every_axis
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.on_demand import OnDemand
-from lodcheck.conformance.operators.case import Case, float_arrays, widened
+from lodcheck.conformance.operators.case import Case, finite, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.signature import EQUALS, Scope, Tensor
@@ -153,13 +153,13 @@ def _peak_features(value: Any) -> dict[str, Value]:
     peaks = np.zeros(1)
     if isinstance(value, LoDTensor) and value.data.size:
         starts = value.offsets[:-1][value.lengths > 0] * value.data[0].size
-        peaks = np.nan_to_num(np.maximum.reduceat(widened(value.data).reshape(-1), starts))
+        peaks = finite(np.maximum.reduceat(widened(value.data).reshape(-1), starts))
     high, low = float(peaks.max()), float(peaks.min())
     return dict(zip(_OF_PEAKS, (min(high - low, sys.float_info.max), min(low, 0.0)), strict=True))
 
 
 def range_features(prefix: str, arrays: list[Array]) -> dict[str, Value]:
     """It always includes 0. Infinities count as the largest float, which JSON can hold."""
-    values = np.nan_to_num(np.concatenate([np.zeros(1), *(array.reshape(-1) for array in arrays)]))
+    values = finite(np.concatenate([np.zeros(1), *(array.reshape(-1) for array in arrays)]))
     high, low = float(values.max()), float(values.min())
     return {prefix + end: value for end, value in zip(_ENDS, (high, low, max(high, -low)), strict=True)}

@@ -44,7 +44,7 @@ class Grouping:
         """From one value per group to an array that broadcasts against the tensor."""
         if self.scope in (Scope.ELEMENTS, Scope.SHARED):
             return by_group
-        by_row = by_group if self.offsets is None else np.repeat(by_group, np.diff(self.offsets))
+        by_row = by_group if self.offsets is None else by_group.repeat(self.offsets[1:] - self.offsets[:-1])
         return by_row.reshape(-1, *[1] * (len(self.shape) - 1))
 
     def gather(self, others: Iterable[Array]) -> Array:

@@ -31,7 +31,9 @@ class Values:
         return np.random.default_rng([self.recipe.seed, zlib.crc32(name.encode())])
 
     def normal(self, name: str, *shape: int, scale: float = 1.0) -> Array:
-        return self.stream(name).normal(0.0, scale, shape)
+        values = self.stream(name).standard_normal(shape)
+        values *= scale
+        return values
 
     def with_zeros(self, name: str, array: Array) -> Array:
         """`array` with a third of its rows, and of the other elements, exactly zero."""

@@ -1,12 +1,26 @@
 """Messages between the suite's own processes. Large arrays cross as they lie in memory, with no copy at either end."""
 
+import io
 import os
 import pickle
 import socket
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
+
 _LARGE = 2**16  # bytes
+_PLAIN = set(map(np.dtype, ("float16", "float32", "float64", "int32", "int64")))
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        """numpy's own way spells out each array's dtype, which takes longer than a small call does."""
+        if type(obj) is not np.ndarray or not obj.flags.c_contiguous or obj.dtype not in _PLAIN:
+            return NotImplemented
+        raw = obj.reshape(-1).view(np.uint8).data
+        buffer = pickle.PickleBuffer(raw) if raw.nbytes >= _LARGE else bytearray(raw)
+        return np.ndarray, (obj.shape, obj.dtype.char, buffer)
 
 
 class Channel(Connection):
@@ -18,8 +32,8 @@ class Channel(Connection):
                 large.append(view)
             return view.nbytes < _LARGE
 
-        body = pickle.dumps(obj, 5, buffer_callback=stays_inside)
-        self.send_bytes(pickle.dumps((body, [view.nbytes for view in large])))
+        _Pickler(body := io.BytesIO(), 5, buffer_callback=stays_inside).dump(obj)
+        self.send_bytes(pickle.dumps((body.getvalue(), [view.nbytes for view in large])))
         for view in large:
             while view:
                 view = view[os.write(self.fileno(), view) :]

@@ -3,12 +3,13 @@
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any
 
 from lodcheck.conformance.errors import UsageError
@@ -99,13 +100,16 @@ class Child:
     def _watch(self, connections: list[Connection], seconds: float) -> bool:
         """Whether a message is ready. Reads output, so that a chatty child neither blocks nor fills a disk."""
         sources: list[Any] = [*connections, self._pipe] if self._pipe else connections
-        ready: list[Any] = wait(sources, seconds)
-        if self._pipe and self._pipe in ready:
+        watched = select.poll()
+        for source in sources:
+            watched.register(source, select.POLLIN)
+        ready = dict(watched.poll(1000 * seconds))
+        if self._pipe and self._pipe.fileno() in ready:
             chunk = os.read(self._pipe.fileno(), 1 << 16)
             self.log = (self.log + chunk)[-_LOG_LIMIT:]
             if not chunk:
                 self._close_pipe()
-        return any(connection in ready for connection in connections)
+        return any(connection.fileno() in ready for connection in connections)
 
     def _close_pipe(self) -> None:
         if self._pipe:

@@ -68,17 +68,22 @@ class Case:
 
 def map_floats(tensors: Tensors, function: Callable[[Array], Array]) -> Tensors:
     return {
-        name: like(value, function(rows_of(value))) if is_float(rows_of(value).dtype) else value
+        name: like(value, function(rows)) if is_float((rows := rows_of(value)).dtype) else value
         for name, value in tensors.items()
     }
 
 
 def float_arrays(tensors: Tensors) -> dict[str, Array]:
-    return {name: rows_of(value) for name, value in tensors.items() if is_float(rows_of(value).dtype)}
+    return {name: rows for name, value in tensors.items() if is_float((rows := rows_of(value)).dtype)}
 
 
 def widened(array: Array) -> Array:
     return np.asarray(array, np.float64)
+
+
+def finite(array: Any) -> Array:
+    """With 0 for NaN, and the largest number for an infinity. Not a copy, unless it has to be."""
+    return np.asarray(array if np.isfinite(array).all() else np.nan_to_num(array))
 
 
 def elements_of(case: Case) -> int:

@@ -1,8 +1,10 @@
 """Runs searches side by side. Each searcher process has the backend in a worker process of its own."""
 
+import gc
 import signal
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -31,20 +33,27 @@ _PATIENCE = 5  # seconds, for a searcher process to stop
 
 class _Queue:
     def __init__(self, jobs: Iterable[Job], leaders: Leaders | None) -> None:
-        self.waiting, self._leaders = list(jobs), leaders or {}
+        self._leaders = leaders or {}
+        self.waiting = [(job, set(self._leaders.get(job, ()))) for job in jobs]  # with its unfinished leaders
+        self._followers: defaultdict[Job, list[set[Job]]] = defaultdict(list)
+        for _, unfinished in self.waiting:
+            for leader in unfinished:
+                self._followers[leader].append(unfinished)
         self._findings: dict[Job, list[Finding]] = {}
 
     def ready(self) -> list[Job]:
         """Of the first backend that has any left: a process holds one at a time."""
-        own = (job for job in self.waiting if job[1] is None or job[0] == self.waiting[0][0])
-        return [job for job in own if all(each in self._findings for each in self._leaders.get(job, ()))]
+        first = self.waiting[0][0][0] if self.waiting else None
+        return [job for job, leaders in self.waiting if not leaders and (job[1] is None or job[0] == first)]
 
     def take(self, job: Job) -> tuple[Finding, ...]:
-        self.waiting.remove(job)
+        del self.waiting[next(place for place, (each, _) in enumerate(self.waiting) if each is job)]
         return tuple(finding for each in self._leaders.get(job, ()) for finding in self._findings[each])
 
     def finish(self, job: Job, reply: Any) -> tuple[Job, Any]:
         self._findings[job] = reply.findings if isinstance(reply, Result) else []
+        for unfinished in self._followers.pop(job, ()):
+            unfinished.remove(job)
         return job, reply
 
 
@@ -226,6 +235,7 @@ def _stop(*_: object) -> None:
 
 def main(connection: Connection) -> None:
     searcher: Searcher = connection.recv()
+    gc.freeze()  # what was imported stays, and need not be gone through at each collection
     try:
         signal.signal(signal.SIGTERM, _stop)
         searcher.tell(lambda result: connection.send(_Announcement(result)))

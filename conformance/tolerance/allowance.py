@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from lodcheck.conformance.operators.case import Case, float_arrays
+from lodcheck.conformance.operators.case import Case, finite, float_arrays
 from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation, Provisional
 from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
 from lodcheck.conformance.tolerance.rounding import units_at
@@ -44,14 +45,15 @@ class Summed(Allowance):
         arrays = [*float_arrays(case.inputs).values(), *(case.grads.values() if expectation.backward else ())]
         integers = self.exact_on_integers and all((array == np.rint(array)).all() for array in arrays)
         # A flushed denormal is an error of up to the smallest normal number in each operand.
-        magnitudes = expectation.evaluate(case.map_floats(_finite_magnitude))
-        flushed = expectation.evaluate(
-            case.map_floats(lambda array: _flushable(_finite_magnitude(array), rounding.smallest))
-        )
+        sizes = case.map_floats(_finite_magnitude)
+        magnitudes = flushed = expectation.evaluate(sizes)
+        operands = [*float_arrays(sizes.inputs).values(), *sizes.grads.values()]
+        if any(((array < rounding.smallest) & (array > 0)).any() for array in operands):
+            flushed = expectation.evaluate(sizes.map_floats(partial(_flushable, smallest=rounding.smallest)))
         allowances = {}
         for name, values in expectation.values.items():
             # It can overflow float64 itself, and an allowance that is not finite would pass anything.
-            magnitude = np.nan_to_num(np.abs(magnitudes[name]))
+            magnitude = finite(np.abs(magnitudes[name]))
             terms = np.asarray(self.terms(case, name), np.float64)
             terms = terms.reshape(-1, *[1] * (values.ndim - 1)) if terms.ndim else terms
             inexact = terms * (not integers or magnitude.max(initial=0) * rounding.accumulator_epsilon > 1)
@@ -59,7 +61,7 @@ class Summed(Allowance):
             allowances[name] = (
                 relative * magnitude
                 + 2 * rounding.epsilon * _finite_magnitude(values)
-                + np.abs(np.nan_to_num(np.abs(flushed[name])) - magnitude)
+                + np.abs(finite(np.abs(flushed[name])) - magnitude)
                 + rounding.smallest * (1 + inexact * (rounding.dtype != np.float16))
             )
         yield allowances
@@ -116,14 +118,19 @@ def covering(
     widened = dict(allowances)
     for name, noisy in moved.items():
         values, grouping = expectation.values[name], expectation.groupings[name]
-        move = np.where(np.isfinite(values), np.abs(noisy - values) / noise.loudness, 0.0)
-        unit = grouping.spread(grouping.largest(np.nan_to_num(move, nan=np.inf, posinf=np.inf)))
-        widened[name] = np.maximum(allowances[name], units_at(noise.epsilon) * unit)
+        move = _where_finite(values, np.abs(noisy - values))
+        unit = np.fmin(grouping.largest(move) / noise.loudness, np.inf)  # a NaN counts as infinite
+        widened[name] = np.maximum(allowances[name], grouping.spread(units_at(noise.epsilon) * unit))
     return widened
 
 
 def _finite_magnitude(array: Array) -> Array:
-    return np.where(np.isfinite(array), np.abs(array), 0.0)
+    return _where_finite(array, np.abs(array))
+
+
+def _where_finite(array: Array, values: Array) -> Array:
+    """0 elsewhere."""
+    return np.asarray(values if (places := np.isfinite(array)).all() else np.where(places, values, 0.0))
 
 
 def _flushable(magnitude: Array, smallest: float) -> Array:

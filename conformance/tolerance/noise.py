@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +13,24 @@ FIRST_RUNS = 4
 CONFIRMING_RUNS = 4
 # Louder noise crosses a near tie or kink that rounding can cross only now and then. Its moves are scaled back.
 LOUD_RUNS, LOUDNESS = 4, 6.0
+_BLOCK = 4096
+
+
+class _Uniform:
+    """The numbers that `random.uniform` would give call by call. A call costs more than a step's arithmetic."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random, self._block, self._used = random, np.zeros(0), 0
+        self._scaled: dict[float, Array] = {}
+
+    def within(self, size: float, like: Array) -> Array:
+        if self._used + like.size > len(self._block):
+            more = self._random.random(max(like.size, _BLOCK))
+            self._block, self._used, self._scaled = np.concatenate([self._block[self._used :], more]), 0, {}
+        if size not in self._scaled:
+            self._scaled[size] = 2 * size * self._block - size
+        start, self._used = self._used, self._used + like.size
+        return self._scaled[size][start : self._used].reshape(like.shape)
 
 
 @dataclass(frozen=True)
@@ -19,16 +38,17 @@ class Noise:
     """That of one run."""
 
     random: np.random.Generator
+    uniform: _Uniform
     epsilon: float
     loudness: float = 1.0
     lean: int = 0  # 1 or -1: errors keep that sign, and near ties and kinks are taken that way
 
-    @property
+    @cached_property
     def size(self) -> float:
         return self.loudness * self.epsilon
 
     def draw(self, like: Array) -> Array:
-        return self.random.uniform(-self.size, self.size, like.shape)
+        return self.uniform.within(self.size, like)
 
     def error(self, like: Array) -> Array | float:
         return self.lean * self.size / 4 if self.lean else self.draw(like)
@@ -42,7 +62,8 @@ class Noise:
 def noise_rounds(epsilon: float, leans: bool, few: bool = False) -> Iterator[list[Noise]]:
     """A few runs; then more of the same, and what random noise misses: ties, kinks, errors that keep their sign."""
     random = np.random.default_rng(0)  # the same case always gets the same verdict
-    plain, loud = Noise(random, epsilon), Noise(random, epsilon, LOUDNESS)
+    noise = partial(Noise, random, _Uniform(random), epsilon)
+    plain, loud = noise(), noise(LOUDNESS)
     yield [plain] * (1 if few else FIRST_RUNS)
-    leaning = [Noise(random, epsilon, lean=sign) for sign in (-1, 1) if leans]
+    leaning = [noise(lean=sign) for sign in (-1, 1) if leans]
     yield [plain] * (0 if few else CONFIRMING_RUNS) + [loud] * (1 if few else LOUD_RUNS) + leaning

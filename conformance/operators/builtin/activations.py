@@ -48,21 +48,21 @@ def _flushed_onto_the_kink(case: Case, expected: Tensors, actual: Tensors) -> Te
 
 def _either_side_of_a_kink(case: Case, expected: Tensors, actual: Tensors) -> Tensors:
     """Within rounding of a kink, the derivative of either side is right, and so is anything between them."""
-    if "x" not in actual:
+    if "x" not in actual or not (differs := actual["x"] != expected["x"]).any():
         return {}
-    x, rounding = rows_of(case.first), rounding_of(case.dtype)
+    x, found, rounding = rows_of(case.first)[differs], actual["x"][differs], rounding_of(case.dtype)
     # hard_sigmoid finds its kinks by a product and a sum, with rounded attributes.
     reach = (4 * rounding.epsilon * np.abs(x) if "beta" in case.attributes else 0) + rounding.smallest
-    gradient = getattr(reference, f"{case.op}_grad")
+    gradient, grads = getattr(reference, f"{case.op}_grad"), {"out": case.grads["out"][differs]}
     sides = [
-        gradient(case.grads, np.nextafter(x + sign * reach, sign * np.inf), **case.attributes)["x"]
+        gradient(grads, np.nextafter(x + sign * reach, sign * np.inf), **case.attributes)["x"]
         for sign in (-1, 1)
     ]
-    return {
-        "x": np.where(
-            np.isnan(actual["x"]), expected["x"], np.clip(actual["x"], np.minimum(*sides), np.maximum(*sides))
-        )
-    }
+    nearest = np.array(expected["x"])
+    nearest[differs] = np.where(
+        np.isnan(found), nearest[differs], np.clip(found, np.minimum(*sides), np.maximum(*sides))
+    )
+    return {"x": nearest}
 
 
 def _added(name: str, allowance: Allowance, kinked: bool = False, **attributes: tuple[Any, ...]) -> Operator:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.conformance.operators.case import finite
 from lodcheck.conformance.tolerance.allowance import Exact
 from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation
 from lodcheck.reference.lod_tensor import Array, rows_of
@@ -38,7 +39,7 @@ class Normalized(Allowance):
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         case, rounding = expectation.case, expectation.rounding
         x, probabilities = case.first, rows_of(expectation.operator.run_forward(case)["out"])
-        peak = self.largest(x, np.nan_to_num(probabilities))
+        peak = self.largest(x, finite(probabilities))
         score = self.largest(x, np.where(probabilities > 0, np.abs(rows_of(x)), 0.0))
         # Rounding a large score, as exp(x - logsumexp(x)) does, moves some of the others' weight.
         shift = np.minimum(2 * rounding.accumulator_epsilon * score, 1 - peak)
@@ -66,11 +67,11 @@ class Pointwise(Allowance):
         rounding, ((name, values),) = expectation.rounding, expectation.values.items()
         # A derivative is computed from the result, as in 1 - y * y, and so inherits its absolute error.
         own = self.slope_floor if expectation.backward and self.slope_floor else self.floor
-        floor = np.nan_to_num(own(rows_of(expectation.case.first)))
+        floor = finite(own(rows_of(expectation.case.first)))
         if expectation.backward:
             floor = expectation.upstream_scale(name) * np.maximum(floor, 1)
         units = min(rounding.units, _DERIVATIVE_UNITS if expectation.backward else self.units)
         flushed = rounding.smallest * (1 if rounding.dtype == np.float16 else _SMALL_COEFFICIENTS)
         if rounding.product_epsilon > rounding.accumulator_epsilon:  # a declared precision may be float16's
             flushed = max(flushed, float(np.finfo(np.float16).smallest_normal))
-        yield {name: units * rounding.epsilon * np.maximum(np.nan_to_num(np.abs(values)), floor) + flushed}
+        yield {name: units * rounding.epsilon * np.maximum(finite(np.abs(values)), floor) + flushed}

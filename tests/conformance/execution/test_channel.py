@@ -16,6 +16,9 @@ def test_arrays_of_any_size_order_and_dtype_arrive_as_they_were():
         large[:2, :2].copy(),
         large.astype(ml_dtypes.bfloat16),
         large[:0],
+        large[:2].astype(">f4"),
+        large[:9].astype(np.float16),
+        np.array(3),
     ]
     first, second = connected_pair()
     with first, second, ThreadPoolExecutor() as pool:
@@ -23,7 +26,8 @@ def test_arrays_of_any_size_order_and_dtype_arrive_as_they_were():
         received = second.recv()
         assert second.recv() == "next"
     for got, wanted in zip(received, sent, strict=True):
-        assert got.dtype == wanted.dtype and np.array_equal(got, wanted) and got.flags.writeable
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        assert np.array_equal(got, wanted) and got.flags.writeable
 
 
 def test_a_sender_that_dies_within_an_array_ends_the_channel(monkeypatch):
