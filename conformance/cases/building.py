@@ -13,7 +13,7 @@ from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.steering import own_inputs, steered
-from lodcheck.conformance.cases.values import STEEP, Values
+from lodcheck.conformance.cases.values import EDGE_SEEDS, STEEP, Values
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import MASKS, Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
@@ -84,7 +84,7 @@ def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[
     names, random = own_inputs(operator, inputs), values.stream("target")
     if operator.confines_extremes:
         return _in_one_sequence(operator, {name: inputs[name] for name in names}, values)
-    anywhere = values.recipe["values"] == "nan" and random.random() < 0.5
+    anywhere = values["values"] == "nan" and values.recipe.seed not in EDGE_SEEDS and random.random() < 0.5
     name = names[random.integers(len(names))] if anywhere else names[0]
     stands_alone = operator.tensors[name].scope is Scope.ELEMENTS
     return {name: like(inputs[name], values.extreme(rows_of(inputs[name]), stands_alone))}
@@ -101,7 +101,7 @@ def _in_one_sequence(operator: Operator, inputs: Tensors, values: Values) -> dic
     value, rows = inputs[name], np.array(rows_of(inputs[name]))
     offsets = value.offsets if isinstance(value, LoDTensor) else np.arange(len(rows) + 1)
     if len(filled := np.flatnonzero(np.diff(offsets))):
-        sequence = filled[int(random.random() * len(filled))]
+        sequence = filled[values.place(random.random() * len(filled))]
         own = slice(offsets[sequence], offsets[sequence + 1])
         # The float64 reference has to stay in range itself, whatever it multiplies.
         rows[own] = values.extreme(rows[own], stands_alone=False, ceiling=float(np.finfo(np.float32).max))

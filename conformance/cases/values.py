@@ -13,6 +13,8 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 # The regimes that `Values.rows` knows.
 ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integers")
 STEEP = "steep"  # huge values in every input that belongs to sequences, whatever the activations
+# Under these seeds, which no search draws, a single extreme value goes into the first and the last element.
+EDGE_SEEDS = {1_000_000: 0, 2_000_000: -1}
 
 
 class Values:
@@ -68,6 +70,10 @@ class Values:
             levels.insert(0, np.concatenate([[0], cuts, [items]]))
         return LoDTensor(rows, levels) if depth else rows
 
+    def place(self, drawn: Any) -> int:
+        """An index that was drawn for an extreme value, or else the seed's edge."""
+        return EDGE_SEEDS.get(self.recipe.seed, int(drawn))
+
     def extreme(self, array: Array, stands_alone: bool, ceiling: float = np.inf) -> Array:
         """`array` with the recipe's extreme values put in. `stands_alone`: no two elements are ever added."""
         random, regime = self.stream("extremes"), self.recipe["values"]
@@ -76,7 +82,7 @@ class Values:
             return array
         signs = np.where(array < 0, -1.0, 1.0)
         some = random.random(array.shape) < 0.5
-        one = np.unravel_index(random.integers(array.size), array.shape)
+        one = np.unravel_index(self.place(random.integers(array.size)) % array.size, array.shape)
         some[one] = True
         if regime in ("huge", STEEP):  # around where exp(x) and exp(2x) overflow, in every dtype
             return np.where(some, signs * 10 ** random.uniform(1, 3.5, array.shape), array)

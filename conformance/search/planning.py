@@ -27,7 +27,7 @@ from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.drawing import endless, examples
 from lodcheck.conformance.search.intervals import interval_recipes
 from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes, tile_recipes
-from lodcheck.conformance.search.sweeps import limit_recipes, steep_recipes, sweep_recipes
+from lodcheck.conformance.search.sweeps import edge_recipes, limit_recipes, steep_recipes, sweep_recipes
 
 _AT_ONCE, _CANDIDATES = 60, 6
 _ONE_TILED_IN = 5
@@ -182,7 +182,8 @@ def fixed(
     elif check is checks.EXTREMES:
         yield from sweep_recipes(domain, dtype, profile.tier, exhaustive)
         yield from steep_recipes(domain, dtype, profile.tier, random)
-        yield from () if few_shapes else limit_recipes(domain, dtype, profile.tier, random)
+        for more in () if few_shapes else (limit_recipes, edge_recipes):
+            yield from more(domain, dtype, profile.tier, random)
     elif check is checks.HUGE:
         yield from tile_recipes(domain, dtype, random)
 

@@ -1,17 +1,18 @@
-"""The cases that take a function through its range: an element-wise operator, an inner activation, a product."""
+"""The fixed cases of `extremes`: a function through its whole range, and extreme values in chosen places."""
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from random import Random
 
 from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.building import build
-from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.domain import Choices, Domain
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.features import initial_states
 from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.cases.values import STEEP
+from lodcheck.conformance.cases.values import EDGE_SEEDS, STEEP
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.large import DEEP, QUICK, nearest_size, plain_domain
@@ -20,6 +21,7 @@ _FEW, _MANY, _ALL_OF_FLOAT32 = 2**16, 2**20, 2**32
 _ROW = 256  # elements
 _STEEP_SEQUENCES, _STEEP_SIZE = 6, 4
 _LIMIT_CASES, _LIMIT_LENGTHS, _LIMIT_SIZE = 12, (12, 9), 3
+_EDGE_KINDS, _EDGE_LENGTHS, _EDGE_SIZE = ("nan", "inf", "minus_inf"), (3, 2), 9
 
 
 def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> Iterator[Recipe]:
@@ -68,11 +70,26 @@ def limit_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
             dict.fromkeys(map(relation_axis, operator.other_lods), relation) | sizes | {"values": "limit"}
         )
         for _ in range(_LIMIT_CASES):
-            rest = {
-                axis: value
-                for axis, value in (covering.next(usual=False) or {}).items()
-                if axis not in wishes
-            }
-            if choices := domain.simplest(**wishes, **rest):
+            if choices := _with_flags(domain, covering, wishes):
                 recipe = Recipe(operator.name, dtype, _LIMIT_LENGTHS, choices, random.randrange(10_000))
                 yield affordable(domain, recipe)
+
+
+def edge_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+    """A value that is not finite in the very first place, where a reduction starts, and in a vector loop's tail."""
+    operator = domain.operator
+    if tier == QUICK:
+        return
+    sizes = {size: nearest_size(domain, size, _EDGE_SIZE) for size in operator.free_sizes}
+    covering, lengths = Covering(plain_domain(domain), random), _EDGE_LENGTHS[: 1 + operator.ragged]
+    for kind, seed in product(_EDGE_KINDS, EDGE_SEEDS):
+        if kind in domain.axes["values"] and (
+            choices := _with_flags(domain, covering, sizes | {"values": kind})
+        ):
+            yield affordable(domain, Recipe(operator.name, dtype, lengths, choices, seed))
+
+
+def _with_flags(domain: Domain, covering: Covering, wishes: Choices) -> Choices | None:
+    """The wishes, and the design's next row on the other axes."""
+    rest = {axis: value for axis, value in (covering.next(usual=False) or {}).items() if axis not in wishes}
+    return domain.simplest(**wishes, **rest)

@@ -185,3 +185,18 @@ def test_the_outputs_beside_a_pullback_that_declines_are_judged(error):
     functions = {"tanh": reference.tanh, "tanh_grad": reference.tanh_grad}
     found = findings("tanh", "gradient", tanh_vjp=lambda x: (np.tanh(x) + error, pullback), **functions)
     assert ["Through tanh_vjp only" in finding.message for finding in found] == [True] * error
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("place", "is_lost"), [(0, np.isnan), (-1, np.isnan), (-1, np.isposinf)])
+def test_a_value_that_is_lost_only_at_an_edge_of_the_batch(place, is_lost, seed):
+    def sequence_reverse(x):
+        rows = x.data.copy()
+        if rows.size > 8 and is_lost(rows.flat[place]):
+            rows.flat[place] = 0
+        return reference.sequence_reverse(x.with_data(rows))
+
+    selection = {"ops": "sequence_reverse", "dtypes": "float32", "checks": "extremes", "seed": seed}
+    assert (
+        run(SimpleNamespace(sequence_reverse=sequence_reverse), **selection, cases_dir=None).exit_status == 1
+    )
