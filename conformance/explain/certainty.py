@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lodcheck.conformance.cases.features import COUNTS, is_magnitude, length_features
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.execution.verdict import Failure
 from lodcheck.conformance.explain.extents import extent, resized
 from lodcheck.conformance.explain.fresh import Fresh
 from lodcheck.conformance.explain.inference import REGIMES, informative
@@ -61,7 +62,8 @@ class _Narrowing:
             recipe = self._fresh.draw(aims, models, 0.0)
             if not (recipe and (trial := trials.run(recipe)) and informative([trial], evidence.failing[0])):
                 continue
-            if trials.shows_fault(trial):
+            # The scope says only that they fail. A second fault's may lie mostly within the first one's.
+            if isinstance(trial.verdict, Failure) and trial.verdict.signature == self._base.failure.signature:
                 drawn.append((trial, True))
             elif trial.gets_past(self._base.failure):
                 evidence.plain.append((trial, False))
