@@ -19,8 +19,9 @@ class Passes:
         support = session.support(case.op)
         routes = [route for route in support.routes if route != "vjp" or not support.two_forward_passes]
         usable = None
-        # A backward pass that a wrong forward pass makes needless must not cost a compilation or a process.
-        if routes and case.grads and not (session.compiling.get(case.op) or self._apart in session.memo):
+        # A wrong forward pass makes the backward pass needless. That must be unlikely, or cheap.
+        is_apart = session.hasty or session.compiling.get(case.op) or self._apart in session.memo
+        if routes and case.grads and not is_apart:
             with suppress(Stop):
                 usable = with_usable_upstream(session, operator, case, operator.returned)
         if usable is None:
