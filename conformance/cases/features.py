@@ -10,6 +10,7 @@ import numpy as np
 
 from lodcheck.conformance.cases.choices import every_axis
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.on_demand import OnDemand
 from lodcheck.conformance.operators.case import Case, finite, float_arrays, widened
@@ -152,8 +153,7 @@ def _peak_features(value: Any) -> dict[str, Value]:
     """Of the sequences' maxima. They matter to a kernel that shifts or scales by a maximum, or fails to."""
     peaks = np.zeros(1)
     if isinstance(value, LoDTensor) and value.data.size:
-        starts = value.offsets[:-1][value.lengths > 0] * value.data[0].size
-        peaks = finite(np.maximum.reduceat(widened(value.data).reshape(-1), starts))
+        peaks = finite(Grouping.of(Scope.ROWS, value).largest(widened(value.data))[value.lengths > 0])
     high, low = float(peaks.max()), float(peaks.min())
     return dict(zip(_OF_PEAKS, (min(high - low, sys.float_info.max), min(low, 0.0)), strict=True))
 

@@ -27,7 +27,7 @@ class Grouping:
         return cls(scope, shape, value.offsets if divided else None)
 
     def largest(self, values: Array) -> Array:
-        """The maximum of each group of non-negative `values`; 0 for an empty one."""
+        """The maximum of each group; 0 for an empty one. Only a LoDTensor's rows may be negative."""
         if self.scope is Scope.ELEMENTS:
             return np.asarray(values)
         if self.scope is Scope.SHARED:
