@@ -19,7 +19,7 @@ from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import check_structure
 from lodcheck.reference.lod_tensor import LoDTensor, rows_of
 from lodcheck.reference.signature import Scope
-from lodcheck.reports.model.run import WRONG_IN_PARTS
+from lodcheck.reports.model.run import EARLIER_CALLS, WRONG_IN_PARTS
 
 Spans = dict[int, tuple[int, int]]  # from a sequence to the first and the last of its rows, plus one
 
@@ -68,7 +68,7 @@ def check_two_parts(session: Session, operator: Operator, case: Case) -> None:
         return
     cut = f"lengths {first.lengths!s:.60}, then {second.lengths!s:.60}"
     carrying = " and ".join(f"{output} as {name}" for name, output in states.items())
-    symptom = WRONG_IN_PARTS if is_plainly_wrong else "depends on earlier calls"
+    symptom = WRONG_IN_PARTS if is_plainly_wrong else EARLIER_CALLS
     raise because(
         replace(failure, mismatch=None, error_map=None), symptom, f"Run in two parts ({cut}), with {carrying}"
     )

@@ -20,7 +20,7 @@ from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.mismatch import label
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reports.model.conditions import Value
-from lodcheck.reports.model.run import Phase
+from lodcheck.reports.model.run import EARLIER_CALLS, Phase
 
 
 def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
@@ -73,15 +73,14 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
         ),
     ):
         if other is not None and (failure := sameness.difference(plain, other)):
-            raise because(failure, "depends on earlier calls", circumstance)
+            raise because(failure, EARLIER_CALLS, circumstance)
 
     # What a first call leaves behind spoils all later ones alike. Only a new process shows the difference.
     if route is None and session.isolated and (failure := same_changed.failure(history.changed)):
         session.restart()
         if same_changed.failure(session.forward(changed)) is None:
-            raise because(
-                failure, "depends on earlier calls", "After a call with the same shapes and other values"
-            )
+            session.restart()  # or that call would be the first one when the case is repeated
+            raise because(failure, EARLIER_CALLS, "After a call with the same shapes and other values")
     return history.first
 
 
