@@ -25,12 +25,13 @@ from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.checks import CHECKS, GRADIENT, OUTPUT, SCALE
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.explain.variations import earlier_call
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.search.planning import PROFILES, planned, search_space
 from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import Finding
+from lodcheck.reports.model.run import AFTER_ANOTHER_CALL, Finding
 
 CASES, LARGE_CASES = 200, 20
 LEAST_RIGHT, LEAST_SINGLE = 0.95, 0.9
@@ -71,7 +72,7 @@ class Prediction:
 class Score:
     fault: PlantedFault
     findings: list[Prediction]
-    seconds: float  # of processor time, for the run
+    seconds: float  # of the run
 
     @property
     def outcome(self) -> str:
@@ -81,12 +82,14 @@ class Score:
 
 def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> Score:
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
-        # One copy for all, since some faults show only after earlier calls.
-        backend, started = fault.load(Path(folder)), time.process_time()
+        # What earlier calls leave behind can be studied only in a process that can be replaced.
+        backend = str(fault.write(Path(folder))) if fault.kind == "State" else fault.load(Path(folder))
+        started = time.monotonic()
         found = _run(backend, fault.op, profile, seed)
         if not found and profile == "quick":
             found = _run(backend, fault.op, "standard", seed)
-        seconds, session = time.process_time() - started, InProcessSession(backend, load_registry())
+        seconds = time.monotonic() - started
+        session = InProcessSession(fault.load(Path(folder)), load_registry())
         with session.in_haste():
             return Score(fault, [_tried(session, each, found, cases // 2, seed) for each in found], seconds)
 
@@ -102,8 +105,8 @@ def _tried(session: Session, cause: Cause, found: list[Cause], count: int, seed:
     return replace(tried, certain=predictions(session, replace(cause, finding=within), True, count, seed))
 
 
-def _run(backend: ModuleType, op: str, profile: str, seed: int) -> list[Cause]:
-    return causes(run(backend, ops=op, profile=profile, seed=seed, cases_dir=None).results)
+def _run(backend: ModuleType | str, op: str, profile: str, seed: int) -> list[Cause]:
+    return causes(run(backend, ops=op, profile=profile, seed=seed, jobs=1, cases_dir=None).results)
 
 
 def predictions(
@@ -114,6 +117,7 @@ def predictions(
     operator, right = session.operators[cause.result.op], list[bool]()
     if not (inside or finding.conditions):
         return right
+    domain = search_space(operator, session.support(operator.name), check)
     sizes = [_number(finding, size) for size in operator.sizes]
     if _number(finding, "rows") > _LARGE_ROWS or max(sizes, default=0) > _LARGE_SIZE:
         count = min(count, LARGE_CASES // 2)
@@ -126,6 +130,8 @@ def predictions(
             continue
         if not inside and any(each.conditions and all_hold(each.conditions, features) for each in others):
             continue  # another finding says that it fails
+        if AFTER_ANOTHER_CALL in finding.hints:
+            check.judge(session, build(operator, earlier_call(domain, recipe)))
         if isinstance(verdict := check.judge(session, case), Passed | Failure):
             right.append(isinstance(verdict, Failure) == inside)
         if len(right) == count:

@@ -17,6 +17,7 @@ from lodcheck.conformance.explain.shrinking import shrink
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.conformance.search.planning import search_space
+from lodcheck.reports.model.run import AFTER_ANOTHER_CALL
 
 _SEEDS, _ON_ITS_SHAPE = 3, 16
 _UNSHARED = object()
@@ -41,6 +42,9 @@ def study(
         if not afresh.failing(smallest.recipe):
             if again := afresh.failing(failing.recipe, _SEEDS):
                 trials, smallest = afresh, shrink(afresh, again)
+            elif again := _after_an_earlier_call(primed := trials.after_earlier_calls(), failing):
+                trials, smallest = primed, shrink(primed, again)
+                notes.append(AFTER_ANOTHER_CALL)
             else:
                 notes.append("It passes as a new process's first call: it depends on earlier calls.")
             context = None
@@ -70,6 +74,12 @@ def study(
             f"In {failing.case.dtype} it is barely beyond the allowance, so it is shown in float64."
         )
     return fault
+
+
+def _after_an_earlier_call(primed: Trials, failing: Trial) -> Trial | None:
+    """Left to chance, the earlier calls would decide which variations pass, and the conditions would be theirs."""
+    primed.session.restart()
+    return primed.failing(failing.recipe)
 
 
 def _on_its_shape(trials: Trials, failing: Trial, passed: list[Trial]) -> Evidence:

@@ -16,6 +16,7 @@ from lodcheck.conformance.cases.shapes import of_the_same_shape, shape_of
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
+from lodcheck.conformance.explain.variations import earlier_call
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import Features
@@ -110,7 +111,7 @@ class Trials:
         self._shapes_left = shapes
         self.compiles = session.compiling.get(domain.operator.name, False)
         self.until = math.inf  # on the monotonic clock
-        self._afresh = False
+        self._afresh = self._primed = False
         self.most_work = 4 * ORDINARY_WORK  # of the reference, on one trial
 
     def anew(self, check: Check, domain: Domain) -> "Trials":
@@ -123,6 +124,12 @@ class Trials:
         """With each trial as the first call of a new process."""
         trials = self.anew(self.check, self.domain)
         trials._afresh = True
+        return trials
+
+    def after_earlier_calls(self) -> "Trials":
+        """With each trial right after its `earlier_call`."""
+        trials = self.anew(self.check, self.domain)
+        trials._primed = True
         return trials
 
     def features(self, recipe: Recipe) -> Features:
@@ -172,6 +179,8 @@ class Trials:
         if self._afresh:
             self.session.restart()
         with self.session.in_haste():
+            if self._primed:
+                judged(self.session, self.check, earlier_call(self.domain, recipe))
             trial = judged(self.session, self.check, recipe)
         if self._facts[0] == recipe.key and not trial.is_large:
             trial.features = self._facts[1]

@@ -7,6 +7,7 @@ from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.reports.model.conditions import Value
 
+_FAR_SEED = 10_000  # beyond those that are drawn
 _TELLING_SIZES = (3, 8, 64, 7, 129, 16)
 _TELLING_LENGTHS: tuple[Lengths, ...] = ((1,), (5,), (2, 4, 3), (3, 2, 1), (2, 2), (2, 0, 4))
 _MORE_LENGTHS: tuple[Lengths, ...] = (
@@ -64,6 +65,15 @@ def along(domain: Domain, recipe: Recipe, axis: str) -> Group:
     varied = recipe.plain if axis == "values" else recipe
     recipes = [varied.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis)]
     return Group(recipes[:7], [Group(recipes[7:])]) if axis in domain.operator.sizes else Group(recipes)
+
+
+def earlier_call(domain: Domain, recipe: Recipe) -> Recipe:
+    """The likeliest to leave something behind that this one reads: its shapes, other values, every optional input."""
+    other = replace(recipe.plain, seed=recipe.seed + _FAR_SEED)
+    for axis in domain.operator.optional_axes:
+        if domain.contains(fuller := other.choosing(**{axis: True})):
+            other = fuller
+    return other
 
 
 def neighbours(lengths: Lengths) -> list[Lengths]:

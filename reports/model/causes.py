@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from lodcheck.reports.model.conditions import all_hold, essentially_hold, given_up, widened
 from lodcheck.reports.model.run import (
+    AFTER_ANOTHER_CALL,
+    EARLIER_CALLS,
     FAILING,
     INTERMITTENT,
     MOSTLY,
@@ -107,6 +109,8 @@ def _accounts_for(first: Finding, other: Finding) -> bool:
         return True
     if first.kind == other.kind and INTERMITTENT in first.hints and INTERMITTENT in other.hints:
         return True  # whichever call it strikes in gives the symptom
+    if other.symptom == EARLIER_CALLS and AFTER_ANOTHER_CALL in first.hints:
+        return all_hold(first.conditions, other.features)
     if other.symptom == NAN_IN_THE_PADDING and any("the padding" in hint for hint in first.hints):
         return all_hold(first.conditions, other.features)
     # An input that the forward pass misreads spoils the gradients too.

@@ -38,6 +38,11 @@ WRONG_IN_PARTS = "wrong in two parts"  # and so is one of the parts, called by i
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
 OPT_IN = ("huge",)  # the checks that run only when they are asked for
 NAN_IN_THE_PADDING = "reads NaN from the padding"
+EARLIER_CALLS = "depends on earlier calls"
+AFTER_ANOTHER_CALL = (
+    "It passes as a new process's first call, and so depends on earlier calls: suspect a cache, or scratch memory that "
+    "is not cleared. The conditions hold after a call with the same shapes, other values and every optional input."
+)
 INTERMITTENT = (
     "The same case also passed: suspect a race, uninitialised memory, or state left by earlier calls."
 )

@@ -10,6 +10,7 @@ from calibration.faults import FAULTS
 from lodcheck.backends import numpy_backend
 from lodcheck.conformance import run
 from lodcheck.reports.model.causes import causes
+from lodcheck.reports.model.run import AFTER_ANOTHER_CALL
 
 BY_NAME = {fault.name: fault for fault in FAULTS}
 
@@ -90,11 +91,28 @@ def test_one_fault_does_not_hide_the_next_and_each_is_shown_once(tmp_path):
     assert len(features) == 3 and ["dtype", "width"] in features and ["upstream_cell"] in features
 
 
-def test_a_stateful_fault_is_said_to_be_one(tmp_path):
-    backend = str(BY_NAME["first call's weights stay cached"].write(tmp_path))
-    wrong, impure = findings(backend, "lstm", ["output", "purity"], jobs=1)[:2]
-    assert any("depends on earlier calls" in hint for hint in wrong.hints)
-    assert impure.symptom in ("wrong values", "depends on earlier calls")
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [
+        ("first call's weights stay cached", "steps_from_a_state"),
+        ("scratch not cleared when there is no bias", "has_bias"),
+    ],
+)
+def test_a_stateful_fault_is_one_finding_with_the_earlier_call_that_it_needs(tmp_path, name, needs):
+    backend, op = str(BY_NAME[name].write(tmp_path)), BY_NAME[name].op
+    (cause,) = causes(
+        run(
+            backend,
+            ops=op,
+            dtypes="float32",
+            checks=["output", "purity"],
+            profile="quick",
+            jobs=1,
+            cases_dir=None,
+        ).results
+    )
+    assert list(cause.seen_in) == ["output", "purity"] and AFTER_ANOTHER_CALL in cause.finding.hints
+    assert [condition.feature for condition in cause.finding.conditions] == [needs]
 
 
 def test_an_intermittent_fault_is_said_to_be_one(tmp_path):
