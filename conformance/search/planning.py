@@ -115,7 +115,8 @@ def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: in
     varied = _varied(domain, dtype, budget, profile.pool, seed, random) if domain.simplest() else iter(())
     if check is checks.EXTREMES and operator.confines_extremes:
         varied = map(_with_two_sequences, varied)
-    return (affordable(domain, recipe, profile.work) for recipe in varied)
+    work = ORDINARY_WORK if operator.tiled else profile.work  # its faults need several tiles of rows
+    return (affordable(domain, recipe, work) for recipe in varied)
 
 
 def planned_on_few_shapes(
