@@ -10,6 +10,7 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.exchange.formats import node_tests
 from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, read_member
+from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop, Verdict
@@ -58,9 +59,12 @@ class Recording(Session):
         return f"--convention {name}={value}"
 
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
-        recorded = self._results["forward" if route is None else "backward"]
         # `gradient` judges no output. It asks for them only to learn which may have an upstream gradient.
-        return cast(T, case.grads if recorded is None else recorded)
+        outputs, gradients = self._results["forward"], self._results.get("backward") or {}
+        outputs = case.grads if outputs is None else outputs
+        if scenario is scenarios.training_step:
+            return cast(T, scenarios.Training(outputs, gradients))
+        return cast(T, outputs if route is None else gradients)
 
     def _read_onnx(self, entry: Entry, case: Case) -> dict[Phase, Tensors | None]:
         assert self._onnx
