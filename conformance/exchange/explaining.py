@@ -11,7 +11,7 @@ from lodcheck.conformance.exchange.recording import Recording
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.faults import Fault
-from lodcheck.conformance.explain.hints import hints
+from lodcheck.conformance.explain.hints import can_be_matched, hints
 from lodcheck.conformance.explain.inference import Inference, infer
 from lodcheck.conformance.explain.probing import Evidence
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
@@ -68,7 +68,8 @@ def _fault(session: Session, failing: list[Judged], judged: Sequence[Judged]) ->
 
     # One small case fits many a mistake by chance. `diagnose` would need new calls.
     operator = replace(trials[0].operator, diagnose=None)
-    each_ones = [hints(session, operator, [trial]) for trial in trials[:_WITNESSES]]
+    witnesses = list(filter(can_be_matched, trials)) or trials
+    each_ones = [hints(session, operator, [trial]) for trial in witnesses[:_WITNESSES]]
     fault.hints = [hint for hint in each_ones[0][0] if all(hint in others for others, _ in each_ones)]
     fault.mistake = each_ones[0][1] if len({mistake for _, mistake in each_ones}) == 1 else None
     fault.hints.append(f"{len(trials):,} exported cases fail in this way, and {len(passing):,} pass.")

@@ -34,7 +34,7 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tup
     found = []
     if operator.diagnose and (said := operator.diagnose(smallest.case, lambda case: _message(session, case))):
         found.append(said)
-    if smallest.recipe.rows > _MOST_ROWS or operator.largest_size(smallest.case) > _WIDEST:
+    if not can_be_matched(smallest):
         return found, None
 
     # A tiny case fits many mistakes by chance, so larger ones with the same attributes must fit too.
@@ -57,6 +57,11 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tup
     ):
         found.append(f"It returned only zeros for {label(smallest.failure.phase, mismatch.tensor)}.")
     return found, None
+
+
+def can_be_matched(trial: Trial) -> bool:
+    """Whether it is small enough to try every known mistake on."""
+    return trial.recipe.rows <= _MOST_ROWS and trial.operator.largest_size(trial.case) <= _WIDEST
 
 
 def _convention(session: Session, operator: Operator, failing: Sequence[Trial]) -> str | None:
