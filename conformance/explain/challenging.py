@@ -16,7 +16,7 @@ from lodcheck.conformance.explain.probing import Base, Evidence, probe_along, wi
 from lodcheck.conformance.explain.scope import plain_scope
 from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
-from lodcheck.reports.model.conditions import Condition, Value, all_hold
+from lodcheck.reports.model.conditions import BANDS, Condition, Value, all_hold
 from lodcheck.reports.model.run import is_by_chance
 
 _FIRST_INSIDE, _PLAIN, _INSIDE = 6, 20, 16
@@ -226,6 +226,8 @@ class _Challenge:
         domain, name = self._trials.domain, condition.feature
         values = self._base.dtypes if name == "dtype" else domain.axes.get(name, ())
         left_out = [value for value in values if not condition.holds({name: value})]
+        if name in BANDS:  # other kinds of values miss a band most easily, and may pass for any reason
+            yield {"values": domain.axes["values"][0]}, wanted
         if not left_out or name in domain.operator.free_sizes:
             yield {}, wanted
         else:
