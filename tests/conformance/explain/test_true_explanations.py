@@ -259,7 +259,7 @@ def test_a_softmax_without_a_shift_overflows_and_underflows(tmp_path):
 
 def test_a_repeat_goes_where_the_finding_that_explained_it_has_gone(tmp_path):
     backend = BY_NAME["sigmoid leaves [0, 1] by one bit"].load(tmp_path)
-    (cause,) = causes(checked(backend, "sigmoid", None, None).results)
+    (cause,) = causes(checked(backend, "sigmoid", None, None, seed=1).results)
     assert "bfloat16" in cause.seen_in["extremes"]
 
 

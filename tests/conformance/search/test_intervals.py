@@ -16,6 +16,10 @@ def recipes(op, check, dtype, profile="standard", **limits):
     return list(fixed(domain, check, dtype, PROFILES[profile], 0))
 
 
+def sweep(op, dtype, profile="standard"):
+    return [each for each in recipes(op, EXTREMES, dtype, profile) if each["values"] == "every_value"]
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     ("op", "extent", "most"),
@@ -42,7 +46,7 @@ def test_intervals_keep_to_the_declared_sizes():
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_a_sweep_has_every_number_of_a_16_bit_type(dtype):
-    (recipe,) = recipes("relu", EXTREMES, dtype)
+    (recipe,) = sweep("relu", dtype)
     every = np.arange(2**16, dtype=np.uint16).view(DTYPES[dtype])
     swept = build(built_in()["relu"], recipe).first
     with np.errstate(invalid="ignore"):
@@ -51,7 +55,7 @@ def test_a_sweep_has_every_number_of_a_16_bit_type(dtype):
 
 @pytest.mark.parametrize(("dtype", "binades"), [("float32", 254), ("float64", 2046)])
 def test_a_sweep_has_a_million_numbers_across_every_binade(dtype, binades):
-    (recipe,) = recipes("relu", EXTREMES, dtype)
+    (recipe,) = sweep("relu", dtype)
     swept = build(built_in()["relu"], recipe).first
     normal = swept[np.isfinite(swept) & (np.abs(swept) >= np.finfo(dtype).smallest_normal)]
     assert len(np.unique(normal)) > 10**6
@@ -59,7 +63,7 @@ def test_a_sweep_has_a_million_numbers_across_every_binade(dtype, binades):
 
 
 def test_deep_walks_through_all_of_float32():
-    parts = recipes("relu", EXTREMES, "float32", "deep")
+    parts = sweep("relu", "float32", "deep")
     assert [part.seed for part in parts] == list(range(0, 2**32, 2**20))
     assert parts[0].rows * parts[0]["width"] == 2**20
     relu, half = built_in()["relu"], replace(parts[0], lengths=(4,))
