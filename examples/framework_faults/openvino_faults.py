@@ -51,6 +51,7 @@ if __name__ == "__main__":
     show("GRU of NaN with clip", lambda: run("GRU", [NAN, three, three], hidden_size=1, clip=1.5), np.nan)
     for node in ("Relu", "HardSigmoid"):
         show(f"{node} of NaN", lambda node=node: run(node, [[np.nan]]), np.nan)
+    show("HardSigmoid of 1 with beta 0", lambda: run("HardSigmoid", [[1.0]], beta=0.0), 0.2)
     show("Clip of NaN", lambda: run("Clip", [[np.nan]], opset=10, min=0.0, max=6.0), np.nan)
     show("Softmax of [NaN, 0]", lambda: run("Softmax", [[[np.nan, 0]]]), [np.nan, np.nan])
     show("Gelu of -inf", lambda: run("Gelu", [[-np.inf]]), 0)
