@@ -240,6 +240,8 @@ class _Challenge:
             self._evidence.failing += [failing, shrunk]
         else:
             self._fresh.frozen |= needs
+            if shrunk.failure.kind != self._base.failure.kind:  # the search may never meet it again
+                self._evidence.leads.append(shrunk.recipe)
         return needs is None
 
     def _bisect(self, condition: Condition, conditions: list[Condition]) -> bool:

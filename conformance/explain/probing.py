@@ -23,6 +23,9 @@ class Evidence:
     # Likewise, but drawn within `scope` too; see scope.py.
     plain: list[tuple[Trial, bool]] = field(default_factory=list)
     scope: list[Condition] = field(default_factory=list)
+    leads: list[Recipe] = field(
+        default_factory=list
+    )  # failures outside the conditions that are of another kind
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(
@@ -31,6 +34,7 @@ class Evidence:
             self.fresh + other.fresh,
             self.plain + other.plain,
             self.scope or other.scope,
+            self.leads + other.leads,
         )
 
 

@@ -188,4 +188,6 @@ class Search:
         elif isinstance(trial.verdict, Failure):
             self._faults.record(trial)
             self._faults.unexplained = []
+        while self._faults.leads and not self._is_over():
+            self._try(self._faults.leads.pop())
         return trial.verdict

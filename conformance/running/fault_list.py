@@ -48,6 +48,7 @@ class FaultList:
         self.found: list[Fault] = []
         self.unexplained: list[Fault] = []  # the failure that is being explained, if any
         self.passed: list[Recipe] = []
+        self.leads: list[Recipe] = []  # to other faults that an explanation came upon, for the search to try
         self._first_files: set[str] = set()  # of failures as they were announced
 
     @property
@@ -193,6 +194,10 @@ class FaultList:
         fault = Fault(trial, Evidence([trial]))
         if studied:
             fault = study(trials, twins[-1], self._passed_trials, context)
+            for lead in fault.evidence.leads:  # it may have been studied in another check or dtype
+                self.leads.append(
+                    replace(trial.recipe.choosing(**lead.choices), lengths=lead.lengths, seed=lead.seed)
+                )
         if not any(earlier.absorb(fault) for earlier in alike):
             self.found.append(fault)
             if self.is_costly:

@@ -284,3 +284,21 @@ def test_a_fault_of_float64_on_large_values_is_not_taken_for_one_of_float32_on_a
     narrow, wide = findings(backend, "tanh", "output", None, profile="standard")
     assert conditions(narrow)["width"].multiple_of == 8 and conditions(narrow)["dtype"].one_of == ("float32",)
     assert conditions(wide)["dtype"].one_of == ("float64",)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wrong_result_that_turns_up_while_a_crash_is_explained_is_reported_too(seed):
+    def sequence_pool(x, *, lengths, pool_type, pad_value=0.0):
+        has_no_steps = not x.shape[1]
+        assert not (has_no_steps and pool_type == "sum")
+        rows = reference.LoDTensor.from_sequences(
+            [own[:length] for own, length in zip(x, lengths, strict=True)]
+        )
+        return reference.sequence_pool(rows, pool_type=pool_type, pad_value=pad_value) + (
+            has_no_steps and x.ndim == 4
+        )
+
+    supports = {"sequence_pool": {"pool_type": ["sum", "max"]}}
+    backend = kernels(sequence_pool=sequence_pool, batches="padded", supports=supports)
+    found = findings(backend, "sequence_pool", "layout", profile="standard", seed=seed)
+    assert [finding.kind for finding in found] == ["fail", "crash"]
