@@ -83,7 +83,7 @@ class Score:
 def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> Score:
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
         # What earlier calls leave behind can be studied only in a process that can be replaced.
-        backend = str(fault.write(Path(folder))) if fault.kind == "State" else fault.load(Path(folder))
+        backend = str(fault.write(Path(folder))) if fault.outlasts_a_call else fault.load(Path(folder))
         started = time.monotonic()
         found = _run(backend, fault.op, profile, seed)
         if not found and profile == "quick":

@@ -17,6 +17,11 @@ class PlantedFault(Edited):
         """The name of a fault in the backward pass has one of these words."""
         return "backward" if re.search("gradient|back(ward|prop)|derivative|slope", self.name) else "forward"
 
+    @property
+    def outlasts_a_call(self) -> bool:
+        """Whether it uses the kernel's `kept`."""
+        return any("kept" in edit for edit in self.edits)
+
 
 FAULTS: list[PlantedFault] = []
 
