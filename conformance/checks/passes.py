@@ -15,7 +15,6 @@ class Passes:
 
     def __init__(self, session: Session, operator: Operator, case: Case) -> None:
         self._session, self._case, self._apart = session, case, ("passes apart", case.op)
-        self._steps: dict[tuple[str, ...], scenarios.Training] = {}  # by route and upstream gradients
         support = session.support(case.op)
         routes = [route for route in support.routes if route != "vjp" or not support.two_forward_passes]
         usable = None
@@ -24,20 +23,22 @@ class Passes:
         if routes and case.grads and not is_apart:
             with suppress(Stop):
                 usable = with_usable_upstream(session, operator, case, operator.returned)
-        if usable is None:
-            self.outputs = session.forward(case)
-        else:
-            step = self._steps[routes[0], *usable.grads] = self._step(operator, usable, routes[0])
-            self.outputs = step.outputs
+        self._taken = (routes[0], *usable.grads) if usable else None  # the route and upstream gradients
+        self._step = (
+            self._both(operator, usable, routes[0])
+            if usable
+            else scenarios.Training(session.forward(case), {}, None)
+        )
+        self.outputs = self._step.outputs
 
     def gradients(self, usable: Case, route: str) -> Tensors:
         """`usable` is the case with only those upstream gradients that the backend can take."""
-        step = self._steps.get((route, *usable.grads))
-        if step and step.stop:
-            raise step.stop
-        return (step and step.gradients) or self._session.backward(usable, route)
+        is_taken = self._taken == (route, *usable.grads)
+        if is_taken and self._step.stop:
+            raise self._step.stop
+        return (is_taken and self._step.gradients) or self._session.backward(usable, route)
 
-    def _step(self, operator: Operator, usable: Case, route: str) -> scenarios.Training:
+    def _both(self, operator: Operator, usable: Case, route: str) -> scenarios.Training:
         session, needed = self._session, [name for name in usable.grads if name in operator.returned]
         expense = session.expense
         try:

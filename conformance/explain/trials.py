@@ -111,25 +111,25 @@ class Trials:
         self._shapes_left = shapes
         self.compiles = session.compiling.get(domain.operator.name, False)
         self.until = math.inf  # on the monotonic clock
-        self._afresh = self._primed = False
+        self._before: Callable[[Trials, Recipe], object] = lambda *_: None  # what precedes each trial
         self.most_work = 4 * ORDINARY_WORK  # of the reference, on one trial
 
     def anew(self, check: Check, domain: Domain) -> "Trials":
         """For the same fault, with nothing done yet."""
         trials = Trials(self.session, check, domain, self._is_same_fault)
-        trials._afresh, trials.most_work, trials.until = self._afresh, self.most_work, self.until
+        trials._before, trials.most_work, trials.until = self._before, self.most_work, self.until
         return trials
 
     def in_new_processes(self) -> "Trials":
         """With each trial as the first call of a new process."""
         trials = self.anew(self.check, self.domain)
-        trials._afresh = True
+        trials._before = lambda own, _: own.session.restart()
         return trials
 
     def after_earlier_calls(self) -> "Trials":
         """With each trial right after its `earlier_call`."""
         trials = self.anew(self.check, self.domain)
-        trials._primed = True
+        trials._before = lambda own, recipe: judged(own.session, own.check, earlier_call(own.domain, recipe))
         return trials
 
     def features(self, recipe: Recipe) -> Features:
@@ -176,11 +176,8 @@ class Trials:
         expense, work = self.session.expense, work_of(self.domain.operator, recipe)
         if self.compiles and self._shape_of(recipe) not in self.session.shapes:
             self._shapes_left -= 2 if recipe.choices.get("upstream") else 1
-        if self._afresh:
-            self.session.restart()
         with self.session.in_haste():
-            if self._primed:
-                judged(self.session, self.check, earlier_call(self.domain, recipe))
+            self._before(self, recipe)
             trial = judged(self.session, self.check, recipe)
         if self._facts[0] == recipe.key and not trial.is_large:
             trial.features = self._facts[1]

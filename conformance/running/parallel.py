@@ -4,7 +4,6 @@ import gc
 import signal
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -34,26 +33,24 @@ _PATIENCE = 5  # seconds, for a searcher process to stop
 class _Queue:
     def __init__(self, jobs: Iterable[Job], leaders: Leaders | None) -> None:
         self._leaders = leaders or {}
-        self.waiting = [(job, set(self._leaders.get(job, ()))) for job in jobs]  # with its unfinished leaders
-        self._followers: defaultdict[Job, list[set[Job]]] = defaultdict(list)
-        for _, unfinished in self.waiting:
-            for leader in unfinished:
-                self._followers[leader].append(unfinished)
-        self._findings: dict[Job, list[Finding]] = {}
+        self.waiting = {job: frozenset(self._leaders.get(job, ())) for job in jobs}
+        self._findings: dict[Job, list[Finding]] = {}  # of the jobs that have finished
 
     def ready(self) -> list[Job]:
         """Of the first backend that has any left: a process holds one at a time."""
-        first = self.waiting[0][0][0] if self.waiting else None
-        return [job for job, leaders in self.waiting if not leaders and (job[1] is None or job[0] == first)]
+        first, finished = next((job[0] for job in self.waiting), None), set(self._findings)
+        return [
+            job
+            for job, leaders in self.waiting.items()
+            if leaders <= finished and (job[1] is None or job[0] == first)
+        ]
 
     def take(self, job: Job) -> tuple[Finding, ...]:
-        del self.waiting[next(place for place, (each, _) in enumerate(self.waiting) if each is job)]
+        del self.waiting[job]
         return tuple(finding for each in self._leaders.get(job, ()) for finding in self._findings[each])
 
     def finish(self, job: Job, reply: Any) -> tuple[Job, Any]:
         self._findings[job] = reply.findings if isinstance(reply, Result) else []
-        for unfinished in self._followers.pop(job, ()):
-            unfinished.remove(job)
         return job, reply
 
 

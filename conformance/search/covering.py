@@ -46,6 +46,11 @@ class Covering:
             self._together[choice].update(choices.items())
         return choices
 
+    def around(self, wishes: Mapping[str, Value]) -> dict[str, Value]:
+        """The wishes, and after them a new row on the other axes."""
+        row = self.next(usual=False) or {}
+        return {**wishes, **{axis: value for axis, value in row.items() if axis not in wishes}}
+
     def best_beside(self, row: Mapping[str, Value], candidates: Sequence[Mapping[str, Value]]) -> int:
         """The place of the batch, given by its traits, that makes the most new pairs with itself and with `row`."""
         short = [(axis, value) for axis, value in row.items() if len(self._domain.axes[axis]) < _LONG_AXIS]

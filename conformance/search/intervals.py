@@ -37,8 +37,8 @@ def interval_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> I
     ) -> Iterator[Recipe]:
         # Sizes first: a rank that allows one column alone must give way.
         wishes: dict[str, Value] = {**small, **sizes}
-        flags = {} if plain else covering.next(usual=False) or {}
-        wishes |= {axis: each for axis, each in flags.items() if axis not in wishes}
+        if not plain:
+            wishes = covering.around(wishes)
         if max(sum(lengths), *sizes.values(), 0) > 1000 and "integers" in operator.regimes:
             wishes["values"] = "integers"  # they add exactly, so one lost term shows
         if (choices := domain.simplest(**wishes)) is None:

@@ -7,7 +7,7 @@ from random import Random
 
 from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.building import build
-from lodcheck.conformance.cases.domain import Choices, Domain
+from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.features import initial_states
 from lodcheck.conformance.cases.lods import relation_axis
@@ -70,7 +70,7 @@ def limit_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
             dict.fromkeys(map(relation_axis, operator.other_lods), relation) | sizes | {"values": "limit"}
         )
         for _ in range(_LIMIT_CASES):
-            if choices := _with_flags(domain, covering, wishes):
+            if choices := domain.simplest(**covering.around(wishes)):
                 recipe = Recipe(operator.name, dtype, _LIMIT_LENGTHS, choices, random.randrange(10_000))
                 yield affordable(domain, recipe)
 
@@ -84,12 +84,6 @@ def edge_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Itera
     covering, lengths = Covering(plain_domain(domain), random), _EDGE_LENGTHS[: 1 + operator.ragged]
     for kind, seed in product(_EDGE_KINDS, EDGE_SEEDS):
         if kind in domain.axes["values"] and (
-            choices := _with_flags(domain, covering, sizes | {"values": kind})
+            choices := domain.simplest(**covering.around(sizes | {"values": kind}))
         ):
             yield affordable(domain, Recipe(operator.name, dtype, lengths, choices, seed))
-
-
-def _with_flags(domain: Domain, covering: Covering, wishes: Choices) -> Choices | None:
-    """The wishes, and the design's next row on the other axes."""
-    rest = {axis: value for axis, value in (covering.next(usual=False) or {}).items() if axis not in wishes}
-    return domain.simplest(**wishes, **rest)
