@@ -25,7 +25,7 @@ from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.checks import CHECKS, GRADIENT, OUTPUT, SCALE
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
-from lodcheck.conformance.explain.variations import earlier_call
+from lodcheck.conformance.explain.variations import earlier_calls
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.search.planning import PROFILES, planned, search_space
 from lodcheck.reports.compare.columns import grouped
@@ -130,8 +130,8 @@ def predictions(
             continue
         if not inside and any(each.conditions and all_hold(each.conditions, features) for each in others):
             continue  # another finding says that it fails
-        if AFTER_ANOTHER_CALL in finding.hints:
-            check.judge(session, build(operator, earlier_call(domain, recipe)))
+        for earlier in earlier_calls(domain, recipe) if AFTER_ANOTHER_CALL in finding.hints else ():
+            check.judge(session, build(operator, earlier))
         if isinstance(verdict := check.judge(session, case), Passed | Failure):
             right.append(isinstance(verdict, Failure) == inside)
         if len(right) == count:

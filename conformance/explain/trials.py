@@ -16,7 +16,7 @@ from lodcheck.conformance.cases.shapes import of_the_same_shape, shape_of
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
-from lodcheck.conformance.explain.variations import earlier_call
+from lodcheck.conformance.explain.variations import earlier_calls
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import Features
@@ -127,9 +127,11 @@ class Trials:
         return trials
 
     def after_earlier_calls(self) -> "Trials":
-        """With each trial right after its `earlier_call`."""
+        """With each trial right after its `earlier_calls`."""
         trials = self.anew(self.check, self.domain)
-        trials._before = lambda own, recipe: judged(own.session, own.check, earlier_call(own.domain, recipe))
+        trials._before = lambda own, recipe: [
+            judged(own.session, own.check, each) for each in earlier_calls(own.domain, recipe)
+        ]
         return trials
 
     def features(self, recipe: Recipe) -> Features:

@@ -67,13 +67,17 @@ def along(domain: Domain, recipe: Recipe, axis: str) -> Group:
     return Group(recipes[:7], [Group(recipes[7:])]) if axis in domain.operator.sizes else Group(recipes)
 
 
-def earlier_call(domain: Domain, recipe: Recipe) -> Recipe:
-    """The likeliest to leave something behind that this one reads: its shapes, other values, every optional input."""
+def earlier_calls(domain: Domain, recipe: Recipe) -> list[Recipe]:
+    """The likeliest to leave something behind that this one reads: its shapes, other values, every optional input.
+
+    Nothing may be written for an empty sequence, so a call in which it has a row goes first.
+    """
     other = replace(recipe.plain, seed=recipe.seed + _FAR_SEED)
     for axis in domain.operator.optional_axes:
         if domain.contains(fuller := other.choosing(**{axis: True})):
             other = fuller
-    return other
+    filled = replace(other, lengths=tuple(max(length, 1) for length in other.lengths))
+    return [filled, other] if 0 in other.lengths and domain.contains(filled) else [other]
 
 
 def neighbours(lengths: Lengths) -> list[Lengths]:

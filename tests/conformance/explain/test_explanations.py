@@ -115,6 +115,13 @@ def test_a_stateful_fault_is_one_finding_with_the_earlier_call_that_it_needs(tmp
     assert [condition.feature for condition in cause.finding.conditions] == [needs]
 
 
+def test_a_row_that_is_never_written_gets_no_condition_from_the_calls_before(tmp_path):
+    backend = str(BY_NAME["output row never written"].write(tmp_path))
+    found = findings(backend, "sequence_pool", ["output", "extremes"], jobs=1)
+    (stale,) = [finding for finding in found if AFTER_ANOTHER_CALL in finding.hints]
+    assert stale.explanation.startswith("fails when a sequence is empty;")
+
+
 def test_an_intermittent_fault_is_said_to_be_one(tmp_path):
     (finding,) = findings(
         BY_NAME["one call in 50 is corrupted"].load(tmp_path), "gru", "output", profile="standard"
