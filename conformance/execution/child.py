@@ -123,10 +123,11 @@ class PythonChild(Child):
     def __init__(self, module: str, **options: Any) -> None:
         require_processes()
         self.connection, theirs = connected_pair()
+        # What is imported stays, so collecting among it would be time lost, then and later.
         code = (
-            f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
+            f"import gc, sys; gc.disable(); sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
             f"from {__name__} import Channel, die_with_parent; die_with_parent(); "
-            f"from {module} import main; main(Channel({theirs.fileno()}))"
+            f"from {module} import main; gc.freeze(); gc.enable(); main(Channel({theirs.fileno()}))"
         )
         with theirs:
             command = [sys.executable, "-X", "faulthandler", "-c", code]

@@ -233,7 +233,11 @@ class Declared:
     """What a user's module holds for each operator that it defines."""
 
     declaration: Operator
-    origin: tuple[str, int]  # its file and line
+
+    @property
+    def origin(self) -> tuple[str, int]:
+        """Its file and line."""
+        raise NotImplementedError
 
 
 def declare(function: Any, gradient: Callable[..., dict[str, Array]], **more: Any) -> Operator:

@@ -10,7 +10,6 @@ from random import Random
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.cases.strategies import recipes
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.checks.sameness import identical
 from lodcheck.conformance.execution.compiling import compiles
@@ -22,7 +21,6 @@ from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.running.fault_list import FaultList
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.tally import Tally
-from lodcheck.conformance.search.drawing import climb
 from lodcheck.conformance.search.large import substitutes
 from lodcheck.conformance.search.planning import (
     Cell,
@@ -153,6 +151,10 @@ class Search:
             yield
         climbs = options.profile.climbs and not result.few_shapes
         if climbs and self._check in (checks.OUTPUT, checks.GRADIENT) and result.cases:
+            # Hypothesis is slow to import.
+            from lodcheck.conformance.cases.strategies import recipes
+            from lodcheck.conformance.search.drawing import climb
+
             seed = Random(f"{options.seed} {cell}").getrandbits(32)
             climb(recipes(self._domain, cell.dtype), self._share_of, budget, seed)
 

@@ -1,6 +1,5 @@
 """Runs searches side by side. Each searcher process has the backend in a worker process of its own."""
 
-import gc
 import signal
 import time
 import traceback
@@ -232,7 +231,6 @@ def _stop(*_: object) -> None:
 
 def main(connection: Connection) -> None:
     searcher: Searcher = connection.recv()
-    gc.freeze()  # what was imported stays, and need not be gone through at each collection
     try:
         signal.signal(signal.SIGTERM, _stop)
         searcher.tell(lambda result: connection.send(_Announcement(result)))

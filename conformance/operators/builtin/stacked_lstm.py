@@ -1,68 +1,22 @@
 """stacked_lstm: a whole model, run through a backend's operators. They can pass alone and fail together."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 from lodcheck import reference
-from lodcheck.backends.interface import Backend
-from lodcheck.backends.tape import Tape, stacked_lstm
+from lodcheck.backends.tape.stacked_lstm_op import ACTIVATIONS, backward, compose, forward
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
-from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator, Requirement
-from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.signature import PerSequence, Rows, Shared, Tensor
 
 _LAYERS = 3
 _VOCABULARY = 23
 _LAYER_PARAMETERS = ("fc{}_weight", "fc{}_bias", "lstm{}_weight", "lstm{}_bias")
-_PARTS = ("embedding", "fc", "lstm", "sequence_pool", "softmax", "cross_entropy")
-# No case varies these. They are attributes so that the allowance can add noise to them.
-_ACTIVATIONS = {"gate_activation": "sigmoid", "cell_activation": "tanh", "candidate_activation": "tanh"}
-_OUTPUTS = ("loss", "probabilities")
-
-
-def _model(parameters: Mapping[str, Any], ids: LoDTensor, label: Array, **others: Any) -> Any:
-    """The model with its parameters as keywords, `fc0_weight` for `fc0.weight`, in either dict."""
-    activations = {name: others.pop(name) for name in _ACTIVATIONS if name in others}
-    named = {
-        name.replace("_", "."): rows for name, rows in (others | dict(parameters)).items() if rows is not None
-    }
-    return stacked_lstm.forward(named, ids, label, **activations)
-
-
-def _forward(ids: LoDTensor, label: Array, **arguments: Any) -> Any:
-    return _model({}, ids, label, **arguments)
-
-
-def _vjp(tape: Tape, ids: LoDTensor, label: Array, **arguments: Any) -> tuple[Any, Callable[..., Tensors]]:
-    activations = {name: arguments.pop(name) for name in _ACTIVATIONS if name in arguments}
-    parameters = {name: rows for name, rows in arguments.items() if rows is not None}
-    run = tape.run(_model, parameters, ids, label, **activations)
-    return run.outputs, lambda grads: run.gradients([grads.get(name) for name in _OUTPUTS])
-
-
-def _backward(grads: Mapping[str, Array], backend: Any = reference, **arguments: Any) -> Tensors:
-    return _vjp(Tape(backend), **arguments)[1](grads)
-
-
-def _compose(backend: Any) -> SimpleNamespace:
-    read = Backend(backend)
-    if not all(map(read.has, _PARTS)):
-        raise NotImplementedError(f"the model needs {', '.join(_PARTS)}")
-    tape = Tape(backend)
-    differentiable = all(read.kernel(reference.SIGNATURES[op]).gradient_routes for op in _PARTS)
-
-    def forward(ids: LoDTensor, **arguments: Any) -> Any:
-        return tape.run(_model, {}, ids, **arguments).outputs
-
-    def vjp(ids: LoDTensor, **arguments: Any) -> Any:
-        return _vjp(tape, ids, **arguments)
-
-    return SimpleNamespace(stacked_lstm=forward, stacked_lstm_vjp=vjp if differentiable else None)
 
 
 class _Recorder:
@@ -81,7 +35,7 @@ class _Recorder:
             raise AttributeError(name)
 
         def vjp(first: Any, **others: Any) -> Any:
-            forward, place = getattr(reference, op), len(self.forward)
+            function, place = getattr(reference, op), len(self.forward)
             signature = reference.SIGNATURES[op]
             given, tensors = {signature.inputs[0].name: first, **others}, signature.tensors
             inputs = {key: value for key, value in given.items() if key in tensors and value is not None}
@@ -92,7 +46,7 @@ class _Recorder:
                 self.backward[place] = replace(case, grads=grads)
                 return getattr(reference, f"{op}_grad")(grads, **case.arguments)
 
-            return forward(**case.arguments), pullback
+            return function(**case.arguments), pullback
 
         return vjp
 
@@ -100,7 +54,7 @@ class _Recorder:
 def _steps(case: Case) -> Iterator[tuple[str, Case]]:
     """The model's calls in the order in which they run, each on the reference's values at that point."""
     recorder = _Recorder(case.dtype)
-    _backward(case.grads, recorder, **case.arguments)
+    backward(case.grads, recorder, **case.arguments)
     total = len(recorder.forward)
     for place, step in enumerate(recorder.forward):
         yield f"{step.op} (call {place + 1} of {total})", step
@@ -157,20 +111,20 @@ STACKED_LSTM: Operator = Operator(
     "stacked_lstm",
     _INPUTS,
     (Shared(1, 1).but(name="loss"), PerSequence("classes").but(name="probabilities")),
-    tuple(_ACTIVATIONS),
-    {tensor.name: None for tensor in _INPUTS if tensor.optional} | _ACTIVATIONS,
-    forward=_forward,
-    backward=_backward,
+    tuple(ACTIVATIONS),
+    {tensor.name: None for tensor in _INPUTS if tensor.optional} | ACTIVATIONS,
+    forward=forward,
+    backward=backward,
     fill=_fill,
     allowance=lambda case: Recurrent(),
-    attribute_values={name: (default,) for name, default in _ACTIVATIONS.items()},
+    attribute_values={name: (default,) for name, default in ACTIVATIONS.items()},
     sizes={"classes": (2, 3), "embedding_size": (1, 3, 8), "width": (1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33)},
     extremes=(),  # each operator has its own
     requirements=(Requirement("has_fc2_weight", (True,), "has_fc1_weight", (True,)),),
-    activations=tuple(_ACTIVATIONS),
+    activations=tuple(ACTIVATIONS),
     value_features=TRACED_FEATURES,
     measure=lambda case: traced_features(STACKED_LSTM, case),
-    compose=_compose,
+    compose=compose,
     diagnose=_first_divergence,
     effort=0.05,
     scale_rounds=0,

@@ -100,8 +100,6 @@ class Definition(Declared):
         update_wrapper(self, mathematics.function)
         self._mathematics, self.signature = mathematics, mathematics.signature
         self._parameters = inspect.signature(mathematics.function)
-        place = at_definition(mathematics.function, "", "")
-        self.origin = place.file, place.line
         self.declaration = self._declared(options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -125,6 +123,11 @@ class Definition(Declared):
 
     def __repr__(self) -> str:
         return f"<operator {self.signature.name}>"
+
+    @property
+    def origin(self) -> tuple[str, int]:
+        place = at_definition(self._mathematics.function, "", "")
+        return place.file, place.line
 
     @cached_property
     def _rehearsed(self) -> Rehearsed:

@@ -117,7 +117,8 @@ def size_limits(signature: Signature, given: Any) -> dict[str, tuple[Value, ...]
             limit = read_limit(values).among(ASKED_SIZES)
         except ValueError as error:
             raise Refusal(f"sizes[{name!r}] is {values!r:.60};", str(error)) from None
-        limits[name] = tuple(size for size in ASKED_SIZES if size in limit)
+        listed = ASKED_SIZES if limit.one_of is None else filter(limit.one_of.__contains__, ASKED_SIZES)
+        limits[name] = tuple(size for size in listed if size in limit)
         if not limits[name]:
             raise Refusal(f"sizes[{name!r}] allows nothing.", f"Sizes run from 1 to {ASKED_SIZES[-1]}.")
     return limits
