@@ -123,8 +123,10 @@ class FaultList:
                 *WRONG_NUMBERS
             }
             is_alike = follows or model.signature == failure.signature
+            # A study that found nothing within its few shapes or seconds would find no more here.
+            was_fruitless = self.is_costly and model.signature == failure.signature
             if (
-                (model.explained or model.conditions)
+                (model.explained or model.conditions or was_fruitless)
                 and model.known is None
                 and is_alike
                 and all_hold(model.conditions, trial.features)
