@@ -70,3 +70,9 @@ elif __name__ == "__main__":
     relu = layer_of("SimpleRNN", activation="relu")
     show("SimpleRNN of NaN with relu", lambda: run(relu, rows(np.nan), 1)[0].numpy(), np.nan)
     show("LSTM of no steps", no_steps_in_another_process, [])
+    no_steps, h0 = paddle.zeros([1, 0, 1]), paddle.full([1, 1, 1], 0.123)
+    show(
+        "SimpleRNN of no steps, last state",
+        lambda: run(layer_of("SimpleRNN"), no_steps, 0, h0)[1].numpy(),
+        0.123,
+    )
