@@ -28,11 +28,12 @@ from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
-from lodcheck.reports.model.conditions import all_hold
+from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.run import INTERMITTENT, WRONG_NUMBERS, Finding, Result, Signature
 
 REPEATS, TWIN_SEEDS = 3, 30
 SHARE_TO_EXPLAIN = 0.4  # of a budget's time that is left, for one fault
+Elsewhere = tuple[tuple[Condition, ...], ...]
 
 
 class FaultList:
@@ -153,9 +154,13 @@ class FaultList:
         is_dear = self.is_costly or trial.failure.kind == "timeout" or not trial.rebuilds
         return trial if is_dear else shrink_within(trials, trial, is_inside)
 
-    def _trials_for(self, trial: Trial, shapes: int = NEW_SHAPES) -> Trials:
+    def _trials_for(self, trial: Trial, shapes: int = NEW_SHAPES, elsewhere: Elsewhere = ()) -> Trials:
         trials = Trials(
-            self._session, self._check, self._domain, self._is_new_fault(trial.failure.signature), shapes
+            self._session,
+            self._check,
+            self._domain,
+            self._is_new_fault(trial.failure.signature, elsewhere),
+            shapes,
         )
         trials.most_work, now = max(trials.most_work, work_of(self._operator, trial.recipe)), time.monotonic()
         trials.until = now + (self._session.deadline - now) * SHARE_TO_EXPLAIN
@@ -187,12 +192,13 @@ class FaultList:
             costly[0].learn(trial, self._passed_trials())
             return
 
-        trials = self._trials_for(trial)
+        elsewhere = self._conditions_elsewhere(signature)
+        trials = self._trials_for(trial, elsewhere=elsewhere)
         # A case from a file is studied through a recipe that fails as it does, if there is one.
         twins = [trial] if trial.rebuilds else trials.attempts(trial.recipe, TWIN_SEEDS)
         studied = twins and trials.shows_fault(twins[-1])
         others = (f for f in self.found if f.repeatable and not f.known and f.failure.signature == signature)
-        context = tuple(self._tally.known), tuple(tuple(f.conditions) for f in others)
+        context = tuple(self._tally.known), tuple(tuple(f.conditions) for f in others), elsewhere
         fault = Fault(trial, Evidence([trial]))
         if studied:
             fault = study(trials, twins[-1], self._passed_trials, context)
@@ -219,12 +225,18 @@ class FaultList:
             isinstance(each, Failure) and each.signature == trial.failure.signature for each in verdicts
         )
 
-    def _is_new_fault(self, signature: Signature) -> Callable[[Trial], bool]:
+    def _is_new_fault(self, signature: Signature, elsewhere: Elsewhere) -> Callable[[Trial], bool]:
         return lambda trial: (
             trial.failure.signature == signature
+            and not any(all_hold(conditions, trial.features) for conditions in elsewhere)
             and not self._tally.known_as(trial)
             and not any(fault.covers(trial) for fault in self.found if not fault.known)
         )
+
+    def _conditions_elsewhere(self, signature: Signature) -> Elsewhere:
+        """Of the faults like it in other checks and dtypes, where a variation may fail for their reason."""
+        alike = (each for each in self._explained if each.signature == signature and each.known is None)
+        return tuple(dict.fromkeys(tuple(each.conditions) for each in alike if each.conditions))
 
     def _passed_trials(self) -> list[Trial]:
         small = [recipe for recipe in self.passed if recipe.rows < 1000]

@@ -275,6 +275,18 @@ def test_a_fault_that_shows_by_luck_gets_no_condition_on_the_shape():
     assert conditions(finding).keys() - {"dtype"} in ({"has_nan"}, {"has_non_finite"})
 
 
+def test_a_variation_that_meets_a_fault_of_another_dtype_says_nothing_of_this_one():
+    def tanh(x):
+        return np.tanh(x) * np.where((x.dtype == np.float32) | (x > 13), 0.5, 1).astype(x.dtype)
+
+    backend = SimpleNamespace(tanh=tanh, dtypes=("float32", "float64"), supports={"tanh": {"rank": [2]}})
+    found = findings(backend, "tanh", "output", None, profile="standard")
+    assert [each.when for each in found] == [
+        "fails in float32",
+        "fails when the largest input is at least 13",
+    ]
+
+
 def test_a_fault_of_float64_on_large_values_is_not_taken_for_one_of_float32_on_any():
     def tanh(x):
         is_wrong = x.shape[-1] % 8 == 0 if x.dtype == np.float32 else abs(x) > 13
