@@ -234,9 +234,17 @@ class FaultList:
         )
 
     def _conditions_elsewhere(self, signature: Signature) -> Elsewhere:
-        """Of the faults like it in other checks and dtypes, where a variation may fail for their reason."""
-        alike = (each for each in self._explained if each.signature == signature and each.known is None)
-        return tuple(dict.fromkeys(tuple(each.conditions) for each in alike if each.conditions))
+        """Of the faults like it that spare this dtype. A variation in another may fail for their reason."""
+        return tuple(
+            dict.fromkeys(
+                tuple(each.conditions)
+                for each in self._explained
+                if each.signature == signature
+                and not all_hold(
+                    (c for c in each.conditions if c.feature == "dtype"), {"dtype": self._cell.dtype}
+                )
+            )
+        )
 
     def _passed_trials(self) -> list[Trial]:
         small = [recipe for recipe in self.passed if recipe.rows < 1000]
