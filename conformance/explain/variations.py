@@ -70,7 +70,7 @@ def along(domain: Domain, recipe: Recipe, axis: str) -> Group:
 def earlier_calls(domain: Domain, recipe: Recipe) -> list[Recipe]:
     """The likeliest to leave something behind that this one reads: its shapes, other values, every optional input.
 
-    Nothing may be written for an empty sequence, so a call in which it has a row goes first.
+    A kernel may write nothing for an empty sequence, so a call in which it has a row goes first.
     """
     other = replace(recipe.plain, seed=recipe.seed + _FAR_SEED)
     for axis in domain.operator.optional_axes:

@@ -32,20 +32,21 @@ _PATIENCE = 5  # seconds, for a searcher process to stop
 class _Queue:
     def __init__(self, jobs: Iterable[Job], leaders: Leaders | None) -> None:
         self._leaders = leaders or {}
-        self.waiting = {job: frozenset(self._leaders.get(job, ())) for job in jobs}
+        # A job may be given several times, as a backend's loading is: once for each process.
+        self.waiting = [(job, frozenset(self._leaders.get(job, ()))) for job in jobs]
         self._findings: dict[Job, list[Finding]] = {}  # of the jobs that have finished
 
     def ready(self) -> list[Job]:
         """Of the first backend that has any left: a process holds one at a time."""
-        first, finished = next((job[0] for job in self.waiting), None), set(self._findings)
+        first, finished = next((job[0] for job, _ in self.waiting), None), set(self._findings)
         return [
             job
-            for job, leaders in self.waiting.items()
+            for job, leaders in self.waiting
             if leaders <= finished and (job[1] is None or job[0] == first)
         ]
 
     def take(self, job: Job) -> tuple[Finding, ...]:
-        del self.waiting[job]
+        del self.waiting[next(place for place, (each, _) in enumerate(self.waiting) if each is job)]
         return tuple(finding for each in self._leaders.get(job, ()) for finding in self._findings[each])
 
     def finish(self, job: Job, reply: Any) -> tuple[Job, Any]:

@@ -18,6 +18,8 @@ from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running import budget, fault_list
+from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.parallel import Searcher
 from lodcheck.reports import load_run, save_run
 from lodcheck.reports.model.causes import causes
 from lodcheck.reports.model.verdicts import label_of
@@ -157,6 +159,14 @@ def test_the_command_prints_a_failure_before_the_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     _, output = quick_run("relu = reference.identity", "--op relu --check output")
     assert output.index("k.py, relu forward, wrong values") < output.index("FAIL: relu")
+
+
+def test_every_process_is_given_the_backend_to_load():
+    operators = load_registry()
+    searcher = Searcher(
+        ["numpy"], operators, Options.of(operators, "quick", 0, None, None, ()), 30, in_process=True
+    )
+    assert [job for job, _ in searcher.map([(0, None)] * 2)] == [(0, None)] * 2
 
 
 def test_backends_with_the_same_cases_share_the_reference(monkeypatch):
