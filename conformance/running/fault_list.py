@@ -33,7 +33,6 @@ from lodcheck.reports.model.run import INTERMITTENT, WRONG_NUMBERS, Finding, Res
 
 REPEATS, TWIN_SEEDS = 3, 30
 SHARE_TO_EXPLAIN = 0.4  # of a budget's time that is left, for one fault
-Elsewhere = tuple[tuple[Condition, ...], ...]
 
 
 class FaultList:
@@ -125,9 +124,9 @@ class FaultList:
             }
             is_alike = follows or model.signature == failure.signature
             # A study that found nothing within its few shapes or seconds would find no more here.
-            was_fruitless = self.is_costly and model.signature == failure.signature
+            one_study_will_do = self.is_costly and model.signature == failure.signature
             if (
-                (model.explained or model.conditions or was_fruitless)
+                (model.explained or model.conditions or one_study_will_do)
                 and model.known is None
                 and is_alike
                 and all_hold(model.conditions, trial.features)
@@ -154,13 +153,9 @@ class FaultList:
         is_dear = self.is_costly or trial.failure.kind == "timeout" or not trial.rebuilds
         return trial if is_dear else shrink_within(trials, trial, is_inside)
 
-    def _trials_for(self, trial: Trial, shapes: int = NEW_SHAPES, elsewhere: Elsewhere = ()) -> Trials:
+    def _trials_for(self, trial: Trial, shapes: int = NEW_SHAPES) -> Trials:
         trials = Trials(
-            self._session,
-            self._check,
-            self._domain,
-            self._is_new_fault(trial.failure.signature, elsewhere),
-            shapes,
+            self._session, self._check, self._domain, self._is_new_fault(trial.failure.signature), shapes
         )
         trials.most_work, now = max(trials.most_work, work_of(self._operator, trial.recipe)), time.monotonic()
         trials.until = now + (self._session.deadline - now) * SHARE_TO_EXPLAIN
@@ -192,8 +187,7 @@ class FaultList:
             costly[0].learn(trial, self._passed_trials())
             return
 
-        elsewhere = self._conditions_elsewhere(signature)
-        trials = self._trials_for(trial, elsewhere=elsewhere)
+        trials, elsewhere = self._trials_for(trial), self._conditions_elsewhere(signature)
         # A case from a file is studied through a recipe that fails as it does, if there is one.
         twins = [trial] if trial.rebuilds else trials.attempts(trial.recipe, TWIN_SEEDS)
         studied = twins and trials.shows_fault(twins[-1])
@@ -225,7 +219,8 @@ class FaultList:
             isinstance(each, Failure) and each.signature == trial.failure.signature for each in verdicts
         )
 
-    def _is_new_fault(self, signature: Signature, elsewhere: Elsewhere) -> Callable[[Trial], bool]:
+    def _is_new_fault(self, signature: Signature) -> Callable[[Trial], bool]:
+        elsewhere = self._conditions_elsewhere(signature)
         return lambda trial: (
             trial.failure.signature == signature
             and not any(all_hold(conditions, trial.features) for conditions in elsewhere)
@@ -233,7 +228,7 @@ class FaultList:
             and not any(fault.covers(trial) for fault in self.found if not fault.known)
         )
 
-    def _conditions_elsewhere(self, signature: Signature) -> Elsewhere:
+    def _conditions_elsewhere(self, signature: Signature) -> tuple[tuple[Condition, ...], ...]:
         """Of the faults like it that spare this dtype. A variation in another may fail for their reason."""
         return tuple(
             dict.fromkeys(
