@@ -55,7 +55,8 @@ def _tanh_derivative(x: Array) -> Array:
 
 def _normal_share(x: Array) -> Array:
     """Of the standard normal distribution, below x. Unlike 1 + erf, erfc keeps its digits in the lower tail."""
-    return np.asarray(np.frompyfunc(math.erfc, 1, 1)(-x / math.sqrt(2)) / 2, x.dtype)
+    tails = np.fromiter(map(math.erfc, np.ravel(-x / math.sqrt(2)).tolist()), float, x.size)
+    return np.asarray(tails.reshape(x.shape) / 2, x.dtype)
 
 
 def _normal_density(x: Array) -> Array:

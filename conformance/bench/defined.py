@@ -15,9 +15,9 @@ from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.lods import lengths_of
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import Values
-from lodcheck.conformance.operators.case import map_floats
+from lodcheck.conformance.operators.case import float_arrays, map_floats
 from lodcheck.conformance.operators.declaration import Outline
-from lodcheck.reference.lod_tensor import like, rows_of
+from lodcheck.reference.lod_tensor import like
 from lodcheck.reference.signature import Scope, Tensor
 from lodcheck.reference.sizes import value_of
 from lodcheck.reports.model.conditions import Value
@@ -53,12 +53,8 @@ class DefinedWorkload(Workload):
     def task(self, backward: bool, threads: int) -> Task:
         outline, values, dtype = self.outline, Values(self.recipe), DTYPES[self.dtype]
         inputs = map_floats(fill_declared(outline, values), lambda array: array.astype(dtype))
-        for tensor in outline.inputs:
-            value = inputs[tensor.name]
-            if tensor.axis and not self.choices[tensor.axis]:
-                del inputs[tensor.name]
-            elif not tensor.integer:  # rounding may have crossed a bound
-                inputs[tensor.name] = like(value, clipped_to(tensor, rows_of(value)))
+        for name, rows in float_arrays(inputs).items():  # rounding may have crossed a bound
+            inputs[name] = like(inputs[name], clipped_to(outline.tensors[name], rows))
         attributes = {name: as_argument(self.choices[name]) for name in outline.attributes}
         upstream = {
             name: np.asarray(values.normal(f"upstream {name}", *form.shape), dtype)

@@ -97,6 +97,8 @@ class Domain:
         return True
 
     def options(self, choices: Choices, axis: str) -> list[Value]:
+        if axis not in self.operator.constrained_axes:
+            return list(self.axes[axis])
         return [value for value in self.axes[axis] if self.fits(choices, axis, value)]
 
     def simplest(self, **wishes: Value) -> dict[str, Value] | None:

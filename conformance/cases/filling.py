@@ -18,8 +18,11 @@ NEAR_BOUNDS = ("near_upper_bound", "near_lower_bound")
 
 
 def fill_declared(operator: Signature, values: Values) -> dict[str, Any]:
+    """Those that the recipe gives."""
     inputs: dict[str, Any] = {}
     for tensor in operator.inputs:
+        if tensor.axis and not values[tensor.axis]:
+            continue
         lengths = lengths_of(values.recipe, tensor.lod)
         leading = {Scope.ROWS: (sum(lengths),), Scope.SEQUENCES: (len(lengths),)}.get(tensor.scope, ())
         shape = (

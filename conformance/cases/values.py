@@ -1,6 +1,7 @@
 """Random values for a recipe's arrays."""
 
 import zlib
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -63,12 +64,18 @@ class Values:
         """`rows` under the recipe's lengths and "lod_depth" (1 without that axis; 0 gives the array)."""
         depth = self.recipe.choices.get("lod_depth", 1)
         assert isinstance(depth, int)
-        levels, random = [np.concatenate([[0], np.cumsum(self.recipe.lengths)])], self.stream("lod")
-        for _ in range(depth - 1):
+        if not depth:
+            return rows
+        levels = [np.array([0, *accumulate(self.recipe.lengths)])]
+        return LoDTensor(rows, levels if depth == 1 else self._nested(levels, depth))
+
+    def _nested(self, levels: list[Array], depth: int) -> list[Array]:
+        random = self.stream("lod")
+        while len(levels) < depth:
             items = len(levels[0]) - 1
             cuts = np.sort(random.integers(0, items + 1, random.integers(0, 4)))
-            levels.insert(0, np.concatenate([[0], cuts, [items]]))
-        return LoDTensor(rows, levels) if depth else rows
+            levels = [np.concatenate([[0], cuts, [items]]), *levels]
+        return levels
 
     def place(self, drawn: Any) -> int:
         """An index that was drawn for an extreme value, or else the seed's edge."""

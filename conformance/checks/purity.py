@@ -25,7 +25,8 @@ from lodcheck.reports.model.run import EARLIER_CALLS, Phase
 
 def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
     case = operator.as_given(case)
-    outputs = _check_pass(session, operator, case, None)
+    others = _other_sizes(session, operator, case)
+    outputs = _check_pass(session, operator, case, None, others)
     if not session.memo.get(once := ("two parts", case.op, case.dtype)):
         check_two_parts(session, operator, case)
         session.memo[once] = (
@@ -35,17 +36,18 @@ def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
     def backward() -> Passed:
         usable = with_usable_upstream(session, operator, case, outputs)
         for route in session.support(case.op).routes:
-            _check_pass(session, operator, usable, route)
+            _check_pass(session, operator, usable, route, others)
         return Passed(backward=True)
 
     return and_backward(Passed(), backward)
 
 
-def _check_pass(session: Session, operator: Operator, case: Case, route: str | None) -> Tensors:
+def _check_pass(
+    session: Session, operator: Operator, case: Case, route: str | None, others: list[Case]
+) -> Tensors:
     phase, changed = scenarios.phase_of(route), within_bounds(operator, case.map_floats(_other_values))
-    history = session.call(
-        scenarios.among_other_calls, case, route, changed, _other_sizes(session, operator, case)
-    )
+    others = [replace(other, grads={name: other.grads[name] for name in case.grads}) for other in others]
+    history = session.call(scenarios.among_other_calls, case, route, changed, others)
 
     _require_unchanged(phase, case.inputs, history.inputs_after, "changes an input", "the call changed {}")
     _require_unchanged(
@@ -113,8 +115,6 @@ def _other_sizes(session: Session, operator: Operator, case: Case) -> list[Case]
     others = []
     for wishes in (resized, everything) if resized else (everything,):
         if choices := domain.simplest(**wishes, **{axis: own[axis] for axis in own if axis not in wishes}):
-            other = build(
-                operator, Recipe(case.op, case.dtype, longer, {**choices, "upstream": "all"}, seed=1)
-            )
-            others.append(replace(other, grads={name: other.grads[name] for name in case.grads}))
+            recipe = Recipe(case.op, case.dtype, longer, {**choices, "upstream": "all"}, seed=1)
+            others.append(build(operator, recipe))
     return others

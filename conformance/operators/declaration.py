@@ -10,7 +10,7 @@ import numpy as np
 from lodcheck.backends.limits import as_choice
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
-from lodcheck.reference.signature import Signature
+from lodcheck.reference.signature import EQUALS, Signature
 from lodcheck.reports.model.conditions import Value
 
 # On and around the sizes of vectors, warps and tiles. The simplest comes first, as on every axis.
@@ -132,6 +132,12 @@ class Operator(Outline):
     tiled: bool = False  # some of its cases get lengths and offsets on the edges of tiles
     effort: float = 0.2  # its share of a profile's cases
     scale_rounds: int = 1  # how often `scale` repeats each large case with other attributes; 0 for none
+
+    @cached_property
+    def constrained_axes(self) -> set[str]:
+        """Those on which one choice may rule out another."""
+        tied = (axis for size, other in self.equal_sizes for axis in (f"{size}{EQUALS}{other}", other))
+        return {*tied, *(axis for rule in self.requirements for axis in (rule.axis, rule.needs))}
 
     @property
     def seldom_changed(self) -> list[str]:

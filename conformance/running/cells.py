@@ -122,10 +122,7 @@ class Search:
             repeats = sum(fault.occurrences - 1 for fault in self._faults.found)
             return result.cases - repeats + result.inconclusive + (result.skipped + repeats) / 3
 
-        # An activation's sweep already takes every number of a 16-bit type.
-        profile = (
-            options.profile.for_kernel(self._support.dtypes) if self._operator.ragged else options.profile
-        )
+        profile = options.profile.for_kernel(self._support.dtypes)
         budget = profile.budget(self._operator, self._check, cell.dtype)
         plan, enough = (
             (self._domain, self._check, cell.dtype, profile, options.seed),

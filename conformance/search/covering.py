@@ -70,7 +70,7 @@ class Covering:
 
     def _familiarity(self, choice: Choice, choices: dict[str, Value]) -> tuple[float, int, float]:
         together = self._together[choice]
-        met = [together[other] for other in choices.items()]
+        met = [together.get(other, 0) for other in choices.items()]
         # Noise keeps two axes from moving in step, which would leave out combinations of three.
         return (
             -met.count(0),

@@ -25,7 +25,7 @@ class _Large:
     sequences: int
     longest: int
     costly: bool = False
-    rare: bool = False  # before `deep`: once, in float32, for the operators that get the most cases
+    rare: bool = False  # before `deep`: once, in the leading dtype, for the operators that get the most cases
 
     def lengths(self, random: Random, allows_empty: bool) -> Lengths:
         if self.sequences <= 3:
@@ -57,13 +57,10 @@ _CASES = (
 )
 
 
-def large_recipes(
-    domain: Domain, dtype: str, tier: int, random: Random, only_16_bits: bool = False
-) -> Iterator[Recipe]:
+def large_recipes(domain: Domain, dtype: str, tier: int, random: Random, leads: bool) -> Iterator[Recipe]:
     operator = domain.operator
     slow = operator.is_slow
     # The costliest cases are about indices and launches, which a backend's dtypes share.
-    leads = dtype == "float32" or only_16_bits
     costly = tier == DEEP or leads or (not slow and operator.effort >= 1)
     # One design for all, so that a flag which one large case leaves off is on in the next.
     covering = Covering(plain_domain(domain), random)

@@ -40,16 +40,18 @@ class Profile:
     tier: int  # of the `scale` cases
     fewest: int = 2  # cases, for any check
     climbs: bool = False  # after the planned cases, as many again that seek the largest error
-    only_16_bits: bool = False  # the kernel has no wider dtype in which to show its logic
+    leading: tuple[str, ...] = ("float32",)  # the dtypes in which a kernel shows the logic that all share
     pool: int = 16  # examples of Hypothesis, each of many batches, from which the cases take their lengths
     work: float = ORDINARY_WORK  # that the reference may do on a planned case
 
     def for_kernel(self, dtypes: tuple[str, ...]) -> "Profile":
-        return replace(self, only_16_bits=all(dtype.endswith("16") for dtype in dtypes))
+        wide = tuple(dtype for dtype in ("float32", "float64") if dtype in dtypes)
+        return replace(self, leading=wide[:1] or dtypes)
 
     def budget(self, operator: Operator, check: Check, dtype: str) -> int:
         # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
-        share = 0.25 if dtype.endswith("16") and not self.only_16_bits else 1
+        # An activation's sweep already takes every number of such a type.
+        share = 0.25 if dtype.endswith("16") and not (dtype in self.leading and operator.ragged) else 1
         fewest = self.fewest if share == 1 else math.ceil(self.fewest / 2)
         if check is checks.EXTREMES:  # it has each kind of values to get through
             fewest = max(3 * fewest, len(operator.drawn_extremes) + 1 if share == 1 else 0)
@@ -165,7 +167,14 @@ def fixed(
     if domain.simplest() is None:
         return
     if check is checks.SCALE:
-        large = list(large_recipes(domain, dtype, profile.tier, random, profile.only_16_bits))
+        large = list(large_recipes(domain, dtype, profile.tier, random, dtype in profile.leading))
+        if (
+            large
+            and profile.tier == QUICK
+            and dtype not in profile.leading
+            and (few_shapes or operator.is_slow)
+        ):
+            large = [large[list(DTYPES).index(dtype) % len(large)]]  # the other dtypes take turns
         # Rising sizes come first, so that a fault is met in nearly its smallest case.
         intervals = interval_recipes(domain, dtype, profile.tier, random)
         yield from islice(intervals, list(DTYPES).index(dtype) % 3, None, 3) if few_shapes else intervals

@@ -89,7 +89,11 @@ class Expectation:
 
     def peak(self, name: str) -> float:
         """The largest expected magnitude of all; NaN if there is one."""
-        return float(self._largest[name].max(initial=0))
+        return self._peaks[name]
+
+    @cached_property
+    def _peaks(self) -> dict[str, float]:
+        return {name: float(largest.max(initial=0)) for name, largest in self._largest.items()}
 
     @cached_property
     def _largest(self) -> dict[str, Array]:

@@ -198,7 +198,7 @@ class Definition(Declared):
 
 def _adjusted(signature: Signature, adjust: Adjust, values: Values) -> Tensors:
     filled = fill_declared(signature, values)
-    given = {t.name: rows_of(filled[t.name]) for t in signature.inputs if t.axis is None or values[t.axis]}
+    given = {name: rows_of(value) for name, value in filled.items()}
     try:
         changed = {name: np.asarray(rows) for name, rows in adjust(dict(given)).items()}
     except Exception as error:

@@ -7,6 +7,7 @@ import pytest
 
 from lodcheck import reference
 from lodcheck.conformance import checks, run
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.features import length_features
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.search.planning import PROFILES, fixed, planned, search_space
@@ -87,3 +88,23 @@ def test_a_kernel_with_only_16_bits_gets_as_many_cases_as_one_with_float32():
         return run(backend, **selected).results[0].cases
 
     assert cases("bfloat16", "float16") == cases("float32") > 2 * cases("bfloat16", "float32")
+
+
+def large_cases(op, dtype, profile, *kernel_dtypes):
+    domain = search_space(OPERATORS[op], SUPPORT, checks.SCALE)
+    return list(fixed(domain, checks.SCALE, dtype, PROFILES[profile].for_kernel(kernel_dtypes), 0))
+
+
+@pytest.mark.parametrize("op", ["lstm", "relu"])
+@pytest.mark.parametrize("dtypes", [("float32", "float64"), ("float64", "float16"), ("bfloat16",)])
+def test_the_largest_cases_run_in_a_dtype_that_the_kernel_has(op, dtypes):
+    assert max(recipe.rows for recipe in large_cases(op, dtypes[0], "standard", *dtypes)) > 65_536
+
+
+def test_in_quick_the_other_dtypes_of_a_slow_operator_share_its_large_cases():
+    def shapes(dtype):
+        recipes = large_cases("lstm_layer", dtype, "quick", *DTYPES)
+        return [(len(each.lengths), each["width"], each["input_size"]) for each in recipes]
+
+    shared = [shape for dtype in DTYPES if dtype != "float32" for shape in shapes(dtype)]
+    assert len(shared) == 3 and sorted(shared) == sorted(shapes("float32"))
