@@ -15,6 +15,7 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integers")
 STEEP = "steep"  # huge values in every input that belongs to sequences, whatever the activations
 # Under these seeds, which no search draws, a single extreme value goes into the first and the last element.
+# A mask leaves only those.
 EDGE_SEEDS = {1_000_000: 0, 2_000_000: -1}
 
 
@@ -116,6 +117,10 @@ class Values:
         filler = {"masked_inf": np.inf, "masked_lowest": lowest}.get(
             self.recipe["values"], min(1e9, lowest / 6)
         )
+        if self.recipe.seed in EDGE_SEEDS:  # all of the longest axis, but for one end
+            along = np.moveaxis(array, int(np.argmax(array.shape)), -1)
+            along[..., np.delete(np.arange(along.shape[-1]), self.place(0))] = -filler
+            return array
         along = np.moveaxis(array, -1 if array.shape[-1] > 1 and random.random() < 0.75 else 0, -1)
         size = along.shape[-1]
         runs = [run for run in (1, size // 2, size - 1, size, 16, 32, 64) if run <= size - np.isinf(filler)]

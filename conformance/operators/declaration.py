@@ -150,6 +150,11 @@ class Operator(Outline):
         return list(dict.fromkeys([*self.activations, *many]))
 
     @property
+    def selecting_attribute(self) -> str | None:
+        """The one whose values are so many kernels, through which the rounds of `scale` go."""
+        return self.attributes[0] if self.scale_rounds > 2 else None
+
+    @property
     def differentiable(self) -> bool:
         return not all(tensor.integer for tensor in self.outputs)
 

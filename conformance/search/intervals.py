@@ -9,7 +9,7 @@ from lodcheck.conformance.cases.affording import ORDINARY_WORK, work_of
 from lodcheck.conformance.cases.building import FEW_SEQUENCES
 from lodcheck.conformance.cases.domain import ASKED_SIZES, Domain
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
-from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.declaration import EDGES, Operator
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.large import DEEP, FORWARD_ALONE, STANDARD, nearest_size, plain_domain
 from lodcheck.reference.signature import Scope
@@ -25,7 +25,23 @@ _LONG = 256  # beyond it, `standard` gives a slow reference an interval's length
 _WORK = {STANDARD: ORDINARY_WORK, DEEP: 25 * ORDINARY_WORK}
 
 
-def interval_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+def interval_recipes(
+    domain: Domain, dtype: str, tier: int, random: Random, few_shapes: bool
+) -> Iterator[Recipe]:
+    for recipe in _recipes(domain, dtype, tier, random):
+        is_ordinary = max(*recipe.lengths, *map(recipe.__getitem__, domain.operator.sizes), 0) <= EDGES[-1]
+        yield from [recipe] if is_ordinary or few_shapes else _for_each_kernel(domain, recipe)
+
+
+def _for_each_kernel(domain: Domain, recipe: Recipe) -> Iterator[Recipe]:
+    """Where an attribute names the kernel, each kernel has its own dispatch."""
+    if (axis := domain.operator.selecting_attribute) is None:
+        yield recipe
+        return
+    yield from filter(domain.contains, (recipe.choosing(**{axis: value}) for value in domain.axes[axis]))
+
+
+def _recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
     operator = domain.operator
     if tier < STANDARD:
         return

@@ -15,6 +15,7 @@ QUICK, STANDARD, DEEP = range(3)
 _SUBSTITUTES, _SMALL, _NARROW = 6, 3, 64
 _TILE_SIZE, _TILE_LENGTHS = 128, (127, 128, 126)
 _WORK = {QUICK: 5e6, STANDARD: 1e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
+_WIDEST = 1025  # for a slow reference that does not state its work
 FORWARD_ALONE = 60  # times as much: it needs no tape
 
 
@@ -26,6 +27,7 @@ class _Large:
     longest: int
     costly: bool = False
     rare: bool = False  # before `deep`: once, in the leading dtype, for the operators that get the most cases
+    together: bool = False  # all sizes have that size at once
 
     def lengths(self, random: Random, allows_empty: bool) -> Lengths:
         if self.sequences <= 3:
@@ -52,6 +54,14 @@ _CASES = (
     _Large(STANDARD, size=2, sequences=4500, longest=31, costly=True),
     _Large(STANDARD, size=1024, sequences=2, longest=2, costly=True, rare=True),
     _Large(STANDARD, size=2, sequences=66_000, longest=2, costly=True, rare=True),
+    # A product or a reduction takes its tiled path only if it is large in every way.
+    _Large(STANDARD, size=264, sequences=4, longest=70, together=True),
+    _Large(STANDARD, size=1032, sequences=8, longest=40, costly=True, together=True),
+    _Large(STANDARD, size=4104, sequences=2, longest=33, costly=True),
+    # Beyond the intervals' reach: in sequences, and in the gradients of a slow reference.
+    _Large(STANDARD, size=2, sequences=2100, longest=2, costly=True),
+    _Large(STANDARD, size=2, sequences=1, longest=600, costly=True),
+    _Large(STANDARD, size=2, sequences=1, longest=4200, costly=True, rare=True),
     _Large(DEEP, size=512, sequences=33, longest=9),
     _Large(DEEP, size=32, sequences=256, longest=600),
 )
@@ -70,6 +80,7 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random, leads: 
             large.tier > tier
             or (large.costly and not costly)
             or (rare and (operator.effort < 1 or not leads))
+            or (slow and not operator.work and large.size > _WIDEST)
         ):
             continue
         lengths = large.lengths(random, domain.allows_empty)
@@ -120,7 +131,7 @@ def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
     flags = [*operator.attributes, *operator.optional_axes]
     seen = {declined.key}
     # An operator with many rounds goes through its attribute's values anyway.
-    for _ in range(_SUBSTITUTES if operator.scale_rounds <= 2 else 0):
+    for _ in range(0 if operator.selecting_attribute else _SUBSTITUTES):
         row = covering.next(usual=False) or declined.choices
         recipe = replace(declined, choices={**declined.choices, **{axis: row[axis] for axis in flags}})
         if recipe.key not in seen and domain.contains(recipe):
@@ -139,8 +150,7 @@ def _rounds(domain: Domain, covering: Covering, rounds: int) -> Iterator[dict[st
         changes[1] = covering.next(usual=False) or {}
     if rounds == 1:
         changes = [dict.fromkeys(operator.optional_axes, True)]
-    elif rounds > 2:
-        axis = next(iter(operator.attributes))
+    elif axis := operator.selecting_attribute:
         changes = [{axis: value} for value in plain.axes[axis]]
     for change in changes[:rounds]:
         if choices := plain.simplest(**{axis: change.get(axis, row[axis]) for axis in plain.axes}):
@@ -163,6 +173,8 @@ def _sizes(domain: Domain, large: _Large) -> list[dict[str, int]]:
     small = {size: nearest_size(domain, size, min(large.size, _SMALL)) for size in domain.operator.free_sizes}
     if large.size <= _SMALL or not small:
         return [small]
+    if large.together:
+        return [{size: nearest_size(domain, size, large.size) for size in domain.operator.sizes}]
     grown = [small | {size: nearest_size(domain, size, large.size)} for size in small]
     return [sizes for sizes in grown if max(sizes.values()) > _NARROW] or grown[:1]
 

@@ -19,9 +19,15 @@ from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.intervals import interval_recipes
 from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes, tile_recipes
-from lodcheck.conformance.search.sweeps import edge_recipes, limit_recipes, steep_recipes, sweep_recipes
+from lodcheck.conformance.search.sweeps import (
+    edge_recipes,
+    limit_recipes,
+    mask_recipes,
+    steep_recipes,
+    sweep_recipes,
+)
 
-_CASES_A_SHAPE, _FEWEST_SHAPES = 8, 2
+_CASES_A_SHAPE, _FEWEST_SHAPES, _MOST_TURNS = 8, 2, 3
 
 
 @dataclass(frozen=True)
@@ -40,13 +46,17 @@ class Profile:
     tier: int  # of the `scale` cases
     fewest: int = 2  # cases, for any check
     climbs: bool = False  # after the planned cases, as many again that seek the largest error
-    leading: tuple[str, ...] = ("float32",)  # the dtypes in which a kernel shows the logic that all share
+    dtypes: tuple[str, ...] = tuple(DTYPES)  # the kernel's
     pool: int = 16  # examples of Hypothesis, each of many batches, from which the cases take their lengths
     work: float = ORDINARY_WORK  # that the reference may do on a planned case
 
     def for_kernel(self, dtypes: tuple[str, ...]) -> "Profile":
-        wide = tuple(dtype for dtype in ("float32", "float64") if dtype in dtypes)
-        return replace(self, leading=wide[:1] or dtypes)
+        return replace(self, dtypes=tuple(dtype for dtype in DTYPES if dtype in dtypes))
+
+    @property
+    def leading(self) -> tuple[str, ...]:
+        """The dtypes in which the kernel shows the logic that all of them share."""
+        return tuple(dtype for dtype in ("float32", "float64") if dtype in self.dtypes)[:1] or self.dtypes
 
     def budget(self, operator: Operator, check: Check, dtype: str) -> int:
         # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
@@ -167,25 +177,29 @@ def fixed(
     if domain.simplest() is None:
         return
     if check is checks.SCALE:
-        large = list(large_recipes(domain, dtype, profile.tier, random, dtype in profile.leading))
-        if (
-            large
-            and profile.tier == QUICK
-            and dtype not in profile.leading
-            and (few_shapes or operator.is_slow)
-        ):
-            large = [large[list(DTYPES).index(dtype) % len(large)]]  # the other dtypes take turns
-        # Rising sizes come first, so that a fault is met in nearly its smallest case.
-        intervals = interval_recipes(domain, dtype, profile.tier, random)
-        yield from islice(intervals, list(DTYPES).index(dtype) % 3, None, 3) if few_shapes else intervals
-        yield from large
+        yield from _scale_recipes(domain, dtype, profile, random, few_shapes)
     elif check is checks.EXTREMES:
         yield from sweep_recipes(domain, dtype, profile.tier, exhaustive)
         yield from steep_recipes(domain, dtype, profile.tier, random)
-        for more in () if few_shapes else (limit_recipes, edge_recipes):
+        for more in () if few_shapes else (limit_recipes, edge_recipes, mask_recipes):
             yield from more(domain, dtype, profile.tier, random)
     elif check is checks.HUGE:
         yield from tile_recipes(domain, dtype, random)
+
+
+def _scale_recipes(
+    domain: Domain, dtype: str, profile: Profile, random: Random, few_shapes: bool
+) -> Iterator[Recipe]:
+    """Where they are costly, the kernel's dtypes share them out."""
+    leads, others = dtype in profile.leading, [each for each in profile.dtypes if each not in profile.leading]
+    large = list(large_recipes(domain, dtype, profile.tier, random, leads))
+    if profile.tier == QUICK and not leads and (few_shapes or domain.operator.is_slow):
+        large = large[others.index(dtype) % max(min(len(others), len(large)), 1) :: len(others)]
+    # Rising sizes come first, so that a fault is met in nearly its smallest case.
+    turns = min(len(profile.dtypes), _MOST_TURNS) if few_shapes else 1
+    intervals = interval_recipes(domain, dtype, profile.tier, random, few_shapes)
+    yield from islice(intervals, profile.dtypes.index(dtype) % turns, None, turns)
+    yield from large
 
 
 def _with_all_upstream(domain: Domain, check: Check) -> Domain:

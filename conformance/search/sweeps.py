@@ -14,6 +14,7 @@ from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import EDGE_SEEDS, STEEP
 from lodcheck.conformance.operators.case import elements_of
+from lodcheck.conformance.operators.declaration import MASKS
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.large import DEEP, QUICK, nearest_size, plain_domain
 
@@ -22,6 +23,7 @@ _ROW = 256  # elements
 _STEEP_SEQUENCES, _STEEP_SIZE = 6, 4
 _LIMIT_CASES, _LIMIT_LENGTHS, _LIMIT_SIZE = 12, (12, 9), 3
 _EDGE_KINDS, _EDGE_LENGTHS, _EDGE_SIZE = ("nan", "inf", "minus_inf"), (3, 2), 9
+_MASKED = 260  # elements: more than the usual tiles
 
 
 def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> Iterator[Recipe]:
@@ -86,4 +88,17 @@ def edge_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Itera
         if kind in domain.axes["values"] and (
             choices := domain.simplest(**covering.around(sizes | {"values": kind}))
         ):
+            yield affordable(domain, Recipe(operator.name, dtype, lengths, choices, seed))
+
+
+def mask_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+    """Whole tiles masked before the only score, and after it: along a sequence, and along a row."""
+    operator = domain.operator
+    kinds = [kind for kind in MASKS if kind in domain.axes["values"] and tier != QUICK]
+    narrow = {size: nearest_size(domain, size, 1) for size in operator.free_sizes}
+    shapes = [((_MASKED,), narrow)]
+    shapes += [((2,), narrow | {size: nearest_size(domain, size, _MASKED)}) for size in narrow]
+    covering = Covering(plain_domain(domain), random)
+    for kind, seed, (lengths, sizes) in product(kinds, EDGE_SEEDS, shapes):
+        if choices := domain.simplest(**covering.around(sizes | {"values": kind})):
             yield affordable(domain, Recipe(operator.name, dtype, lengths, choices, seed))

@@ -69,3 +69,33 @@ def test_deep_walks_through_all_of_float32():
     relu, half = built_in()["relu"], replace(parts[0], lengths=(4,))
     first, opposite = (build(relu, replace(half, seed=seed)).first for seed in (0, 2**31))
     np.testing.assert_array_equal(first, -opposite)  # only an odd stride, which meets all, gives this
+
+
+def test_each_kernel_that_an_attribute_names_goes_through_the_intervals():
+    found = {(each["pool_type"], each["width"]) for each in recipes("sequence_pool", SCALE, "float64")}
+    odd = {kind for kind, width in found if 512 < width <= 1024 and width % 2}
+    assert odd == set(built_in()["sequence_pool"].unasked("pool_type"))
+
+
+@pytest.mark.parametrize("dtypes", [("float32",), ("float32", "bfloat16"), tuple(DTYPES)])
+def test_the_dtypes_of_a_kernel_that_compiles_reach_every_interval_between_them(dtypes):
+    domain = search_space(built_in()["softmax"], Support(dtypes, ("grad",)), SCALE)
+    profile = PROFILES["standard"].for_kernel(dtypes)
+    found = [each for dtype in dtypes for each in fixed(domain, SCALE, dtype, profile, 0, few_shapes=True)]
+    assert {(each["width"] - 1).bit_length() for each in found} >= set(range(1, 14))
+    if len(dtypes) == 1:
+        assert {(each["width"] - 1).bit_length() for each in found if each["width"] % 2} >= set(range(2, 14))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", ["fc", "grouped_matmul", "gru_layer"])
+def test_a_case_is_large_in_every_size_and_in_its_rows(op, dtype):
+    sizes = built_in()[op].sizes
+    assert any(
+        min(each[size] for size in sizes) >= 128 and each.rows >= 32 for each in recipes(op, SCALE, dtype)
+    )
+
+
+def test_a_recurrence_has_gradients_in_sequences_of_over_512_and_over_4096_steps():
+    lengths = [max(each.lengths) for each in recipes("gru", SCALE, "float32") if each["upstream"]]
+    assert any(512 < length <= 1024 for length in lengths) and max(lengths) > 4096

@@ -61,6 +61,20 @@ def test_the_gradient_beside_minus_infinity_is_judged(op):
     assert found[0].phase == "backward" and "actual nan" in found[0].message
 
 
+@pytest.mark.parametrize("tile", [32, 256])
+@pytest.mark.parametrize("op", ["softmax", "sequence_softmax"])
+def test_a_running_softmax_whose_first_tile_is_all_masked(op, tile):
+    def kernel(x):
+        out = getattr(reference, op)(x)
+        pairs = zip(x.sequences(), out.sequences(), strict=True) if op != "softmax" else ()
+        for scores, own in pairs or zip(rows_of(x), rows_of(out), strict=True):
+            if len(scores) > tile and np.isneginf(scores[:tile]).all():
+                own[...] = np.nan  # as exp(-inf - -inf) is
+        return out
+
+    assert "actual nan" in findings(op, "extremes", **{op: kernel})[0].message
+
+
 def test_a_kernel_for_odd_widths_in_one_interval():
     def softmax(x):
         rows = rows_of(reference.softmax(x)).copy()
