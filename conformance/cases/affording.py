@@ -3,6 +3,7 @@
 Work is counted in elements computed, and not in seconds, so that a seed gives the same cases on every machine.
 """
 
+import math
 from dataclasses import replace
 from random import Random
 
@@ -11,6 +12,7 @@ from lodcheck.conformance.cases.recipe import Recipe, ties_in
 from lodcheck.conformance.operators.declaration import Operator
 
 ORDINARY_WORK = 2e6  # about a tenth of a second, for both passes with noise
+_MOST_FOR_LIMITS = 10 * ORDINARY_WORK
 _FEW = 4
 
 
@@ -24,6 +26,7 @@ def affordable(
     """Halves its largest extent, again and again. One, picked by the seed, is spared until the rest are small."""
     if work_of(domain.operator, recipe) <= budget:
         return recipe
+    budget = max(budget, min(budget * _cost_of_limits(domain, recipe), _MOST_FOR_LIMITS))
     spared = Random(recipe.seed).choice(
         [name for name, (size, _) in _cuts(domain, recipe).items() if size > _FEW] or [""]
     )
@@ -32,6 +35,18 @@ def affordable(
             cuts = {name: cut for name, cut in cuts.items() if name in domain.operator.sizes} or cuts
         recipe = cuts[max(cuts, key=lambda name: _FEW + 0.5 if name == spared else cuts[name][0])][1]
     return recipe
+
+
+def _cost_of_limits(domain: Domain, recipe: Recipe) -> float:
+    """A factor. A kernel that takes only large sizes must not lose its long sequences for that."""
+    operator, unlimited = domain.operator, Domain.of(domain.operator, {})
+    own, least_of_all = (
+        {size: min(_numbers(each, size)) for size in operator.sizes} for each in (domain, unlimited)
+    )
+    if own == least_of_all:
+        return 1.0
+    with_limits, without = (work_of(operator, recipe.choosing(**least)) for least in (own, least_of_all))
+    return with_limits / without if 0 < without < math.inf else 1.0
 
 
 def _cuts(domain: Domain, recipe: Recipe) -> dict[str, tuple[int, Recipe]]:
@@ -47,9 +62,13 @@ def _cuts(domain: Domain, recipe: Recipe) -> dict[str, tuple[int, Recipe]]:
         )
         cuts["the sequences"] = len(lengths), replace(recipe, lengths=tuple(lengths[n] for n in kept))
     for size in domain.operator.sizes:
-        own, values = recipe[size], [value for value in domain.axes[size] if isinstance(value, int)]
+        own, values = recipe[size], _numbers(domain, size)
         follows = any(size == tied for tied, _ in ties_in(recipe.choices))
         if not follows and (smaller := [value for value in values if value < own]):
             nearest = min(smaller, key=lambda value: abs(value - own // 2 - own % 2))
             cuts[size] = own, recipe.choosing(**{size: nearest})
     return cuts
+
+
+def _numbers(domain: Domain, size: str) -> list[int]:
+    return [value for value in domain.axes[size] if isinstance(value, int)]

@@ -12,6 +12,7 @@ from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain, Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
+from lodcheck.conformance.cases.lods import EVERY_RELATION, relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import STEEP
 from lodcheck.conformance.errors import UsageError, chosen
@@ -66,6 +67,7 @@ def every_axis(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
     """The operator's own, with those that the checks add."""
     outputs = [tensor.name for tensor in operator.outputs if not tensor.integer]
     return operator.axes | {
+        **dict.fromkeys(map(relation_axis, operator.other_lods), EVERY_RELATION),
         "values": (
             *operator.regimes,
             *operator.extremes,

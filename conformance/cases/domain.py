@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import Limit
-from lodcheck.conformance.cases.lods import RELATIONS, WITH_EMPTIES, relation_axis
+from lodcheck.conformance.cases.lods import EVERY_RELATION, WITH_EMPTIES, relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.operators.declaration import EDGES, Operator, Outline
 from lodcheck.reference.signature import EMPTY_SEQUENCES, EQUALS
@@ -54,7 +54,9 @@ class Domain:
             limits[size] = tuple(value for value in own if value in supported)
         if True not in limits.get(EMPTY_SEQUENCES, (True,)):
             for axis in map(relation_axis, operator.other_lods):
-                limits[axis] = tuple(each for each in limits.get(axis, RELATIONS) if each not in WITH_EMPTIES)
+                limits[axis] = tuple(
+                    each for each in limits.get(axis, EVERY_RELATION) if each not in WITH_EMPTIES
+                )
         domain = cls(operator, {}, limits).with_axes(**operator.axes)
         for size in operator.free_sizes:
             if size in operator.size_limits and len(limits[size]) <= len(EDGES):

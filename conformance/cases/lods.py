@@ -7,9 +7,15 @@ import numpy as np
 
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 
-_UP_TO = (17, 33, 65, 129)
-WITH_EMPTIES = ("some_empty", "all_empty")
-RELATIONS = ("same", "longer", "shorter", "other", "ones", *WITH_EMPTIES, *(f"up_to_{n}" for n in _UP_TO))
+
+def up_to(longest: int) -> str:
+    return f"up_to_{longest}"
+
+
+ALIKE, WITH_EMPTIES = ("same", "longer", "shorter"), ("some_empty", "all_empty")
+RELATIONS = (*ALIKE, "other", "ones", *WITH_EMPTIES, *map(up_to, (17, 33, 65, 129)))
+LONG_SECOND_LENGTHS = (300, 1100, 4200)  # only in fixed cases: a few queries beside a long cache of keys
+EVERY_RELATION = (*RELATIONS, *map(up_to, LONG_SECOND_LENGTHS))
 
 
 def relation_axis(lod: str) -> str:

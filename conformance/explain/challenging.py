@@ -91,11 +91,11 @@ class _Challenge:
     def _may_only_set_the_odds(self, condition: Condition) -> bool:
         """A large batch seldom has a rare value in the place that matters, and a small one seldom has it at all."""
         operator, name = self._smallest.operator, condition.feature
-        if name not in operator.free_sizes and not is_count(operator, name):
+        if name not in operator.open_sizes and not is_count(operator, name):
             return False
         if not self._base.dependable and self._base.share >= CLEAR_SHARE:  # far off, on one seed alone
             return True
-        return condition.min is None and (condition.max is not None or name not in operator.free_sizes)
+        return condition.min is None and (condition.max is not None or name not in operator.open_sizes)
 
     @property
     def _is_costly(self) -> bool:
@@ -228,7 +228,7 @@ class _Challenge:
         left_out = [value for value in values if not condition.holds({name: value})]
         if name in BANDS:  # other kinds of values miss a band most easily, and may pass for any reason
             yield {"values": domain.axes["values"][0]}, wanted
-        if not left_out or name in domain.operator.free_sizes:
+        if not left_out or name in domain.operator.open_sizes:
             yield {}, wanted
         else:
             yield from (({name: value}, max(wanted // min(len(left_out), 3), 1)) for value in left_out)
@@ -257,7 +257,7 @@ class _Challenge:
             carriers = [failing[0], *filter(None, map(self._trials.failing, wide))]
             self._evidence += threshold(self._trials, self._base, name, carriers)
             self._bisected |= {each for each in self._inferred() if each.feature == name}
-        elif name in (*COUNTS, *operator.free_sizes):
+        elif name in (*COUNTS, *operator.open_sizes):
             for recipe in self._towards_passing(condition, conditions):
                 if not (attempts := self._trials.attempts(recipe, self._base.seeds)):
                     break

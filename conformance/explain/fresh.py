@@ -103,7 +103,7 @@ class Fresh:
         """In the order in which they are to be considered."""
         random, operator = self._random, self._domain.operator
         values: list[Any] = list(self._domain.axes[axis])
-        if axis in operator.free_sizes:
+        if axis in operator.open_sizes:
             near = [own + step for step in (-2, -1, 1, 2, 6, 8)] + [2 * own, 2 * own + 1, 3 * own] * doubles
             values += [
                 value for value in near if value > 0 and value in self._domain.limits.get(axis, (value,))

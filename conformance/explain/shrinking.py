@@ -128,7 +128,7 @@ class _Shrinker:
         for axis, values in self._domain.axes.items():
             if axis in skip:
                 continue
-            if axis in self._domain.operator.free_sizes:
+            if axis in self._domain.operator.open_sizes:
                 self._simplify_size(axis, [value for value in values if isinstance(value, int)])
                 continue
             current = self._recipe[axis]

@@ -48,7 +48,7 @@ def variations(domain: Domain, recipe: Recipe, dtypes: list[str]) -> Iterator[Gr
 
 def _alternatives(domain: Domain, recipe: Recipe, axis: str) -> list[Value]:
     values, own = list(domain.axes[axis]), recipe[axis]
-    if axis in domain.operator.free_sizes:
+    if axis in domain.operator.open_sizes:
         # A kernel that is chosen by size goes wrong in an interval, often for odd or even sizes alone.
         further = [own + 2, own + own // 4 * 2, own + own // 2 * 2 + 2] if own > max(_TELLING_SIZES) else []
         values = [*([own - 1] if own > 1 else []), own + 1, *further, *_TELLING_SIZES, *values]

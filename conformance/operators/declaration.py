@@ -150,6 +150,11 @@ class Operator(Outline):
         return list(dict.fromkeys([*self.activations, *many]))
 
     @property
+    def open_sizes(self) -> list[str]:
+        """Those that may fail at any number: `scale` takes every size beyond the values that are drawn."""
+        return list(self.sizes) if self.scale_rounds else self.free_sizes
+
+    @property
     def selecting_attribute(self) -> str | None:
         """The one whose values are so many kernels, through which the rounds of `scale` go."""
         return self.attributes[0] if self.scale_rounds > 2 else None

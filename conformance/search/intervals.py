@@ -8,11 +8,19 @@ from random import Random
 from lodcheck.conformance.cases.affording import ORDINARY_WORK, work_of
 from lodcheck.conformance.cases.building import FEW_SEQUENCES
 from lodcheck.conformance.cases.domain import ASKED_SIZES, Domain
+from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.operators.declaration import EDGES, Operator
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.large import DEEP, FORWARD_ALONE, STANDARD, nearest_size, plain_domain
-from lodcheck.reference.signature import Scope
+from lodcheck.conformance.search.large import (
+    FORWARD_ALONE,
+    head_counts,
+    nearest_size,
+    plain_domain,
+    with_ties_kept,
+)
+from lodcheck.conformance.search.large_shapes import DEEP, STANDARD
+from lodcheck.reference.signature import EQUALS, Scope
 from lodcheck.reference.sizes import value_of
 from lodcheck.reports.model.conditions import Value
 
@@ -26,9 +34,9 @@ _WORK = {STANDARD: ORDINARY_WORK, DEEP: 25 * ORDINARY_WORK}
 
 
 def interval_recipes(
-    domain: Domain, dtype: str, tier: int, random: Random, few_shapes: bool
+    domain: Domain, dtype: str, tier: int, random: Random, leads: bool, few_shapes: bool
 ) -> Iterator[Recipe]:
-    for recipe in _recipes(domain, dtype, tier, random):
+    for recipe in _recipes(domain, dtype, tier, random, leads, edges=leads and not few_shapes):
         is_ordinary = max(*recipe.lengths, *map(recipe.__getitem__, domain.operator.sizes), 0) <= EDGES[-1]
         yield from [recipe] if is_ordinary or few_shapes else _for_each_kernel(domain, recipe)
 
@@ -41,29 +49,41 @@ def _for_each_kernel(domain: Domain, recipe: Recipe) -> Iterator[Recipe]:
     yield from filter(domain.contains, (recipe.choosing(**{axis: value}) for value in domain.axes[axis]))
 
 
-def _recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
+def _recipes(
+    domain: Domain, dtype: str, tier: int, random: Random, leads: bool, edges: bool
+) -> Iterator[Recipe]:
+    """`edges`: with the first and the last number of each interval beyond the ordinary sizes."""
     operator = domain.operator
     if tier < STANDARD:
         return
     small = {size: nearest_size(domain, size, _SMALL) for size in operator.free_sizes}
     covering = Covering(plain_domain(domain), random)  # the flags take turns
 
-    def recipes(
-        lengths: Lengths, sizes: dict[str, int], backward: bool = True, plain: bool = False
-    ) -> Iterator[Recipe]:
+    one_head = {size: nearest_size(domain, size, 1) for size in head_counts(operator)}
+    apart = {f"{size}{EQUALS}{other}": False for size, other in operator.equal_sizes}  # if the kernel allows
+    short_others = dict.fromkeys(map(relation_axis, operator.other_lods), "other")
+
+    def recipes(lengths: Lengths, sizes: dict[str, int], backward: bool = True) -> Iterator[Recipe]:
+        """The first that fits, since some flags, heads and a second LoD multiply the work."""
         # Sizes first: a rank that allows one column alone must give way.
-        wishes: dict[str, Value] = {**small, **sizes}
-        if not plain:
-            wishes = covering.around(wishes)
+        plain: dict[str, Value] = {**small, **one_head, **sizes}
+        for wishes in (covering.around({**small, **sizes, **apart}), plain, plain | short_others):
+            if recipe := fitting(lengths, sizes, wishes, backward):
+                yield recipe
+                return
+
+    def fitting(
+        lengths: Lengths, sizes: dict[str, int], wishes: dict[str, Value], backward: bool
+    ) -> Recipe | None:
         if max(sum(lengths), *sizes.values(), 0) > 1000 and "integers" in operator.regimes:
-            wishes["values"] = "integers"  # they add exactly, so one lost term shows
+            wishes = wishes | {"values": "integers"}  # they add exactly, so one lost term shows
         if (choices := domain.simplest(**wishes)) is None:
-            return
+            return None
         recipe = Recipe(
             operator.name,
             dtype,
             lengths if operator.ragged else (sum(lengths),),
-            choices,
+            with_ties_kept(choices),
             random.randrange(1000),
         )
         work = work_of(operator, recipe)
@@ -72,13 +92,11 @@ def _recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[
         elif "upstream" in choices and operator.is_slow and len(lengths) > 100:
             recipe = recipe.choosing(upstream_values=FEW_SEQUENCES)
         fits = work <= _WORK[tier] * FORWARD_ALONE and _parameters(operator, recipe) <= _MOST_PARAMETERS[tier]
-        if fits and domain.contains(recipe):
-            yield recipe
-        elif math.isinf(work) and not plain:  # some flags multiply the work
-            yield from recipes(lengths, sizes, backward, plain=True)
+        return recipe if fits and domain.contains(recipe) else None
 
     for low, high in pairwise(_POWERS):
         between = range(low + 1, high + 1)
+        ends = (low + 1, high) if edges and low >= _LONG else ()
         for size in operator.sizes:
             allowed = [n for n in domain.limits.get(size, between) if isinstance(n, int) and n in between]
             for place, value in enumerate(_one_of_each_kind(allowed, random)):
@@ -87,11 +105,16 @@ def _recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[
                 yield from recipes((1, 2), {size: value}, light or not place)
             if high in allowed:  # one row of whole vectors, as in decoding, often has a kernel of its own
                 yield from recipes((1,), {size: high}, light)
-        lengths = _one_of_each_kind(between, random)
-        if operator.is_slow and low >= _LONG and tier < DEEP:
+            for value in ends:
+                if value in allowed and light:
+                    yield from recipes((1, 2), {size: value})
+        is_long = operator.is_slow and low >= _LONG and tier < DEEP
+        # Each step costs time, so the other dtypes keep to the interval's first quarter.
+        lengths = _one_of_each_kind(between[: low // 4] if is_long and not leads else between, random)
+        if is_long:
             yield from recipes(tuple(lengths), {}, backward=False)
         else:
-            for length in lengths:
+            for length in (*lengths, *ends):
                 yield from recipes((length, 2) if operator.ragged else (length,), {})
         if operator.ragged and high <= _MOST_SEQUENCES[tier]:
             batch = random.choices(range(not domain.allows_empty, _SMALL), k=lengths[0] - 1)

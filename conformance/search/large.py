@@ -1,70 +1,27 @@
-"""The fixed cases of the `scale` check, across the limits of blocks, grids and 16-bit indices."""
+"""The fixed cases of the `scale` check, as far as an operator's reference can afford them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from random import Random
+from typing import Any
 
 from lodcheck.conformance.cases.affording import affordable, work_of
 from lodcheck.conformance.cases.building import FEW_SEQUENCES
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.cases.recipe import Lengths, Recipe
+from lodcheck.conformance.cases.lods import ALIKE, relation_axis, up_to
+from lodcheck.conformance.cases.recipe import Recipe, ties_in
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.covering import Covering
+from lodcheck.conformance.search.large_shapes import DEEP, LARGE_SHAPES, QUICK, STANDARD, LargeShape
+from lodcheck.reference.signature import Scope
+from lodcheck.reference.sizes import names_in
 from lodcheck.reports.model.conditions import Value
 
-QUICK, STANDARD, DEEP = range(3)
-_SUBSTITUTES, _SMALL, _NARROW = 6, 3, 64
+_SUBSTITUTES, _SMALL, _NARROW, _LONG = 6, 3, 64, 500
 _TILE_SIZE, _TILE_LENGTHS = 128, (127, 128, 126)
 _WORK = {QUICK: 5e6, STANDARD: 1e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
-_WIDEST = 1025  # for a slow reference that does not state its work
+_WIDEST = 1025  # for a slow reference
 FORWARD_ALONE = 60  # times as much: it needs no tape
-
-
-@dataclass(frozen=True)
-class _Large:
-    tier: int  # the first profile that has it
-    size: int  # of each free size in turn, while the others are small
-    sequences: int
-    longest: int
-    costly: bool = False
-    rare: bool = False  # before `deep`: once, in the leading dtype, for the operators that get the most cases
-    together: bool = False  # all sizes have that size at once
-
-    def lengths(self, random: Random, allows_empty: bool) -> Lengths:
-        if self.sequences <= 3:
-            return (self.longest,) if self.sequences == 1 else (1, self.longest, 2)[: self.sequences]
-        return (
-            *random.choices(range(not allows_empty, self.longest + 1), k=self.sequences - 1),
-            self.longest,
-        )
-
-
-_CASES = (
-    _Large(QUICK, size=130, sequences=3, longest=3),
-    _Large(QUICK, size=2, sequences=1100, longest=2),
-    _Large(STANDARD, size=256, sequences=3, longest=3),
-    _Large(STANDARD, size=257, sequences=2, longest=3),
-    _Large(STANDARD, size=3, sequences=2, longest=300),
-    _Large(STANDARD, size=512, sequences=2, longest=2, costly=True),
-    _Large(STANDARD, size=1025, sequences=2, longest=2, costly=True),
-    _Large(STANDARD, size=3, sequences=2, longest=1100, costly=True),
-    # Large in two ways at once: a kernel may be chosen by the elements of a sequence, or of a step.
-    _Large(STANDARD, size=66, sequences=2, longest=1100, costly=True),
-    _Large(STANDARD, size=66, sequences=270, longest=2, costly=True),
-    _Large(STANDARD, size=2, sequences=1, longest=65_537, costly=True),
-    _Large(STANDARD, size=2, sequences=4500, longest=31, costly=True),
-    _Large(STANDARD, size=1024, sequences=2, longest=2, costly=True, rare=True),
-    _Large(STANDARD, size=2, sequences=66_000, longest=2, costly=True, rare=True),
-    # A product or a reduction takes its tiled path only if it is large in every way.
-    _Large(STANDARD, size=264, sequences=4, longest=70, together=True),
-    _Large(STANDARD, size=1032, sequences=8, longest=40, costly=True, together=True),
-    _Large(STANDARD, size=4104, sequences=2, longest=33, costly=True),
-    # Beyond the intervals' reach: in sequences, and in the gradients of a slow reference.
-    _Large(STANDARD, size=2, sequences=2100, longest=2, costly=True),
-    _Large(STANDARD, size=2, sequences=1, longest=600, costly=True),
-    _Large(STANDARD, size=2, sequences=1, longest=4200, costly=True, rare=True),
-    _Large(DEEP, size=512, sequences=33, longest=9),
-    _Large(DEEP, size=32, sequences=256, longest=600),
-)
 
 
 def large_recipes(domain: Domain, dtype: str, tier: int, random: Random, leads: bool) -> Iterator[Recipe]:
@@ -74,13 +31,14 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random, leads: 
     costly = tier == DEEP or leads or (not slow and operator.effort >= 1)
     # One design for all, so that a flag which one large case leaves off is on in the next.
     covering = Covering(plain_domain(domain), random)
-    for large in _CASES:
+    for large in LARGE_SHAPES:
         rare = large.rare and tier < DEEP
         if (
             large.tier > tier
             or (large.costly and not costly)
             or (rare and (operator.effort < 1 or not leads))
-            or (slow and not operator.work and large.size > _WIDEST)
+            or (slow and large.size > _WIDEST)
+            or (large.second_longest and not operator.other_lods)
         ):
             continue
         lengths = large.lengths(random, domain.allows_empty)
@@ -91,7 +49,9 @@ def large_recipes(domain: Domain, dtype: str, tier: int, random: Random, leads: 
         for sizes, choices in (
             (s, c) for s in _sizes(domain, large) for c in _rounds(domain, covering, rounds)
         ):
-            choices |= {"values": regime, **sizes}
+            choices = with_ties_kept(choices | {"values": regime, **sizes})
+            if large.second_longest:
+                choices |= dict.fromkeys(map(relation_axis, operator.other_lods), up_to(large.second_longest))
             if slow and many_rows and "upstream" in choices:
                 choices["upstream_values"] = FEW_SEQUENCES
                 if large.longest > 10_000 and tier < DEEP and not operator.work:
@@ -166,17 +126,37 @@ def plain_domain(domain: Domain) -> Domain:
         "lod_depth",
         "upstream_values",
     )
-    return domain.with_axes(**{axis: domain.axes[axis][:1] for axis in fixed if axis in domain.axes})
+    axes = {axis: domain.axes[axis][:1] for axis in fixed if axis in domain.axes}
+    # A case is not large if its second LoD is short or empty.
+    for axis in map(relation_axis, domain.operator.other_lods):
+        axes[axis] = tuple(each for each in domain.axes[axis] if each in ALIKE) or domain.axes[axis]
+    return domain.with_axes(**axes)
 
 
-def _sizes(domain: Domain, large: _Large) -> list[dict[str, int]]:
-    small = {size: nearest_size(domain, size, min(large.size, _SMALL)) for size in domain.operator.free_sizes}
+def _sizes(domain: Domain, large: LargeShape) -> list[dict[str, int]]:
+    # Beside a vast size, even a size with few values has to be small. It gets its own turn too.
+    names = domain.operator.sizes if large.size > _WIDEST else domain.operator.free_sizes
+    small = {size: nearest_size(domain, size, min(large.size, _SMALL)) for size in names}
+    one_head = {size: nearest_size(domain, size, 1) for size in head_counts(domain.operator)}
+    if large.together:
+        return [{size: nearest_size(domain, size, large.size) for size in domain.operator.sizes} | one_head]
+    if large.longest > _LONG:
+        small |= one_head
     if large.size <= _SMALL or not small:
         return [small]
-    if large.together:
-        return [{size: nearest_size(domain, size, large.size) for size in domain.operator.sizes}]
     grown = [small | {size: nearest_size(domain, size, large.size)} for size in small]
     return [sizes for sizes in grown if max(sizes.values()) > _NARROW] or grown[:1]
+
+
+def with_ties_kept(choices: dict[str, Any]) -> dict[str, Value]:
+    """A size that follows another would lose its large value. It leads instead."""
+    return choices | {other: max(choices[size], choices[other]) for size, other in ties_in(choices)}
+
+
+def head_counts(operator: Operator) -> set[str]:
+    """The sizes that stand between a tensor's rows and its last axis."""
+    inner = (tensor.dims[:-1] for tensor in operator.inputs if tensor.scope is Scope.ROWS)
+    return {name for dims in inner for dim in dims for name in names_in(dim)}
 
 
 def nearest_size(domain: Domain, size: str, wanted: int) -> int:

@@ -18,7 +18,8 @@ from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.intervals import interval_recipes
-from lodcheck.conformance.search.large import DEEP, QUICK, STANDARD, large_recipes, tile_recipes
+from lodcheck.conformance.search.large import large_recipes, tile_recipes
+from lodcheck.conformance.search.large_shapes import DEEP, QUICK, STANDARD
 from lodcheck.conformance.search.sweeps import (
     edge_recipes,
     limit_recipes,
@@ -197,7 +198,7 @@ def _scale_recipes(
         large = large[others.index(dtype) % max(min(len(others), len(large)), 1) :: len(others)]
     # Rising sizes come first, so that a fault is met in nearly its smallest case.
     turns = min(len(profile.dtypes), _MOST_TURNS) if few_shapes else 1
-    intervals = interval_recipes(domain, dtype, profile.tier, random, few_shapes)
+    intervals = interval_recipes(domain, dtype, profile.tier, random, leads, few_shapes)
     yield from islice(intervals, profile.dtypes.index(dtype) % turns, None, turns)
     yield from large
 

@@ -16,7 +16,8 @@ from lodcheck.conformance.cases.values import EDGE_SEEDS, STEEP
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.conformance.operators.declaration import MASKS
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.large import DEEP, QUICK, nearest_size, plain_domain
+from lodcheck.conformance.search.large import nearest_size, plain_domain
+from lodcheck.conformance.search.large_shapes import DEEP, QUICK
 
 _FEW, _MANY, _ALL_OF_FLOAT32 = 2**16, 2**20, 2**32
 _ROW = 256  # elements

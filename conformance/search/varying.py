@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import length_traits
-from lodcheck.conformance.cases.lods import relation_axis
+from lodcheck.conformance.cases.lods import ALIKE, relation_axis
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.cases.strategies import lengths_for, recipes, tiled_batches
 from lodcheck.conformance.search.covering import Covering
@@ -49,7 +49,7 @@ def varied(domain: Domain, dtype: str, budget: int, pool: int, seed: int, random
 def _alike_in_length(domain: Domain, recipe: Recipe, random: Random) -> Recipe:
     """So that a second LoD lies on the edges too."""
     for axis in map(relation_axis, domain.operator.other_lods):
-        if near := [each for each in ("same", "same", "longer", "shorter") if each in domain.axes[axis]]:
+        if near := [each for each in ("same", *ALIKE) if each in domain.axes[axis]]:
             recipe = recipe.choosing(**{axis: random.choice(near)})
     return recipe
 

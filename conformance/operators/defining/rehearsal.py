@@ -10,6 +10,7 @@ import numpy as np
 
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.lods import relation_axis, up_to
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.operators.case import Case, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
@@ -57,10 +58,13 @@ def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
             _check_gradient(mathematics, case)
     traceable = not mathematics.gradient or all(_can_trace(mathematics, case) for case in samples)
 
-    def count(attributes: Mapping[str, Any], length: int, sizes: Mapping[str, int]) -> tuple[float, float]:
+    def count(
+        attributes: Mapping[str, Any], lengths: Mapping[str, int], sizes: Mapping[str, int]
+    ) -> tuple[float, float]:
         if not traceable:  # assume the worst that is usual: a loop over the rows, and every pair of them
-            return 4 * length, length**2 * math.prod(sizes.values())
-        done = mathematics.traced(case_with(length, {**attributes, **sizes}).arguments)
+            return 4 * lengths[""], lengths[""] * max(lengths.values()) * math.prod(sizes.values())
+        others = {relation_axis(lod): up_to(lengths[lod]) for lod in operator.other_lods}
+        done = mathematics.traced(case_with(lengths[""], {**attributes, **sizes, **others}).arguments)
         return done.steps or 0, (done.work or 0) - STEP_WORK * (done.steps or 0)
 
     works = [

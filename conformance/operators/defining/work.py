@@ -1,85 +1,103 @@
-"""How a definition's work grows with the length and with each size, from a few small traced runs."""
+"""How a definition's work grows with the lengths and the sizes: a polynomial through a few small traced runs."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval, polyvander
 
 from lodcheck.conformance.cases.lods import lengths_of
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.operators.declaration import Outline
 from lodcheck.conformance.operators.evaluation.running import STEP_WORK
+from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.signature import Scope
 from lodcheck.reference.sizes import value_of
 
 MOST_ELEMENTS = 3e7  # that one sequence may compute, which its tape then holds: about 1 GB
-_LENGTH, _SHORT, _SIZE = 64, 4, 4
+_LONG, _SHORT, _SIZE = 64, 4, 4
 _CALL_STEPS = 3  # what calling a definition costs
-# From a length and the sizes to the steps and the elements of one sequence.
-Count = Callable[[int, Mapping[str, int]], tuple[float, float]]
-
-
-@dataclass(frozen=True)
-class _Growth:
-    """amount x (length / _LENGTH)^length_power x the product of (size / its base)^its power."""
-
-    amount: float
-    length_power: int
-    sizes: dict[str, tuple[int, int]]  # name -> its base and its power
-
-    def at(self, lengths: np.ndarray, recipe: Recipe) -> np.ndarray:
-        factor = math.prod(max(recipe[name] / base, 1) ** power for name, (base, power) in self.sizes.items())
-        return np.asarray(self.amount * factor * (lengths / _LENGTH) ** self.length_power)
+# From one sequence's length in each LoD, and the sizes, to its steps and its elements.
+Count = Callable[[Mapping[str, int], Mapping[str, int]], tuple[float, float]]
 
 
 class Work:
-    """An upper estimate for any recipe."""
+    """An upper estimate for any recipe.
+
+    One power for each size would not do: attention grows with L x L + L x K + L x V, and not with L x L x K x V.
+    """
 
     def __init__(
         self, operator: Outline, allowed: Mapping[str, list[int]], count: Count, step_cost: float
     ) -> None:
-        self._operator, self._step_cost = operator, step_cost
-        pairs = {name: _base_and_double(values) for name, values in allowed.items()}
-        base = {name: pair[0] for name, pair in pairs.items()}
-        usual, longer, short = (count(length, base) for length in (_LENGTH, 2 * _LENGTH, _SHORT))
-        wider = {name: count(_SHORT, base | {name: pair[1]}) for name, pair in pairs.items()}
-        self._steps, self._elements = (
-            _Growth(
-                usual[k],
-                _power(longer[k], usual[k], 2),
-                {
-                    name: (low, _power(wider[name][k], short[k], high / low))
-                    for name, (low, high) in pairs.items()
-                },
+        self._operator, self._step_cost, self._lods = operator, step_cost, ("", *operator.other_lods)
+        sizes = {name: _rising(values) for name, values in allowed.items()}
+        least = {name: values[0] for name, values in sizes.items()}
+        # A further LoD is the longer one, so that under a causal mask every row takes part.
+        long = {lod: _LONG * (2 if lod else 1) for lod in self._lods}
+        short = {lod: _SHORT * (3 if lod else 1) for lod in self._lods}
+        at_long, at_short = count(long, least), count(short, least)
+
+        nodes = [
+            values[: 1 + _degree(count(short, least | {name: values[1]}), at_short, values[1] / values[0])]
+            if len(values) > 1
+            else values
+            for name, values in sizes.items()
+        ]
+        for lod in self._lods:
+            degree = _degree(count(long | {lod: 2 * long[lod]}, least), at_long, 2)
+            nodes.append([short[lod] + _SHORT * step for step in range(1 + degree)])
+        counts = [
+            count(
+                dict(zip(self._lods, point[len(sizes) :], strict=True)), dict(zip(sizes, point, strict=False))
             )
-            for k in range(2)
-        )
+            for point in product(*nodes)
+        ]
+        self._coefficients = _through(nodes, np.reshape(counts, (*map(len, nodes), 2, 1)))
+        # Short sequences do not show what a whole chunk of rows costs.
+        fitted = self._counts(least, {lod: np.array([length]) for lod, length in long.items()})
+        self._coefficients *= np.maximum(np.reshape(at_long, (2, 1)) / np.maximum(fitted, 1), 1)
 
     def __call__(self, recipe: Recipe) -> float:
-        operator = self._operator
-        lengths = np.max([lengths_of(recipe, lod) for lod in ("", *operator.other_lods)], axis=0)
+        lengths = {lod: np.array(lengths_of(recipe, lod), float) for lod in self._lods}
+        steps, elements = self._counts({size: recipe[size] for size in self._operator.sizes}, lengths)
         # Each sequence gets a copy of the parameters, and gives them a gradient.
-        elements = self._elements.at(lengths, recipe) + sum(
+        elements = elements + sum(
             math.prod(value_of(dim, recipe.choices) for dim in tensor.dims)
-            * (lengths if tensor.scope is Scope.ROWS else 1)
-            for tensor in operator.inputs
+            * (lengths[tensor.lod or ""] if tensor.scope is Scope.ROWS else 1)
+            for tensor in self._operator.inputs
         )
         if elements.max() > MOST_ELEMENTS:
             return math.inf
-        steps = self._steps.at(lengths, recipe) + _CALL_STEPS
-        return float((elements + steps * self._step_cost * STEP_WORK).sum())
+        return float((elements + (steps + _CALL_STEPS) * self._step_cost * STEP_WORK).sum())
+
+    def _counts(self, sizes: Mapping[str, int], lengths: Mapping[str, Array]) -> Array:
+        """The steps and the elements of each sequence."""
+        counts = self._coefficients
+        for value in map(np.asarray, (*sizes.values(), *lengths.values())):
+            counts = polyval(value, counts, tensor=False)
+        return counts
 
 
-def _base_and_double(values: list[int]) -> tuple[int, int]:
+def _rising(values: list[int]) -> list[int]:
+    """Of the allowed values, those nearest to 4, 8, 12 and so on."""
     base = min(values[:-1] or values, key=lambda value: abs(value - _SIZE))
-    return base, min(
-        [value for value in values if value > base] or [base], key=lambda value: abs(value - 2 * base)
-    )
+    chosen = [base]
+    while later := [value for value in values if value > chosen[-1]]:
+        chosen.append(min(later, key=lambda value: abs(value - chosen[-1] - base)))
+    return chosen
 
 
-def _power(after: float, before: float, ratio: float) -> int:
+def _degree(after: tuple[float, float], before: tuple[float, float], ratio: float) -> int:
     """Rounded up: at these small sizes, the term that grows fastest does not lead yet."""
-    if ratio == 1 or after <= before:
-        return 0
-    return math.ceil(math.log(after / max(before, 1), ratio) - 0.1)
+    growth = max(new / max(old, 1) for new, old in zip(after, before, strict=True))
+    return max(math.ceil(math.log(growth, ratio) - 0.1), 1) if growth > 1 else 0
+
+
+def _through(nodes: list[list[int]], counts: Array) -> Array:
+    """The coefficients of the polynomial through `counts` on that grid, without those that lower it."""
+    for axis, values in enumerate(nodes):
+        inverse = np.linalg.inv(polyvander(values, len(values) - 1))
+        counts = np.moveaxis(np.tensordot(inverse, counts, (1, axis)), 0, axis)
+    return np.asarray(np.maximum(counts.round(6), 0))

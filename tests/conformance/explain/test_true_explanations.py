@@ -314,3 +314,28 @@ def test_a_wrong_result_that_turns_up_while_a_crash_is_explained_is_reported_too
     backend = kernels(sequence_pool=sequence_pool, batches="padded", supports=supports)
     found = findings(backend, "sequence_pool", "layout", profile="standard", seed=seed)
     assert [finding.kind for finding in found] == ["fail", "crash"]
+
+
+def test_a_size_with_few_drawn_values_gets_a_threshold_too():
+    def fc(x, weight, bias=None):
+        out = reference.fc(x, weight, bias)
+        return like(out, rows_of(out) + (min(weight.shape) >= 200))
+
+    (finding,) = findings(kernels(fc=fc), "fc", "scale", profile="standard")
+    assert {name: each.min for name, each in conditions(finding).items()} == {
+        "width": 200,
+        "output_width": 200,
+    }
+
+
+def test_a_fault_beside_a_long_cache_of_keys_is_covered_by_the_entry_that_it_gives(tmp_path):
+    def sequence_attention(q, k, v):
+        out = reference.sequence_attention(q, k, v)
+        return out.with_data(out.data + (q.lengths.max() == 1 and k.lengths.max() > 1024))
+
+    limits = {"G": [1], "R": [1], "K": [64], "V": [64]}
+    backend = kernels(sequence_attention=sequence_attention, supports={"sequence_attention": limits})
+    first = checked(backend, "sequence_attention", "scale", profile="standard")
+    (known := tmp_path / "known.toml").write_text(known_failures_text(first))
+    again = checked(backend, "sequence_attention", "scale", profile="standard", seed=1, known_failures=known)
+    assert (first.exit_status, again.exit_status) == (1, 0)

@@ -5,6 +5,7 @@ import pytest
 
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.lods import lengths_of
 from lodcheck.conformance.checks import EXTREMES, SCALE
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.registry import built_in
@@ -26,6 +27,7 @@ def sweep(op, dtype, profile="standard"):
     [
         *(("softmax", "width", 13), ("fc", "output_width", 13), ("sequence_pool", "length", 13)),
         *(("lstm", "width", 10), ("lstm", "length", 13)),
+        *(("sequence_attention", "V", 13), ("sequence_attention", "length", 13)),
     ],
 )
 def test_each_interval_has_an_odd_an_even_and_a_round_value(op, extent, most, dtype):
@@ -92,10 +94,31 @@ def test_the_dtypes_of_a_kernel_that_compiles_reach_every_interval_between_them(
 def test_a_case_is_large_in_every_size_and_in_its_rows(op, dtype):
     sizes = built_in()[op].sizes
     assert any(
-        min(each[size] for size in sizes) >= 128 and each.rows >= 32 for each in recipes(op, SCALE, dtype)
+        min(each[size] for size in sizes) >= 64 and each.rows >= 32 for each in recipes(op, SCALE, dtype)
     )
 
 
 def test_a_recurrence_has_gradients_in_sequences_of_over_512_and_over_4096_steps():
     lengths = [max(each.lengths) for each in recipes("gru", SCALE, "float32") if each["upstream"]]
     assert any(512 < length <= 1024 for length in lengths) and max(lengths) > 4096
+
+
+def test_the_leading_dtype_gets_both_ends_of_each_large_interval():
+    found = recipes("softmax", SCALE, "float32")
+    ends = {end for power in range(8, 13) for end in (2**power + 1, 2 ** (power + 1))}
+    assert ends <= {each["width"] for each in found if each.rows > 1} and ends <= {
+        max(each.lengths) for each in found
+    }
+
+
+def test_attention_meets_the_shapes_of_real_models():
+    found = [
+        (each, each.lengths, lengths_of(each, "keys"))
+        for each in recipes("sequence_attention", SCALE, "float32")
+    ]
+    tiled = {
+        each["K"] for each, queries, keys in found if each["upstream"] and min(max(queries), max(keys)) > 256
+    }
+    assert tiled >= {64, 128, 256}
+    assert any(max(queries) == 1 and max(keys) > 4096 for _, queries, keys in found)
+    assert any(len(queries) >= 16 and set(queries) == {32} for _, queries, _ in found)

@@ -108,3 +108,12 @@ def test_in_quick_the_other_dtypes_of_a_slow_operator_share_its_large_cases():
 
     shared = [shape for dtype in DTYPES if dtype != "float32" for shape in shapes(dtype)]
     assert len(shared) == 3 and sorted(shared) == sorted(shapes("float32"))
+
+
+@pytest.mark.parametrize("op", ["sequence_attention", "linear_attention"])
+def test_a_kernel_for_wide_heads_alone_still_meets_several_tiles_of_rows(op):
+    limits = {"K": (64, 128), "V": (64, 128)}
+    domain = search_space(OPERATORS[op], Support(("float32",), ("grad",), limits, limits), checks.GRADIENT)
+    recipes = islice(planned(domain, checks.GRADIENT, "float32", PROFILES["standard"], 0), 140)
+    longest = [max(recipe.lengths) for recipe in recipes]
+    assert sum(length > 32 for length in longest) >= 14 and max(longest) >= 128

@@ -18,9 +18,11 @@ from lodcheck.conformance import (
 )
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators import registry
+from lodcheck.conformance.operators.evaluation import evaluate
 from lodcheck.conformance.search.planning import PROFILES, fixed, planned, search_space
 from lodcheck.reference import LoDTensor
 
@@ -55,6 +57,22 @@ def running_sum(x):
 @operator(inputs={"q": Rows("D"), "k": Rows("D", lod="keys")}, outputs={"out": Rows("D")})
 def mixed(q, k):
     return np.tanh(q @ k.T) @ k
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "k", "v"), [(200, 200, 64, 64), (1, 1100, 128, 32), (64, 300, 1, 256)]
+)
+def test_the_work_of_sizes_that_add_is_not_taken_for_their_product(queries, keys, k, v):
+    def attend(q, k, v):
+        weights = np.exp(q @ k.T)
+        return weights @ v / (1 + weights.sum(axis=1, keepdims=True))
+
+    inputs = {"q": Rows("K"), "k": Rows("K", lod="keys"), "v": Rows("V", lod="keys")}
+    declared = operator(inputs=inputs, outputs={"out": Rows("V")})(attend).declaration
+    recipe = Recipe("attend", "float64", (queries,), {"K": k, "V": v, "keys_lengths": f"up_to_{keys}"})
+    arrays = {"q": np.ones((queries, k)), "k": np.zeros((keys, k)), "v": np.ones((keys, v))}
+    counted = evaluate(attend, "numpy", arrays, {}, count_work=True).work
+    assert counted <= declared.work(recipe) <= 2 * (counted + sum(each.size for each in arrays.values()))
 
 
 def test_large_cases_follow_the_work_of_the_definition():
