@@ -64,7 +64,7 @@ def _recipes(
     short_others = dict.fromkeys(map(relation_axis, operator.other_lods), "other")
 
     def recipes(lengths: Lengths, sizes: dict[str, int], backward: bool = True) -> Iterator[Recipe]:
-        """The first that fits, since some flags, heads and a second LoD multiply the work."""
+        """The first that fits, since some flags, many heads and a long second LoD are dear."""
         # Sizes first: a rank that allows one column alone must give way.
         plain: dict[str, Value] = {**small, **one_head, **sizes}
         for wishes in (covering.around({**small, **sizes, **apart}), plain, plain | short_others):
