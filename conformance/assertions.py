@@ -124,7 +124,7 @@ def judge_case(session: Session, case: Case, check: str) -> Verdict:
     facts = operator.choices_of(case) | ({EMPTY_SEQUENCES: True} if 0 in case.lengths else {})
     for axis, value in facts.items():
         # Limits list the values that the search draws. Others, such as a user's own number, may be fine.
-        drawn = axis in (*operator.free_sizes, EMPTY_SEQUENCES) or value in operator.axes.get(axis, ())
+        drawn = axis in (*operator.sizes, EMPTY_SEQUENCES) or value in operator.axes.get(axis, ())
         if drawn and value not in limits.get(axis, (value,)):
             return Declined(f"it does not support {axis}={value!r}")
     return CHECKS[check].judge(session, case)

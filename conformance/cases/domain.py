@@ -26,7 +26,7 @@ def allowed_values(operator: Outline, key: str, limit: Limit) -> Limits:
     """One key of `supports` or `--limit`, as the values that it leaves on its axis. Raises `ValueError`."""
     axes = {
         **operator.axes,
-        **dict.fromkeys(operator.free_sizes, ASKED_SIZES),
+        **dict.fromkeys(operator.sizes, ASKED_SIZES),
         EMPTY_SEQUENCES: (False, True),
     }
     if key not in limit_keys(operator):
@@ -58,7 +58,7 @@ class Domain:
                     each for each in limits.get(axis, EVERY_RELATION) if each not in WITH_EMPTIES
                 )
         domain = cls(operator, {}, limits).with_axes(**operator.axes)
-        for size in operator.free_sizes:
+        for size in operator.open_sizes:
             if size in operator.size_limits and len(limits[size]) <= len(EDGES):
                 domain = domain.with_axes(**{size: limits[size]})
             elif len(domain.axes[size]) < FEWEST_SIZES:

@@ -277,7 +277,8 @@ class _Challenge:
             edge = max(self._evidence.failing, key=lambda trial: sign * extent(trial.recipe, name)).recipe
             passing = [extent(t.recipe, name) for t in self._evidence.passing if all_hold(others, t.features)]
             beyond = [value for value in passing if sign * value > sign * extent(edge, name)]
-            gap = between(extent(edge, name), min(beyond, key=lambda value: sign * value)) if beyond else []
+            nearest = min(beyond, key=lambda value: sign * value, default=extent(edge, name))
+            gap = between(extent(edge, name), nearest, self._trials.domain.limits.get(name))
             recipes = (resized(edge, name, value) for value in gap)
             fitting = (
                 r for r in recipes if self._trials.affords(r) and all_hold(others, self._trials.features(r))

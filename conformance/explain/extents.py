@@ -1,7 +1,9 @@
 """A recipe with one of its numbers changed, and the order in which to try numbers in search of a limit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, cycle, islice
+from typing import Any
 
 from lodcheck.conformance.cases.recipe import Recipe
 
@@ -26,7 +28,7 @@ def resized(recipe: Recipe, feature: str, value: int) -> Recipe:
     return replace(recipe, lengths=lengths)
 
 
-def between(one: int, other: int) -> list[int]:
+def between(one: int, other: int, supported: Sequence[Any] | None = None) -> list[int]:
     """Numbers strictly between two, the likeliest to settle a limit first: limits sit at round numbers."""
     low, high = sorted((one, other))
     if high - low < 2:
@@ -38,4 +40,6 @@ def between(one: int, other: int) -> list[int]:
     ]
     middle = roundest if low < roundest < high else (low + high) // 2
     numbers = [*(beside if low else []), middle, middle + 1, middle - 1]
-    return [number for number in dict.fromkeys(numbers) if low < number < high]
+    inside = range(low + 1, high) if supported is None else sorted(n for n in supported if low < n < high)
+    halfway = list(inside[len(inside) // 2 :][:1]) if supported else []
+    return [number for number in dict.fromkeys(numbers + halfway) if number in inside]

@@ -4,7 +4,7 @@ Hypothesis's own shrinker is not used: a step here can cost a process or a timeo
 and the case has to stay outside the conditions of the faults already found.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +14,7 @@ from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.explain.extents import between, extent, resized
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.conformance.operators.case import elements_of
+from lodcheck.reports.model.conditions import Value
 
 _SMALLEST: tuple[Lengths, ...] = ((1,), (0,), (2,), (1, 1), (1, 2), (2, 1), (0, 1), (1, 0), (3,), (2, 2))
 # Where a fault that shows by luck shows best: with nothing in the way, or with errors piled up.
@@ -139,7 +140,7 @@ class _Shrinker:
         cut = partial(resized, self._recipe, size)
         any(self._accept(cut(value)) for value in sorted(drawn) if value < self._recipe[size])
         if passing := [value for value in drawn if value < self._recipe[size]]:  # the limit may lie between
-            self._bisect(max(passing), self._recipe[size], cut)
+            self._bisect(max(passing), self._recipe[size], cut, supported=self._domain.limits.get(size))
 
     def _simplify_lengths(self) -> None:
         if any(self._accept_lengths(lengths) for lengths in _SMALLEST):
@@ -177,14 +178,21 @@ class _Shrinker:
             0, lengths[n], lambda value: replace(recipe, lengths=(*lengths[:n], value, *lengths[n + 1 :]))
         )
 
-    def _bisect(self, passing: int, failing: int, cut: Callable[[int], Recipe], doubt: bool = False) -> None:
+    def _bisect(
+        self,
+        passing: int,
+        failing: int,
+        cut: Callable[[int], Recipe],
+        doubt: bool = False,
+        supported: Sequence[Value] | None = None,
+    ) -> None:
         """A number, down to where the failure begins. With `doubt`, only if one less fails too."""
         if failing <= 1 or (not passing and self._accept(cut(1))):
             return
         if doubt and not self._accept(cut(failing - 1)):
             return
         passing = max(passing, 1)
-        while (numbers := between(passing, failing)) and not self._trials.exhausted:
+        while (numbers := between(passing, failing, supported)) and not self._trials.exhausted:
             if self._accept(cut(numbers[0])):
                 failing = numbers[0]
             else:

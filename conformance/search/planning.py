@@ -182,8 +182,9 @@ def fixed(
     elif check is checks.EXTREMES:
         yield from sweep_recipes(domain, dtype, profile.tier, exhaustive)
         yield from steep_recipes(domain, dtype, profile.tier, random)
-        for more in () if few_shapes else (limit_recipes, edge_recipes, mask_recipes):
+        for more in () if few_shapes else (limit_recipes, edge_recipes):
             yield from more(domain, dtype, profile.tier, random)
+        yield from mask_recipes(domain, dtype, profile.tier, random)
     elif check is checks.HUGE:
         yield from tile_recipes(domain, dtype, random)
 

@@ -100,6 +100,8 @@ def mask_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Itera
     shapes = [((_MASKED,), narrow)]
     shapes += [((2,), narrow | {size: nearest_size(domain, size, _MASKED)}) for size in narrow]
     covering = Covering(plain_domain(domain), random)
-    for kind, seed, (lengths, sizes) in product(kinds, EDGE_SEEDS, shapes):
-        if choices := domain.simplest(**covering.around(sizes | {"values": kind})):
-            yield affordable(domain, Recipe(operator.name, dtype, lengths, choices, seed))
+    for lengths, sizes in shapes if kinds else ():
+        wishes = covering.around(sizes)  # one shape for all kinds, which a kernel that compiles can afford
+        for kind, seed in product(kinds, EDGE_SEEDS):
+            if choices := domain.simplest(**wishes | {"values": kind}):
+                yield affordable(domain, Recipe(operator.name, dtype, lengths, choices, seed))

@@ -61,9 +61,9 @@ def test_the_gradient_beside_minus_infinity_is_judged(op):
     assert found[0].phase == "backward" and "actual nan" in found[0].message
 
 
-@pytest.mark.parametrize("tile", [32, 256])
+@pytest.mark.parametrize(("tile", "compiles"), [(32, False), (256, False), (256, True)])
 @pytest.mark.parametrize("op", ["softmax", "sequence_softmax"])
-def test_a_running_softmax_whose_first_tile_is_all_masked(op, tile):
+def test_a_running_softmax_whose_first_tile_is_all_masked(op, tile, compiles):
     def kernel(x):
         out = getattr(reference, op)(x)
         pairs = zip(x.sequences(), out.sequences(), strict=True) if op != "softmax" else ()
@@ -72,7 +72,18 @@ def test_a_running_softmax_whose_first_tile_is_all_masked(op, tile):
                 own[...] = np.nan  # as exp(-inf - -inf) is
         return out
 
-    assert "actual nan" in findings(op, "extremes", **{op: kernel})[0].message
+    assert "actual nan" in findings(op, "extremes", few_shapes=compiles, **{op: kernel})[0].message
+
+
+def test_a_product_that_needs_aligned_columns_still_meets_many_of_them():
+    def fc(x, weight, bias=None):
+        assert weight.shape[1] % 16 == 0
+        out = reference.fc(x, weight, bias)
+        return like(out, rows_of(out) + (weight.shape[1] > 512))
+
+    supports = {"fc": {"output_width": lambda columns: columns % 16 == 0}}
+    (finding,) = findings("fc", "scale", fc=fc, supports=supports)
+    assert finding.symptom == "wrong values" and finding.features["output_width"] == 528
 
 
 def test_a_kernel_for_odd_widths_in_one_interval():
