@@ -28,6 +28,7 @@ from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES, Cell
 from lodcheck.reports.compare.columns import grouped
 
+WIDE = (64, 128)
 Table = tuple[list[str], list[list[Any]]]
 
 
@@ -51,6 +52,7 @@ def catching_cell(
     folder: Path,
     first: Cell | None = None,
     dtype: str | None = None,
+    wide: bool = False,
 ) -> Cell | None:
     """A cell that fails in the planted operator and pass. Trying `first` first only saves time."""
     options = Options(PROFILES[profile], seed, explain=False)
@@ -61,6 +63,10 @@ def catching_cell(
         backend = fault.load(folder)
         if dtype:
             backend.dtypes = (dtype,)
+        if wide:
+            operator = _operators(fault)[fault.op]
+            sizes = {size: WIDE for size in operator.free_sizes if size not in operator.size_limits}
+            backend.supports = {fault.op: sizes}
         found = search(InProcessSession(backend, _operators(fault)), cell, options).findings
         if any(finding.phase == fault.phase for finding in found):
             return cell
@@ -78,13 +84,13 @@ def likeliest_cell(fault: PlantedFault) -> Cell | None:
     return Cell(fault.op, "float32", "scale") if re.search(r"\d\d\d|16-bit length", fault.name) else None
 
 
-def score(fault: PlantedFault, seeds: Sequence[int], dtype: str | None = None) -> Score:
+def score(fault: PlantedFault, seeds: Sequence[int], dtype: str | None = None, wide: bool = False) -> Score:
     with tempfile.TemporaryDirectory() as name, np.errstate(all="ignore"):
         folder, standard = Path(name), list[Cell | None]()
-        quick = catching_cell(fault, "quick", seeds[0], folder, dtype=dtype)
+        quick = catching_cell(fault, "quick", seeds[0], folder, dtype=dtype, wide=wide)
         for seed in seeds:
             first = next(filter(None, [*standard[::-1], quick, likeliest_cell(fault)]), None)
-            standard.append(catching_cell(fault, "standard", seed, folder, first, dtype))
+            standard.append(catching_cell(fault, "standard", seed, folder, first, dtype, wide))
         built_in = fault.original == KERNEL  # the baselines have cases for no others
         paddle_style = built_in and paddle_style_catches(fault.load(folder), fault.op)
         onnx_style = built_in and onnx_style_catches(fault.load(folder), fault.op)
@@ -130,11 +136,12 @@ def _by_kind(scores: Sequence[Score]) -> Table:
 @click.option("--defined", "group", flag_value="defined", help="The faults of the defined operators.")
 @click.option("--tiled", "group", flag_value="tiled", help="Those of attention and the operators beside it.")
 @click.option("--dtype", help="As if the kernel had this dtype alone.")
-def main(seeds: int, jobs: int, match: str, group: str | None, dtype: str | None) -> None:
+@click.option("--wide", is_flag=True, help=f"As if the kernel took only {WIDE} for each size without bounds.")
+def main(seeds: int, jobs: int, match: str, group: str | None, dtype: str | None, wide: bool) -> None:
     faults = {"defined": defined.FAULTS, "tiled": tiled.FAULTS}.get(group or "", FAULTS)
     faults = [fault for fault in faults if match in f"{fault.name} {fault.kind} {fault.op}"]
     with ProcessPoolExecutor(jobs) as pool:
-        scores = list(pool.map(partial(score, seeds=range(seeds), dtype=dtype), faults))
+        scores = list(pool.map(partial(score, seeds=range(seeds), dtype=dtype, wide=wide), faults))
     for headers, rows in (_by_fault(scores), _by_kind(scores)):
         shown = slice(-2 if group else None)  # without the baselines
         click.echo(
