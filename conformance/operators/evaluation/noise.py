@@ -152,7 +152,8 @@ class NoisyArithmetic(Arithmetic):
             return values
         size = magnitudes()
         values = self.summed(values, lambda: size, terms)
-        self._products.note(values, size / math.sqrt(max(terms, 1)))
+        # Another route has rounded operands of its own, and partial sums of its own, which lead among many terms.
+        self._products.note(values, size * (1 / math.sqrt(max(terms, 1)) + self._fine / self._coarse / 4))
         return values
 
     def reused(self, gradient: Array) -> Array:
