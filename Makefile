@@ -47,6 +47,7 @@ defined: $(VENV)/.with-torch
 tiled: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype float32
 	-$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype bfloat16
+	$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype float32 --wide --match attention
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms --tiled --cases 30000
 
 budgeted: $(VENV)/.installed
