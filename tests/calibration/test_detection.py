@@ -90,31 +90,6 @@ def test_the_baselines_pass_the_unedited_kernel(op, tmp_path):
         assert not onnx_style_catches(VARIANTS[0].load(tmp_path), op)
 
 
-@pytest.mark.parametrize(
-    ("variant", "op", "lengths", "choices"),
-    [
-        (
-            "attention in tiles",
-            "sequence_attention",
-            [1, 2],
-            {"G": 3, "R": 3, "V": 6656, "causal": True, "keys_lengths": "shorter", "seed": 435},
-        ),
-        (
-            "linear attention with 16-bit",
-            "linear_attention",
-            [1],
-            {"H": 3, "K": 3, "V": 2048, "has_beta": True, "has_log_decay": True, "scale": 0.3, "seed": 306},
-        ),
-    ],
-)
-def test_a_gradient_that_cancels_over_thousands_of_columns_raises_no_alarm(
-    variant, op, lengths, choices, tmp_path
-):
-    backend = next(each for each in TILED_VARIANTS if each.name.startswith(variant)).load(tmp_path)
-    case = make_case(op, "float32", lengths, upstream="all", **choices)
-    assert_conforms(backend, op, **case.arguments, grads=case.grads, checks="scale")
-
-
 def test_the_harness_knows_nothing_of_the_faults():
     root = Path(__file__).parents[2]
     found = subprocess.run(

@@ -39,11 +39,8 @@ def with_cancellation(
         own, size = inputs[name], 0.0
         for other in (tensor.name for tensor in ragged if not tensor.running_sum):
             terms = finite(np.abs(inputs[other] * gradients[other]))
-            columns = max(terms.size / own.size, 1)
-            # The terms' own errors add as a random walk. In a wide row, those of its partial sums lead.
-            partial_sums = columns / 8 * noise.accumulator_epsilon / noise.epsilon
-            times = max(math.sqrt(min(len(own), _CHUNK) * columns), partial_sums)
-            size = max(size, float(terms.max()), times * float(terms.mean()))
+            count = min(len(own), _CHUNK) * max(terms.size / own.size, 1)
+            size = max(size, float(terms.max()), math.sqrt(count) * float(terms.mean()))
         gradients = gradients | {name: gradients[name] + size * _draw(noise, noise.epsilon, own)}
     return gradients
 

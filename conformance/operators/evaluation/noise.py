@@ -152,8 +152,7 @@ class NoisyArithmetic(Arithmetic):
             return values
         size = magnitudes()
         values = self.summed(values, lambda: size, terms)
-        # Another route has rounded operands of its own, and partial sums of its own, which lead among many terms.
-        self._products.note(values, size * (1 / math.sqrt(max(terms, 1)) + self._fine / self._coarse / 4))
+        self._products.note(values, size / math.sqrt(max(terms, 1)))
         return values
 
     def reused(self, gradient: Array) -> Array:
