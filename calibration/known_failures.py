@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from lodcheck.conformance import run
-from lodcheck.conformance.known.file import known_failures_text
+from lodcheck.conformance.known.writing import known_failures_text
 from lodcheck.reports import save_run
 from lodcheck.reports.model.causes import causes
 

@@ -9,15 +9,37 @@ from random import Random
 
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Recipe, ties_in
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.reference.signature import Scope
+from lodcheck.reference.sizes import value_of
 
 ORDINARY_WORK = 2e6  # about a tenth of a second, for both passes with noise
 _MOST_FOR_LIMITS = 10 * ORDINARY_WORK
 _FEW = 4
+# Of a recipe that a file names. The search's own stay below these.
+MOST_ROWS, MOST_ELEMENTS, MOST_WORK = 2**19, 2**26, 3e10
 
 
 def work_of(operator: Operator, recipe: Recipe) -> float:
     return operator.work(recipe) if operator.work else 0.0
+
+
+def require_within_limits(operator: Operator, recipe: Recipe) -> None:
+    """A few bytes of a file can name a case that no machine can build. Raises `UsageError`."""
+    rows = len(recipe.lengths) * max(*recipe.lengths, 1)  # as a padded kernel gets them
+    if rows > MOST_ROWS:
+        raise UsageError(
+            f"its sequences times its longest length are more than the limit of {MOST_ROWS:,} rows"
+        )
+    for tensor in operator.tensors.values():
+        leading = {Scope.SHARED: 1, Scope.SEQUENCES: len(recipe.lengths)}.get(tensor.scope, rows)
+        dims = (value_of(dim, recipe.choices) for dim in tensor.dims)
+        if leading * math.prod(dim or 1 for dim in dims if isinstance(dim, int)) > MOST_ELEMENTS:
+            raise UsageError(f"its {tensor.name} has more than the limit of {MOST_ELEMENTS:,} elements")
+    halved = replace(recipe, lengths=tuple((length + 1) // 2 for length in recipe.lengths))
+    if work_of(operator, halved) > MOST_WORK:
+        raise UsageError("its sequences are over twice as long as the reference can afford at these sizes")
 
 
 def affordable(

@@ -70,7 +70,7 @@ judgement = together(
         "--known-failures", metavar="FILE", help="Failures that match this TOML file count as known."
     ),
     click.option(
-        "--write-known-failures", metavar="FILE", help="Write a known-failures file from the findings."
+        "--write-known-failures", metavar="FILE", help="Add entries for the new findings to this TOML file."
     ),
 )
 

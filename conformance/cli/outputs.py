@@ -147,18 +147,29 @@ def begin_judging(
         check_writable(write_known)
 
 
+def known_failures_writer(
+    path: str | None, read: str | None, define: Sequence[str]
+) -> dict[str, Callable[[Run], None]]:
+    """What `--write-known-failures` does, by the line that tells of it. Refuses a file that would be lost."""
+    if not path:
+        return {}
+    # These bring Hypothesis with them.
+    from lodcheck.conformance.known.writing import add_known_failures, require_extensible
+    from lodcheck.conformance.operators.registry import load_registry
+
+    require_extensible(path, operators := load_registry(define))
+    return {f"Known failures: {path}": lambda run: add_known_failures(path, run, operators, read)}
+
+
 def publish(
-    run: Run, outputs: Outputs, result_file: str, write_known: str | None, known: Sequence[Any]
+    run: Run, outputs: Outputs, result_file: str, writers: Mapping[str, Callable[[Run], None]]
 ) -> NoReturn:
     """Save a run, print it, write the files asked for, and exit with its status."""
     settings = f"{run.profile} profile, seed {run.seed}, {run.seconds:.1f} s"
-    writes = {f"Result file: {result_file} ({settings})": lambda: save_run(run, result_file)}
-    if write_known:
-        from lodcheck.conformance.known.file import known_failures_text  # it brings Hypothesis with it
-
-        writes[f"Known failures: {write_known}"] = lambda: write_atomically(
-            write_known, known_failures_text(run, known)
-        )
+    writes: dict[str, Callable[[], None]] = {
+        f"Result file: {result_file} ({settings})": lambda: save_run(run, result_file)
+    }
+    writes |= {line: functools.partial(write, run) for line, write in writers.items()}
     report = Report([Source(Path(result_file).name, run)], baseline=outputs.baseline)
     sys.exit(publish_report(report, outputs, writes))
 

@@ -12,12 +12,16 @@ from tqdm import tqdm
 from lodcheck.backends import BackendError
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.cli import options
-from lodcheck.conformance.cli.outputs import Outputs, begin_judging, output_options, publish
+from lodcheck.conformance.cli.outputs import (
+    Outputs,
+    begin_judging,
+    known_failures_writer,
+    output_options,
+    publish,
+)
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.isolation import DEFAULT_MEMORY
-from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.evaluation import DefinitionError
-from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running import runner
 from lodcheck.reports.model.run import FAILING, Result, Run
 from lodcheck.reports.render.terminal import one_line, printable
@@ -130,7 +134,7 @@ def run(
     known_file, define = settings["known_failures"], settings["define"]
     reads = [name for name in (*backends, *define) if name.endswith(".py")]
     begin_judging(outputs, backends, json_file, known_file, write_known_failures, reads)
-    known = load_known_failures(known_file, load_registry(define)) if known_file else ()
+    writers = known_failures_writer(write_known_failures, known_file, define)
     progress, earlier = (
         _Progress(settings["budget"]),
         [result for column in outputs.baseline for result in column.results],
@@ -152,4 +156,4 @@ def run(
         click.echo(printable(f"Error: {error}"), err=True)  # what was found before it still stands
     finally:
         progress.close()
-    publish(outcome, outputs, json_file, write_known_failures, known)
+    publish(outcome, outputs, json_file, writers)

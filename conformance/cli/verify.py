@@ -6,7 +6,13 @@ import click
 
 from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS
 from lodcheck.conformance.cli import options
-from lodcheck.conformance.cli.outputs import Outputs, begin_judging, output_options, publish
+from lodcheck.conformance.cli.outputs import (
+    Outputs,
+    begin_judging,
+    known_failures_writer,
+    output_options,
+    publish,
+)
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.exchange import verifying
 from lodcheck.conformance.exchange.manifest import FILE_NAME
@@ -57,10 +63,11 @@ def verify(
     begin_judging(outputs, [name], json_file, known_failures, write_known_failures, reads)
     operators = load_registry(define)
     known = load_known_failures(known_failures, operators) if known_failures else ()
+    writers = known_failures_writer(write_known_failures, known_failures, define)
     outcome = verifying.verify(
         folder, operators, name, known, strict, dict(map(_precision, precisions)), conventions
     )
-    publish(outcome, outputs, json_file, write_known_failures, known)
+    publish(outcome, outputs, json_file, writers)
 
 
 def _precision(given: str) -> tuple[str, str]:

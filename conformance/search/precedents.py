@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from lodcheck.conformance.cases.affording import require_within_limits
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.choices import recipe_of
 from lodcheck.conformance.cases.domain import Domain
@@ -70,6 +71,7 @@ def _read(precedent: Precedent, operators: Registry) -> tuple[Recipe, Case]:
     operator, dtype = operators[precedent.cell.op], precedent.cell.dtype
     if not isinstance(precedent.source, Path):
         recipe = recipe_of(operator, dtype, **{"lengths": None, **precedent.source})
+        require_within_limits(operator, recipe)
         return recipe, build(operator, recipe)
     saved = load_case(precedent.source, operators)
     if saved.case.op != operator.name:

@@ -11,7 +11,7 @@ from calibration.faults import FAULTS
 from lodcheck import reference
 from lodcheck.backends import load
 from lodcheck.conformance import run
-from lodcheck.conformance.known.file import known_failures_text
+from lodcheck.conformance.known.writing import known_failures_text
 from lodcheck.reference.lod_tensor import like, rows_of
 from lodcheck.reports.model.causes import causes
 

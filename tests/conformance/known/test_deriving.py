@@ -88,7 +88,9 @@ def tanh(x):
 def test_an_entry_for_nan_hides_no_wrong_number():
     Path("known.toml").write_text('[[known]]\nreason = "why"\nop = "tanh"\nnon_finite = true')
     options = "--op tanh --check output --known-failures known.toml --write-known-failures again.toml"
-    assert [quick_run(TANH.replace("WRONG", each), options)[0] for each in ("0.5", "np.nan")] == [1, 0]
+    assert quick_run(TANH.replace("WRONG", "0.5"), options)[0] == 1
+    Path("again.toml").unlink()
+    assert quick_run(TANH.replace("WRONG", "np.nan"), options)[0] == 0
     assert [entry.non_finite for entry in load_known_failures("again.toml")] == [True]
 
 

@@ -13,7 +13,7 @@ from lodcheck.conformance import run
 from lodcheck.conformance.cases.features import activation_pairs, feature_samples
 from lodcheck.conformance.cli import lodcheck
 from lodcheck.conformance.known.entries import KnownFailure
-from lodcheck.conformance.known.file import known_failures_text
+from lodcheck.conformance.known.writing import known_failures_text
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.reference.activations import ACTIVATIONS
 from lodcheck.reports import FileError, Finding, Result, Run
@@ -141,6 +141,9 @@ def test_a_reason_keeps_its_letters(saved, quoted):
         ("example.width = 2", "lengths is None"),
         ('non_finite = "yes"', "expected true or false"),
         ("when = 3", "where a table"),
+        ("example.lengths = [1_000_000_000]", "the example is too large: its sequences times"),
+        ("example = { lengths = [1], width = 1_000_000_000 }", "its x has more than the limit of"),
+        ("example = { lengths = [0], width = 1_000_000_000 }", "its x has more than the limit of"),
     ],
 )
 def test_a_mistake_names_its_entry_and_the_way_out(saved, line, message):
@@ -160,12 +163,23 @@ def test_a_mistake_names_its_entry_and_the_way_out(saved, line, message):
         ("a = " + "[" * 5000, "not valid TOML"),
         ('"""' + '\\"' * 100_000, "not valid TOML"),
         (ENTRY.encode("utf-16"), "save it as UTF-8"),
+        (ENTRY + "a." * 200_000 + "a = 1", "line 4: a dotted key has more than the limit of 8 parts"),
+        ("[" + '"a" . ' * 100_000 + "a]", "line 1: a dotted key"),
+        ('"""' + '\\"""\n' * 100_000 + "\\", "not valid TOML"),
+        (ENTRY + "a" * 400_000 + " = 1", r"unknown key 'a{59}; expected"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_bad_file_is_refused(saved, content, message):
     with pytest.raises(FileError, match=message):
         load_known_failures(saved(content))
+
+
+def test_an_example_is_refused_if_its_reference_would_not_fit_in_memory(saved):
+    entry = '[[known]]\nreason = "why"\nop = "sequence_attention"\nexample.lengths = [{}]'
+    assert load_known_failures(saved(entry.format(3000)))
+    with pytest.raises(FileError, match="the example is too large"):
+        load_known_failures(saved(entry.format(60_000)))
 
 
 def test_an_oversized_file_is_refused(saved):
@@ -217,10 +231,7 @@ def written(*findings):
     )
 
 
-def test_kept_entries_and_odd_findings_are_written_faithfully(saved):
-    kept = load_known_failures(SAMPLE)
-    assert load_known_failures(saved(known_failures_text(Run([]), kept))) == kept
-
+def test_odd_findings_are_written_faithfully(saved):
     when = (Condition("input_max", min=1.79e308), Condition("padded_length", (None, "longer")))
     symptom = 'a "quoted"\n\\ \x7f Érror'
     (entry,) = load_known_failures(
