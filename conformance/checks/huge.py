@@ -58,7 +58,7 @@ def check_huge(session: Session, operator: Operator, case: Case) -> Passed:
 
 def require_memory(operator: Operator, case: Case) -> None:
     """For the arguments and results. What the backend needs beside them cannot be known."""
-    import psutil  # here, since `make gpu-check` uses a machine's own Python, which may lack it
+    import psutil  # slow to import, and every command imports this module
 
     inputs, outputs = (_of_sequences(operator, each) for each in (case.inputs, operator.blank_outputs(case)))
     stored = DTYPES[case.dtype]

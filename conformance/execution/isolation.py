@@ -39,7 +39,8 @@ class IsolatedSession(Session):
     ) -> None:
         super().__init__(spec, operators)
         self._timeout, self._most_bytes = timeout, memory * 1e9
-        self._bytes_at_import, self._weighed = 0, 0.0
+        self._bytes_needed = 0  # the most that a new process has held after its first call
+        self._calls, self._weighed = 0, 0.0  # of the serving process
         self._spare: PythonChild | None = None  # already importing, once a process has been lost
         self._imports = 0
         self._slowest = 0.0
@@ -58,6 +59,7 @@ class IsolatedSession(Session):
         child, left = self._child or self._import(), max(self.deadline - time.monotonic(), 0) + OVERTIME
         try:
             reply: T = self._exchange(child, request, min(limit, left))
+            self._calls += 1
         except Silent:
             if left < limit:
                 self.restart()
@@ -92,17 +94,18 @@ class IsolatedSession(Session):
         self._spare = None
 
     def _replace_if_grown(self) -> None:
-        """A kernel that compiles keeps a program for every shape. One that is large at import may double."""
-        if (
-            self._child is None
-            or self._connection is None
-            or time.monotonic() < self._weighed + _BETWEEN_WEIGHINGS
-        ):
+        """A kernel that compiles keeps a program for every shape. One that is large from the start may double.
+
+        The start is the first call, not the import: only then do CUDA's libraries become resident.
+        """
+        if self._child is None or self._connection is None:
             return
-        self._weighed = time.monotonic()
-        if _resident_bytes(self._fork or self._child.process.pid) > max(
-            self._most_bytes, 2 * self._bytes_at_import
-        ):
+        if self._calls > 1 and time.monotonic() < self._weighed + _BETWEEN_WEIGHINGS:
+            return
+        resident, self._weighed = _resident_bytes(self._fork or self._child.process.pid), time.monotonic()
+        if self._calls <= 1:
+            self._bytes_needed = max(self._bytes_needed, resident)
+        elif resident > max(self._most_bytes, 2 * self._bytes_needed):
             expense = self.expense
             self.restart()
             self.expense = expense  # memory differs between machines, and the findings must not
@@ -139,10 +142,7 @@ class IsolatedSession(Session):
             raise reply
         description, forks = reply
         self._describe(description)
-        self._connection, self._bytes_at_import = (
-            None if forks else child.connection,
-            _resident_bytes(child.process.pid),
-        )
+        self._connection = None if forks else child.connection
         if self._imports > 1 and not forks:
             self._spare = self._start()
         return child
@@ -171,6 +171,7 @@ class IsolatedSession(Session):
     def _end_server(self, grace: float) -> int:
         """End the process that serves calls, letting a dying one finish first. Returns its exit code."""
         assert self._child is not None and self._connection is not None
+        self._calls = 0
         if self._fork is not None:
             self.expense += FORK_EXPENSE
             fork, self._fork = self._fork, None

@@ -65,10 +65,10 @@ def main(control: Connection) -> None:
 
 
 def _can_fork() -> bool:
-    """Forking spares a crash the import. It is safe only without threads, which a CUDA context also has."""
+    """Forking spares a crash the import. Threads do not survive it, and neither does the CUDA driver's state."""
     tasks = list(Path("/proc/self/task").glob("*"))
     children = [path.read_text() for task in tasks for path in task.glob("children")]
-    return len(tasks) == 1 and not any(children)
+    return len(tasks) == 1 and not any(children) and b"/libcuda.so" not in (tasks[0] / "maps").read_bytes()
 
 
 def _serve_in_fork(host: Host, control: Connection) -> None:

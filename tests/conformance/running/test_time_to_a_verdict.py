@@ -1,6 +1,7 @@
 """Budgets, few shapes, early findings, and work that is done once. Clocks are stand-ins: nothing here is timed."""
 
 import os
+import sys
 from collections import Counter
 from itertools import count
 from pathlib import Path
@@ -205,6 +206,29 @@ def test_a_worker_that_has_grown_is_replaced(tmp_path, monkeypatch):
         write_backend(tmp_path, SAYS_ITS_PROCESS.format("")), load_registry(), memory=0.25
     ) as session:
         assert process_of(session) == process_of(session, 3) != process_of(session)
+
+
+def test_what_the_first_call_loads_is_not_growth(tmp_path, monkeypatch):
+    monkeypatch.setattr(isolation, "_BETWEEN_WEIGHINGS", 0)
+    with isolation.open_session(
+        write_backend(tmp_path, SAYS_ITS_PROCESS.format("")), load_registry(), memory=0.25
+    ) as session:
+        assert len({process_of(session, rows) for rows in (3, 1, 1, 1)}) == 1
+        session.restart()  # the next process may load the same later on
+        assert len({process_of(session, rows) for rows in (1, 3, 1)}) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does a worker fork")
+@pytest.mark.parametrize(("library", "forks"), [("libcuda.so.1", False), ("libcudart.so.13", True)])
+def test_a_worker_that_has_loaded_the_cuda_driver_does_not_fork(tmp_path, library, forks):
+    (tmp_path / library).write_bytes(b"0")
+    maps = (
+        f"import mmap; file = open({str(tmp_path / library)!r}, 'r+b'); loaded = mmap.mmap(file.fileno(), 0)"
+    )
+    with isolation.open_session(
+        write_backend(tmp_path, SAYS_ITS_PROCESS.format(maps)), load_registry()
+    ) as session:
+        assert (process_of(session) != session._child.process.pid) == forks
 
 
 def test_after_a_crash_a_spare_is_kept_started(tmp_path):
