@@ -1,5 +1,6 @@
 """PyTorch's kernels for attention, the causal convolution and the grouped product."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -49,14 +50,26 @@ def flash_attention(
     window: Any = None,
 ) -> Any:
     """Variable-length flash attention, which runs only on a GPU."""
-    from torch.nn.attention.varlen import varlen_attn
-
+    varlen_attn = _varlen_attn()
+    if len(offsets) == 1:
+        raise NotImplementedError("there is no sequence to call the kernel on")
+    grouping = {} if q.shape[1] == k.shape[1] else {"enable_gqa": True}
+    if not grouping.keys() <= inspect.signature(varlen_attn).parameters.keys():
+        raise NotImplementedError(f"varlen_attn has no grouped heads in PyTorch {torch.__version__}")
     left, right = (-1 if bound is None else bound for bound in window or (None, None))
     longest = [int(each.diff().max()) for each in (offsets, keys_offsets)]
     size = left, 0 if causal else right
     return varlen_attn(
-        q, k, v, offsets.int(), keys_offsets.int(), *longest, scale=scale, window_size=size, enable_gqa=True
+        q, k, v, offsets.int(), keys_offsets.int(), *longest, scale=scale, window_size=size, **grouping
     )
+
+
+def _varlen_attn() -> Any:
+    if torch.__version__ < "2.11":  # PyTorch compares this as a version
+        raise NotImplementedError("varlen_attn takes a scale and a window only from PyTorch 2.11")
+    from torch.nn.attention.varlen import varlen_attn
+
+    return varlen_attn
 
 
 def sequence_causal_conv(

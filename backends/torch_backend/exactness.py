@@ -13,7 +13,7 @@ def full_precision() -> Iterator[None]:
     settings = [(matmul, f"allow_{kind}_reduced_precision_reduction", False) for kind in ("fp16", "bf16")]
     # From PyTorch 2.9 on, reading `allow_tf32` raises in a program that has used `fp32_precision`.
     newer = (
-        [(holder, "fp32_precision", "ieee") for holder in (cudnn.rnn, matmul)]
+        [(holder, "fp32_precision", "ieee") for holder in (cudnn.rnn, cudnn.conv, matmul)]
         if hasattr(cudnn, "conv")
         else []
     )

@@ -21,6 +21,8 @@ def attention(
     window: Any,
     softcap: Any,
 ) -> Any:
+    if len(offsets) == 1:
+        raise NotImplementedError("there is no sequence to call the kernel on")
     longest = (int(each.diff().max()) for each in (offsets, keys_offsets))
     sides = tuple(-1 if side is None else side for side in window or (None, None))
     options = {"softmax_scale": scale, "causal": causal, "window_size": sides, "softcap": softcap or 0.0}

@@ -48,6 +48,7 @@ def test_torch_cuda_settings_work_beside_either_interface_and_are_undone():
     before = rnn.fp32_precision
     with full_precision(), full_precision():
         assert (rnn.fp32_precision, matmul.allow_bf16_reduced_precision_reduction) == ("ieee", False)
+        assert torch.backends.cudnn.conv.fp32_precision == matmul.fp32_precision == "ieee"
     assert (rnn.fp32_precision, matmul.allow_bf16_reduced_precision_reduction) == (before, True)
 
 
