@@ -28,6 +28,7 @@ Arguments = Mapping[str, Any]
 Pullback = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 # The ways to call an operator, each with the suffix of its function's name.
 ROUTES = {"forward": "", "grad": "_grad", "vjp": "_vjp"}
+WIDE_DTYPES = ("float32", "float64")  # those that `tensor_dtypes` may name
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -187,13 +188,11 @@ class Kernel:
         """The inputs and outputs that it keeps in a wider dtype than a 16-bit call's."""
         where = f"tensor_dtypes[{self.signature.name!r}]"
         table = _table(self.backend.tensor_dtypes.get(self.signature.name) or {}, where)
-        floats = [name for name, tensor in self.signature.tensors.items() if not tensor.integer]
-        for name, dtype in table.items():
-            if name not in floats:
-                raise BackendError(f"{where} has the key {name!r:.60}; {did_you_mean(str(name), floats)}")
-            if dtype not in ("float32", "float64", np.float32, np.float64):
-                raise BackendError(f"{where}[{name!r}] is {dtype!r:.60}; expected 'float32' or 'float64'")
-        return {name: np.dtype(dtype).name for name, dtype in table.items()}
+        return read_tensor_dtypes(self.signature, table, where)
+
+    def dtype_of(self, name: str, dtype: Any) -> np.dtype[Any]:
+        """In which it takes or returns a tensor, and its gradient, that would otherwise have `dtype`."""
+        return np.promote_types(dtype, self.tensor_dtypes.get(name, dtype))
 
     @property
     def asks_for(self) -> Mapping[str, Collection[Any]]:
@@ -274,6 +273,16 @@ class Kernel:
             title = f"the backward pass of {self.signature.name}"
             raise Malformed(f"{title} returned {type_of(result)}; expected a dict by input name")
         return {name: value for name, value in result.items() if value is not None}
+
+
+def read_tensor_dtypes(signature: Signature, table: Mapping[str, Any], where: str) -> dict[str, str]:
+    floats = [name for name, tensor in signature.tensors.items() if not tensor.integer]
+    for name, dtype in table.items():
+        if name not in floats:
+            raise BackendError(f"{where} has the key {name!r:.60}; {did_you_mean(str(name), floats)}")
+        if dtype not in (*WIDE_DTYPES, np.float32, np.float64):
+            raise BackendError(f"{where}[{name!r}] is {dtype!r:.60}; expected 'float32' or 'float64'")
+    return {name: np.dtype(dtype).name for name, dtype in table.items()}
 
 
 def type_of(value: Any) -> str:

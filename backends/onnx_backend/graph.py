@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+import onnx
 from onnx import helper, numpy_helper
 
 from lodcheck.reference.arguments import Shape
@@ -51,6 +53,10 @@ class Graph:
         self._nodes.append(helper.make_node(op_type, inputs[:used], outputs, **attributes))
 
     def proto(self, outputs: Mapping[str, Shape], opset: int = OPSET, **dtypes: np.dtype[Any]) -> Any:
+        """In the first opset, from `opset` on, that has each standard node in this dtype."""
+        standard = (node.op_type for node in self._nodes if not node.domain)
+        opset = max([opset, *(_first_opset(op_type, self.dtype, opset) for op_type in standard)])
+
         def declared(name: str, dtype: np.dtype[Any], shape: Shape) -> Any:
             return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
@@ -64,3 +70,16 @@ class Graph:
         model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
         model.opset_import.extend(helper.make_opsetid(n.domain, 1) for n in self._nodes if n.domain)
         return model
+
+
+@cache
+def _first_opset(op_type: str, dtype: np.dtype[Any], least: int) -> int:
+    code = helper.np_dtype_to_tensor_dtype(dtype)
+    wanted = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+    for opset in range(least, onnx.defs.onnx_opset_version() + 1):
+        constraints = (
+            onnx.defs.get_schema(op_type, opset).type_constraints if onnx.defs.has(op_type, opset) else []
+        )
+        if any(wanted in each.allowed_type_strs for each in constraints):
+            return opset
+    raise NotImplementedError(f"onnx {onnx.__version__} has no {op_type} in {dtype}, from opset {least} on")

@@ -5,14 +5,12 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.convert import from_padded, to_padded
-from lodcheck.backends.onnx_backend.graph import OPSET, Graph, Model
+from lodcheck.backends.onnx_backend.graph import Graph, Model
 from lodcheck.reference.arguments import Shape
 from lodcheck.reference.lod_tensor import LoDTensor, like, rows_of
 
 
-def _rowwise(
-    op_type: str, *inputs: Any, shape: Shape | None = None, opset: int = OPSET, **attributes: Any
-) -> Model:
+def _rowwise(op_type: str, *inputs: Any, shape: Shape | None = None, **attributes: Any) -> Model:
     graph = Graph((first := np.asarray(rows_of(inputs[0]))).dtype)
     graph.node(
         op_type,
@@ -20,12 +18,12 @@ def _rowwise(
         ["out"],
         **attributes,
     )
-    return _single(graph, first.shape if shape is None else shape, inputs[0], opset)
+    return _single(graph, first.shape if shape is None else shape, inputs[0])
 
 
-def _single(graph: Graph, shape: Shape, template: Any, opset: int = OPSET) -> Model:
+def _single(graph: Graph, shape: Shape, template: Any) -> Model:
     return Model(
-        graph.proto({"out": shape}, opset),
+        graph.proto({"out": shape}),
         graph.inputs,
         lambda outputs: like(template, outputs[0]),
         lambda outputs: [rows_of(outputs["out"])],
@@ -53,7 +51,7 @@ def gelu(x: Any, *, approximate: bool = False) -> Model:
 
 
 def silu(x: Any) -> Model:
-    return _rowwise("Swish", x, opset=24)
+    return _rowwise("Swish", x)
 
 
 def softplus(x: Any) -> Model:

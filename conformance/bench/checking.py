@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,13 @@ from lodcheck.reports.model.benchmark import Status
 from lodcheck.reports.model.run import Phase
 
 
+class _Declared(NamedTuple):
+    """What a backend says of its numbers."""
+
+    precision: str | None
+    tensor_dtypes: tuple[tuple[str, str], ...]
+
+
 class Checker:
     """Holds the reference's results for one workload, which serve all backends."""
 
@@ -34,7 +41,7 @@ class Checker:
         lengths = np.array(workload.lengths)
         self._chosen = np.ones(len(lengths), bool) if everything else affordable_sequences(workload, operator)
         self.rows = int(lengths[self._chosen].sum())
-        self._expectations: dict[tuple[Phase, str | None], Expectation] = {}
+        self._expectations: dict[tuple[Phase, _Declared], Expectation] = {}
 
     def judge(self, process: Process) -> tuple[Status, str]:
         """The status of a warmed-up backend, and the reason for any other than "correct"."""
@@ -43,13 +50,14 @@ class Checker:
         precision = process.ask("precision", self._workload.dtype)
         if precision is not None and precision not in PRECISIONS:
             raise Refusal("crash", f"its precision is {precision!r}; expected one of {', '.join(PRECISIONS)}")
+        declared = _Declared(precision, tuple(process.ask("tensor_dtypes").items()))
         results = process.ask("results")
         try:
-            self._compare(results, precision, of_more=not self._chosen.all())
+            self._compare(results, declared, of_more=not self._chosen.all())
             required = {name for names in self._required.values() for name in names}
             if not self._chosen.all() and required - self._places.keys():
                 # A loss, and a parameter's gradient, mix all sequences: these need a call of their own.
-                self._compare(process.ask("results_on", self._chosen), precision)
+                self._compare(process.ask("results_on", self._chosen), declared)
         except Stop as stop:
             if not isinstance(stop.verdict, Failure):
                 return "unchecked", f"inconclusive: {stop.verdict.reason}"
@@ -60,16 +68,16 @@ class Checker:
                 raise Refusal("unsupported", f"it does less work: it leaves out {min(missing)}")
         return "correct", ""
 
-    def _compare(self, results: Results, precision: str | None, of_more: bool = False) -> None:
+    def _compare(self, results: Results, declared: _Declared, of_more: bool = False) -> None:
         """With `of_more`, the results are those of the whole batch, and only the chosen sequences' are used."""
         for (phase, names), given in zip(self._required.items(), results, strict=True):
             actual = {name: given[name] for name in names if name in given}
             with np.errstate(all="ignore"):
                 if of_more:
                     own = [name for name in actual if name in self._places]
-                    actual = {n: self._cut(n, actual[n], self._expectation(phase, precision)) for n in own}
+                    actual = {n: self._cut(n, actual[n], self._expectation(phase, declared)) for n in own}
                 if actual:
-                    compare(self._expectation(phase, precision), actual)
+                    compare(self._expectation(phase, declared), actual)
 
     def _cut(self, name: str, value: Any, expectation: Expectation) -> Array:
         rows, places, phase = rows_of(value), self._places[name], expectation.phase
@@ -78,15 +86,16 @@ class Checker:
             raise Stop(Failure("fail", phase, "wrong shape", message))
         return np.compress(places, rows, axis=0)
 
-    def _expectation(self, phase: Phase, precision: str | None) -> Expectation:
-        if (phase, precision) not in self._expectations:
+    def _expectation(self, phase: Phase, declared: _Declared) -> Expectation:
+        if (phase, declared) not in self._expectations:
             task, dtype = self._whole, self._workload.dtype
             task = task if self._chosen.all() else self._workload.part_of(task, self._chosen)
             grads = self._workload.by_output(task.upstream)
             case = Case(task.op, dtype, dict(task.inputs), dict(task.attributes), grads)
-            rounding = rounding_of(dtype, precision)
-            self._expectations[phase, precision] = Expectation(self._operator, case, rounding, phase)
-        return self._expectations[phase, precision]
+            rounding = rounding_of(dtype, declared.precision)
+            operator = replace(self._operator, tensor_dtypes=dict(declared.tensor_dtypes))
+            self._expectations[phase, declared] = Expectation(operator, case, rounding, phase)
+        return self._expectations[phase, declared]
 
     @cached_property
     def _whole(self) -> Task:

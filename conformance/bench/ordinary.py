@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lodcheck.backends.errors import Unsupported
-from lodcheck.backends.interface import Backend
+from lodcheck.backends.interface import Backend, Kernel
 from lodcheck.backends.tape import Tape, stacked_lstm
 from lodcheck.backends.timed import Prepared, Results, Task
 from lodcheck.conformance.bench.built_in import MODEL, model_parameters
@@ -24,10 +24,12 @@ def _operator(backend: Backend, workload: Workload, task: Task) -> Prepared:
         task.upstream is not None,
     )
     kernel.require_support({**task.inputs, **task.attributes}, workload.dtype)
-    arguments = {**_moved(backend.to_device, task.inputs), **task.attributes}
-    upstream = _moved(backend.to_device, workload.by_output(task.upstream))
+    arguments = {**_moved(backend.to_device, _as_taken(kernel, task.inputs)), **task.attributes}
+    upstream = _moved(backend.to_device, _as_taken(kernel, workload.by_output(task.upstream)))
     project = None
     if "input_weight" in task.inputs.keys() - kernel.signature.tensors.keys():  # a recurrent layer
+        if arguments["x"].data.dtype != arguments["input_weight"].dtype:
+            raise NotImplementedError("it takes x in a wider dtype than the input projection gives")
         project = _projection(backend, arguments["x"], arguments.pop("input_weight"), backward)
 
     def run() -> Results:
@@ -60,6 +62,12 @@ def _pick(returned: Mapping[str, Any], name: str) -> Any:
     if name not in returned:
         raise NotImplementedError(f"it returns no {name}")
     return returned[name]
+
+
+def _as_taken(kernel: Kernel, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    own = {name: rows_of(tensors[name]) for name in tensors.keys() & kernel.tensor_dtypes.keys()}
+    wide = {name: rows.astype(kernel.dtype_of(name, rows.dtype)) for name, rows in own.items()}
+    return {**tensors, **{name: like(tensors[name], rows) for name, rows in wide.items()}}
 
 
 def _moved(hook: Callable[[Any], Any] | None, tensors: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class Worker:
         self._workload, self._task = workload, workload.task(backward, threads)
         if workload.dtype not in self._backend.dtypes:
             raise NotImplementedError(f"it has no {workload.dtype}")
+        self._is_ordinary = not form
         self._prepare: Prepare = (
             self._forms[form] if form else partial(prepare_ordinary, self._backend, borrow, workload)
         )
@@ -87,6 +88,10 @@ class Worker:
 
     def precision(self, dtype: str) -> str | None:
         return self._backend.precision.get(dtype)
+
+    def tensor_dtypes(self) -> dict[str, str]:
+        """Of the ordinary functions. A form of its own returns the workload's dtype."""
+        return self._backend.kernel(self._workload.signature).tensor_dtypes if self._is_ordinary else {}
 
     def sample(self, queued: bool) -> float:
         return seconds_per_call(self._call, self._synchronize, self._calls, queued)

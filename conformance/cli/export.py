@@ -42,6 +42,13 @@ from lodcheck.reports.render.terminal import printable
     "--batches", default="lod", show_default=True, metavar="FORM", help=f"One of {', '.join(FORMS)}."
 )
 @click.option("--slack-rows", is_flag=True, help="Flat batches get rows after their last offset.")
+@options.pairs(
+    "--tensor-dtype",
+    "tensor_dtypes",
+    "NAME=DTYPE",
+    "A tensor that stays wider in a 16-bit call",
+    "state=float32",
+)
 @options.conventions
 def export(folder: Path, define: tuple[str, ...], conventions: dict[str, str], **settings: Any) -> None:
     """Write cases as files, for a kernel in any language.
@@ -58,6 +65,8 @@ def export(folder: Path, define: tuple[str, ...], conventions: dict[str, str], *
     )
     verify = ["lodcheck", "verify", str(folder), *(word for each in define for word in ("--define", each))]
     verify += [word for pair in conventions.items() for word in ("--convention", "=".join(pair))]
+    for (op, dtype), reason in manifest.inexpressible.items():
+        click.echo(printable(f"Left out {op} in {dtype}: {reason}."))
     click.echo(
         printable(
             f"Exported {len(entries):,} cases ({size / 2**20:,.1f} MiB), listed in {folder / FILE_NAME}.\n"

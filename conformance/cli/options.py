@@ -75,20 +75,26 @@ judgement = together(
 )
 
 
-def _conventions(
-    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
-) -> dict[str, str]:
-    pairs = [[part.strip().lower() for part in each.split("=", 1)] for each in given]
-    if any(len(pair) != 2 for pair in pairs):
-        raise click.BadParameter("expected NAME=VALUE, such as empty_last_state=zeros")
-    return {pair[0]: pair[1] for pair in pairs}
+def pairs(
+    flag: str, name: str, metavar: str, meaning: str, example: str, fold: Callable[[str], str] = str
+) -> Callable[[Any], Any]:
+    """A repeatable `NAME=VALUE`, which the command gets as a dict."""
+
+    def read(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+        split = [[fold(part.strip()) for part in each.split("=", 1)] for each in given]
+        if any(len(pair) != 2 for pair in split):
+            raise click.BadParameter(f"expected {metavar}, such as {example}")
+        return {pair[0]: pair[1] for pair in split}
+
+    help = f"{meaning}, such as {example}. Repeatable."
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=read, help=help)
 
 
-conventions = click.option(
+conventions = pairs(
     "--convention",
     "conventions",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=_conventions,
-    help="A convention that the kernel follows, such as empty_last_state=zeros. Repeatable.",
+    "NAME=VALUE",
+    "A convention that the kernel follows",
+    "empty_last_state=zeros",
+    str.lower,
 )

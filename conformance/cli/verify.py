@@ -13,7 +13,7 @@ from lodcheck.conformance.cli.outputs import (
     output_options,
     publish,
 )
-from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.errors import spelt
 from lodcheck.conformance.exchange import verifying
 from lodcheck.conformance.exchange.manifest import FILE_NAME
 from lodcheck.conformance.known.file import load_known_failures
@@ -24,12 +24,8 @@ from lodcheck.conformance.operators.registry import load_registry
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @options.define
 @click.option("--name", metavar="NAME", help="The kernel's name in reports. [default: the folder's]")
-@click.option(
-    "--precision",
-    "precisions",
-    multiple=True,
-    metavar="DTYPE=LOWER",
-    help="Declare a lower internal precision, such as float32=tf32. Repeatable.",
+@options.pairs(
+    "--precision", "precisions", "DTYPE=LOWER", "Declare a lower internal precision", "float32=tf32"
 )
 @options.conventions
 @options.judgement
@@ -46,7 +42,7 @@ def verify(
     folder: Path,
     define: tuple[str, ...],
     name: str | None,
-    precisions: tuple[str, ...],
+    precisions: dict[str, str],
     conventions: dict[str, str],
     strict: bool,
     known_failures: str | None,
@@ -64,14 +60,9 @@ def verify(
     operators = load_registry(define)
     known = load_known_failures(known_failures, operators) if known_failures else ()
     writers = known_failures_writer(write_known_failures, known_failures, define)
-    outcome = verifying.verify(
-        folder, operators, name, known, strict, dict(map(_precision, precisions)), conventions
-    )
+    precision = {
+        spelt("dtype", dtype, DTYPES): spelt("precision", lower, PRECISIONS)
+        for dtype, lower in precisions.items()
+    }
+    outcome = verifying.verify(folder, operators, name, known, strict, precision, conventions)
     publish(outcome, outputs, json_file, writers)
-
-
-def _precision(given: str) -> tuple[str, str]:
-    dtype, equals, lower = given.partition("=")
-    if not equals:
-        raise UsageError(f"--precision is {given!r}; expected DTYPE=LOWER, such as float32=tf32")
-    return chosen("dtype", dtype, DTYPES)[0], chosen("precision", lower, PRECISIONS)[0]

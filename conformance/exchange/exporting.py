@@ -2,7 +2,7 @@
 
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -10,14 +10,16 @@ from pathlib import Path
 
 from lodcheck.backends.batches import FORMS, Arrangement, BatchForm
 from lodcheck.backends.errors import did_you_mean
+from lodcheck.backends.interface import WIDE_DTYPES
 from lodcheck.backends.limits import word
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Limits
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks import CHECKS, EXTREMES
 from lodcheck.conformance.checks.padding import with_nan_padding
-from lodcheck.conformance.errors import UsageError, chosen
+from lodcheck.conformance.errors import UsageError, chosen, spelt
 from lodcheck.conformance.exchange.formats import node_tests
 from lodcheck.conformance.exchange.limit_flags import limits_of
 from lodcheck.conformance.exchange.manifest import (
@@ -71,6 +73,7 @@ def export(
     format: str = FORMATS[0],
     batches: str = "lod",
     slack_rows: bool = False,
+    tensor_dtypes: Mapping[str, str] | None = None,
 ) -> Manifest:
     """Fill a new folder, an empty one, or that of an earlier export. Raises `UsageError` or `FileError`."""
     effort = profile_named(profile)
@@ -79,8 +82,8 @@ def export(
         raise UsageError("--slack-rows needs --batches flat")
     usual = [name for name, operator in registry.items() if not operator.compose]
     if format == "onnx":
-        if batches != "lod" or gradients or outputs:
-            raise UsageError("an ONNX model has its own batch form and outputs, and no gradients")
+        if batches != "lod" or gradients or outputs or tensor_dtypes:
+            raise UsageError("an ONNX model has its own batch form, dtypes and outputs, and no gradients")
         usual, forward_only = list(node_tests().OPERATORS), True
         if lacking := [op for op in registry.selected(ops or registry.defined or usual) if op not in usual]:
             raise UsageError(f"ONNX has no node for {lacking[0]}; {did_you_mean(lacking[0], usual)}")
@@ -93,14 +96,20 @@ def export(
         _recorded_checks(checks, forward_only),
     )
     operators = [registry[name] for name in dict.fromkeys(cell.op for cell in cells)]
+    wide = _tensor_dtypes(operators, tensor_dtypes or {})
+    operators = [registry.keeping(wide)[operator.name] for operator in operators]
     programs = _programs(operators, limits, outputs, None if forward_only else gradients)
-    manifest = Manifest(secrets.token_hex(8), effort.name, seed, ["".join(each.split()) for each in limits])
     selection = selection_of(registry, ops, dtypes, checks)
-    manifest.named, manifest.format, manifest.batches, manifest.slack_rows = (
-        selection.named,
-        format,
-        batches,
-        slack_rows,
+    manifest = Manifest(
+        secrets.token_hex(8),
+        effort.name,
+        seed,
+        ["".join(each.split()) for each in limits],
+        named=selection.named,
+        format=format,
+        batches=batches,
+        slack_rows=slack_rows,
+        tensor_dtypes=wide,
     )
     try:
         if format == "onnx" and folder.exists() and any(folder.iterdir()):
@@ -127,6 +136,17 @@ def _recorded_checks(given: Names, forward_only: bool) -> list[str]:
             reason = "needs a backward pass" if name in RECORDED_CHECKS else "cannot be judged from files"
             raise UsageError(f"the check {name} {reason}; choose among {', '.join(possible)}")
     return names
+
+
+def _tensor_dtypes(operators: list[Operator], given: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """By operator. A name applies to those that have such a tensor."""
+    floats = {each.name: [name for name, t in each.tensors.items() if not t.integer] for each in operators}
+    known = dict.fromkeys(name for own in floats.values() for name in own)
+    wide = {
+        spelt("float tensor", name, known): spelt("wide dtype", dtype, WIDE_DTYPES)
+        for name, dtype in given.items()
+    }
+    return {op: own for op, names in floats.items() if (own := {n: wide[n] for n in names if n in wide})}
 
 
 def _programs(
@@ -190,10 +210,12 @@ def _written(folder: Path, manifest: Manifest, program: Program, cell: Cell, pro
         if support:
             try:
                 node_tests().write(folder, entry, operator, support, case)
-            except NotImplementedError:
+            except NotImplementedError as error:
+                manifest.inexpressible[cell.op, cell.dtype] = str(error)
                 continue
         elif entry.converted:
-            given = arranged(operator, form, case)
+            given = operator.as_given(case)
+            given = given if form.name == "lod" else arranged(operator, form, given)
             own = case_file.encode_tensors(given)
             attributes = replace(given, attributes=case.attributes)
             entry.lines = [*_case_lines(attributes, own), f"{_CHECKSUM} {manifest.token(own)}", *results]
@@ -217,16 +239,19 @@ def _case_lines(case: Case, content: bytes) -> Iterator[str]:
 def _result_lines(
     program: Program, form: BatchForm, case: Case, check: str, gradients: list[str]
 ) -> Iterator[str]:
-    code = next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype == case.dtype)
+    def code(name: str) -> str:
+        own = program.operator.dtype_of(name, DTYPES[case.dtype]).name
+        return next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype == own)
+
     arrangement = Arrangement(program.operator, form, case.arguments, replace(case.padding, fill="zeros"))
     if CHECKS[check].forward:
         outputs = arrangement.upstream(program.operator.blank_outputs(case))
         for name in program.outputs:
             rows = outputs[name]
-            yield f"result output.{name} {code if is_float(rows.dtype) else 'I64'} {_shape(rows.shape)}"
+            yield f"result output.{name} {code(name) if is_float(rows.dtype) else 'I64'} {_shape(rows.shape)}"
     inputs = arrangement.arguments() if gradients else {}
     for name in gradients:
-        yield f"result gradient.{name} {code} {_shape(inputs[name].shape)}"
+        yield f"result gradient.{name} {code(name)} {_shape(inputs[name].shape)}"
 
 
 def _shape(shape: Sequence[int]) -> str:
@@ -234,7 +259,12 @@ def _shape(shape: Sequence[int]) -> str:
 
 
 def _require_cases(manifest: Manifest, operators: list[Operator], selection: Selection) -> None:
-    exported = {entry.op for entry in manifest.entries}
+    for entry in manifest.entries:
+        manifest.inexpressible.pop((entry.op, entry.dtype), None)
+    for (op, dtype), reason in manifest.inexpressible.items():
+        if "op" in selection.named or not manifest.entries:
+            raise UsageError(f"{op} cannot be exported in {dtype}: {reason}")
+    exported = {entry.op for entry in manifest.entries} | {op for op, _ in manifest.inexpressible}
     if left_out := [operator.name for operator in operators if operator.name not in exported]:
         raise UsageError(f"no case of {', '.join(left_out)} lies within these limits; --op chooses operators")
     for axis, name in selection.asked:

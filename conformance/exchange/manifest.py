@@ -18,7 +18,7 @@ from lodcheck.reports.model.files import FileError, read_bytes
 from lodcheck.reports.model.run import Axis
 
 FILE_NAME = "manifest.txt"
-MAGIC, VERSION = "lodcheck-manifest", 2  # an export that needs nothing of version 2 is written as version 1
+MAGIC, VERSION = "lodcheck-manifest", 3  # an export is written in the lowest version that can hold it
 FORMATS = ("safetensors", "onnx")
 SIZE_LIMIT = 64 * 2**20
 # The other checks call the backend again with inputs that depend on its answers, or need its buffers.
@@ -36,7 +36,7 @@ class Entry:
     check: str
     token: str  # the result must repeat it
     lines: list[str] = field(default_factory=list)  # its attributes, its tensors and the results it asks for
-    # Whether the program reads another file than the case itself: one in its own batch form, or an ONNX model.
+    # Whether the program reads another file than the case itself: one in its own form or dtypes, or an ONNX model.
     converted: bool = False
 
     @property
@@ -72,10 +72,13 @@ class Manifest:
     format: str = FORMATS[0]
     batches: str = "lod"
     slack_rows: bool = False
+    tensor_dtypes: dict[str, dict[str, str]] = field(default_factory=dict)  # as a backend's member
+    # Why an operator has no case in a dtype. `export` tells that, and the file does not keep it.
+    inexpressible: dict[tuple[str, str], str] = field(default_factory=dict)
 
     @property
     def converts(self) -> bool:
-        return (self.format, self.batches) != (FORMATS[0], "lod")
+        return (self.format, self.batches) != (FORMATS[0], "lod") or bool(self.tensor_dtypes)
 
     def form(self, signature: Signature) -> BatchForm:
         """The program gets the lengths and the offsets of each LoD."""
@@ -94,7 +97,7 @@ class Manifest:
 
     def text(self) -> str:
         lines = [
-            f"{MAGIC} {VERSION if self.converts else 1}",
+            f"{MAGIC} {3 if self.tensor_dtypes else 2 if self.converts else 1}",
             f"export {self.export}",
             f"profile {self.profile}",
             f"seed {self.seed}",
@@ -106,6 +109,8 @@ class Manifest:
                 f"batches {self.batches}",
                 f"slack_rows {word(self.slack_rows)}",
             ]
+        for op, dtypes in self.tensor_dtypes.items():
+            lines += [f"tensor_dtype {op} {name} {dtype}" for name, dtype in dtypes.items()]
         lines.append(f"cases {len(self.entries)}")
         for entry in self.entries:
             lines += ["", f"case {entry.name} {entry.op} {entry.dtype} {entry.check} {entry.token}"]
@@ -167,6 +172,12 @@ def load_manifest(folder: Path) -> Manifest:
     except ValueError as error:
         raise FileError(f"{path}: {error}") from None
     manifest.slack_rows = settings.get("slack_rows") == [word(True)]
+    for words in map(str.split, settings.get("tensor_dtype", [])):
+        if len(words) != 3:
+            raise FileError(
+                f"{path} has 'tensor_dtype {' '.join(words):.60}'; expected 'tensor_dtype OP NAME DTYPE'"
+            )
+        manifest.tensor_dtypes.setdefault(words[0], {})[words[1]] = words[2]
     for entry in manifest.entries:
         entry.converted = manifest.converts
     return manifest

@@ -17,6 +17,7 @@ from lodcheck.backends.onnx_backend.graph import Model
 from lodcheck.conformance.cases.domain import Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.files import SIZE_LIMIT
+from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.exchange.manifest import Entry, read_member
 from lodcheck.conformance.execution.arranging import arranged
 from lodcheck.conformance.execution.description import Support, describe
@@ -70,6 +71,8 @@ def read(folder: Path, entry: Entry, operator: Operator, support: Support, case:
         results = results_of(_model(operator, support, case), arrays)
     except Malformed as error:
         raise FileError(f"{folder / _data_set(entry)}: {error}") from None
+    except NotImplementedError as error:  # it was exported with a later onnx
+        raise UsageError(f"{folder / _data_set(entry)} cannot be judged: {error}; upgrade onnx") from None
     return dict(zip(operator.returned, results if isinstance(results, tuple) else [results], strict=True))
 
 

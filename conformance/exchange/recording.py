@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from lodcheck.backends.interface import read_tensor_dtypes
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
@@ -41,7 +42,9 @@ class Recording(Session):
             form = (
                 self._onnx.support_of(operators[op], {}).form if self._onnx else manifest.form(operators[op])
             )
-            supports[op] = Support(tuple(DTYPES), ("grad",), form=form)
+            where = f"{folder / FILE_NAME}: tensor_dtype {op}"
+            wide = read_tensor_dtypes(operators[op], manifest.tensor_dtypes.get(op, {}), where)
+            supports[op] = Support(tuple(DTYPES), ("grad",), form=form, tensor_dtypes=wide)
         self._describe(Description({}, tuple(DTYPES), precision, supports, conventions=conventions))
         self._results: dict[Phase, Tensors | None] = {}
 
