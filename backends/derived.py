@@ -6,6 +6,8 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
+from lodcheck.reference.signature import python_signature
+
 Arguments = ParamSpec("Arguments")
 Outputs = TypeVar("Outputs")
 
@@ -40,5 +42,5 @@ def is_derived(function: Any, vjp: Any) -> bool:
 def _register(function: Any, vjp: Any, suffix: str, *leading: inspect.Parameter) -> None:
     function.__name__ = function.__qualname__ = vjp.__name__.removesuffix("_vjp") + suffix
     function.__doc__ = f"As `lodcheck.reference.{function.__name__}`."
-    function.__signature__ = inspect.Signature([*leading, *inspect.signature(vjp).parameters.values()])
+    function.__signature__ = inspect.Signature([*leading, *python_signature(vjp).parameters.values()])
     _SOURCES[function] = vjp

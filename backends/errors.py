@@ -29,6 +29,14 @@ class Unsupported(NotImplementedError):
         return type(self), (self.op, self.what, str(self))
 
 
+def message_of(error: BaseException) -> str:
+    """`str` of an exception from a user's code, whose `__str__` may fail too."""
+    try:
+        return str(error)
+    except Exception as failure:
+        return f"(its __str__ raised {type(failure).__name__})"
+
+
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.5) -> str:
     """The end of a message about an unknown name: the nearest valid one, or else all of them."""
     names = {name.lower(): name for name in choices}

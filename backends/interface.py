@@ -22,7 +22,7 @@ from lodcheck.backends.errors import BackendError, Malformed, Unsupported, did_y
 from lodcheck.backends.limits import Limit, read_limit
 from lodcheck.backends.loader import load
 from lodcheck.reference.lod_tensor import LoDTensor
-from lodcheck.reference.signature import Signature
+from lodcheck.reference.signature import Signature, python_signature
 
 Arguments = Mapping[str, Any]
 Pullback = Callable[[Mapping[str, Any]], Mapping[str, Any]]
@@ -305,7 +305,7 @@ def _read_function(
     # What a function is given if it does not say what it takes.
     unnamed = [*known, *(lengths_parameters(signature).values() if form.is_padded else ())]
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(python_signature(function).parameters.values())
     except ValueError:  # a compiled function need not have a signature
         return _Function(function, unnamed)
     kinds = {p.kind for p in parameters}

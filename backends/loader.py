@@ -1,10 +1,10 @@
 """From a backend's name or path to the object that holds its functions."""
 
-import hashlib
 import importlib
 import importlib.util
 import sys
 import traceback
+from contextlib import nullcontext
 from importlib.metadata import entry_points
 from operator import attrgetter
 from pathlib import Path
@@ -12,7 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from lodcheck.backends.builtin import BUILTINS
-from lodcheck.backends.errors import BackendError, BackendUnavailable, did_you_mean
+from lodcheck.backends.errors import BackendError, BackendUnavailable, did_you_mean, message_of
+from lodcheck.backends.neighbours import importing_from, private_name
 
 ENTRY_POINT_GROUP = "lodcheck.backends"
 
@@ -32,12 +33,14 @@ def load(spec: str) -> Any:
         backend = _resolve(spec)
         return backend() if isinstance(backend, type) else backend
     except BackendUnavailable as error:
-        named = BackendUnavailable(f"backend {spec!r} is unavailable: {error}")
-        named.lacking = str(error)
+        named = BackendUnavailable(f"backend {spec!r} is unavailable: {message_of(error)}")
+        named.lacking = message_of(error)
         raise named from error
-    except BackendError:
+    except BackendError as error:  # a backend's own subclass could not be sent to another process
+        raise BackendError(message_of(error)) from error
+    except KeyboardInterrupt:
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         raise BackendError(f"backend {spec!r} does not import: {describe_import_error(error)}") from error
 
 
@@ -73,10 +76,9 @@ def import_source(location: str) -> ModuleType | None:
 
 def _import_module(name: str) -> ModuleType | None:
     if all(part.isidentifier() for part in name.split(".")):
-        # Last, so that a folder in the working directory cannot shadow an installed package.
-        _add_to_path(Path.cwd())
         try:
-            return importlib.import_module(name)
+            with nullcontext() if name.startswith("lodcheck.") else importing_from(Path.cwd()):
+                return importlib.import_module(name)
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
@@ -88,23 +90,16 @@ def _import_file(path: Path) -> ModuleType | None:
         return None
     path = path.resolve()
     # Named after its whole path, so that a user's numpy.py or two kernels.py do not collide.
-    name = f"lodcheck_backend_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_file_location(name, path)
+    spec = importlib.util.spec_from_file_location(private_name(path), path)
     assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    _add_to_path(path.parent)  # the file may import its neighbours
-    spec.loader.exec_module(module)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with importing_from(path.parent, path):
+        spec.loader.exec_module(module)
     return module
 
 
-def _add_to_path(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-        importlib.invalidate_caches()
-
-
 def describe_import_error(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}"
+    text = f"{type(error).__name__}: {message_of(error)}"
     if isinstance(error, SyntaxError):
         return text
     frames = [

@@ -13,7 +13,7 @@ from lodcheck.backends.batches import BatchForm, lengths_parameters, lod_paramet
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import Backend, Unbound
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
-from lodcheck.reference.signature import Scope, Signature
+from lodcheck.reference.signature import Scope, Signature, python_signature
 
 Pullback = Callable[[Mapping[str, Any]], dict[str, Any]]
 
@@ -121,7 +121,7 @@ class Wrapper:
         if inspect.isbuiltin(function):  # it has no signature to read, so it gets the required arguments
             required = [p for p in parameters_of(operator).values() if p.default is p.empty]
             return function, inspect.Signature(required)
-        return function, inspect.signature(function)
+        return function, python_signature(function)
 
     def _entry(
         self, method: Callable[..., Any], given: Any, name: str, operator: Signature

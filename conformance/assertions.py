@@ -22,6 +22,7 @@ from lodcheck.conformance.explain.reproducer import case_in_words
 from lodcheck.conformance.operators.case import Case, float_arrays, map_floats
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import load_registry
+from lodcheck.conformance.operators.supervision import definitions_within
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import has_own_dtype, like, rows_of
 from lodcheck.reference.signature import EMPTY_SEQUENCES
@@ -83,7 +84,7 @@ def assert_conforms(
         )
     else:
         case = _own_case(operators.named(op), inputs, arguments, grads)
-    with open_session(backend, operators, timeout) as session:
+    with definitions_within(timeout), open_session(backend, operators, timeout) as session:
         backward = case.grads and (session.support(case.op).routes or grads is not None)
         default = ["output", "gradient"] if backward else ["output"]
         for check in chosen("check", checks or default, CHECKS):
@@ -109,7 +110,7 @@ def replay(
         raise FileError(
             f"{case_file} is not a valid case: it names the unknown check {check!r}; {did_you_mean(check, CHECKS)}"
         )
-    with open_session(backend, operators, timeout, in_process) as session:
+    with definitions_within(timeout), open_session(backend, operators, timeout, in_process) as session:
         _require_pass(session, case, check, judge_case(session, case, check))
 
 

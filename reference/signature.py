@@ -1,6 +1,7 @@
 """What an operator takes and returns. Backends, the tape and the suite know its arguments only through this."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -228,6 +229,15 @@ class Signature:
         return Form(dims if tensor.scope is Scope.SHARED else (len(leader.lengths), *dims))
 
 
+def python_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Of a user's function. From Python 3.14, `inspect` would evaluate annotations that only a type checker can."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING)
+    return inspect.signature(function)
+
+
 def read_signature(
     function: Callable[..., Any],
     inputs: Mapping[str, Tensor],
@@ -235,7 +245,7 @@ def read_signature(
     shapes: Callable[..., Any] | None = None,
 ) -> Signature:
     """An input whose default is None is optional. Every other parameter is an attribute."""
-    parameters = inspect.signature(function).parameters
+    parameters = python_signature(function).parameters
     defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
     return Signature(
         function.__name__,

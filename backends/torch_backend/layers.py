@@ -14,6 +14,7 @@ from lodcheck.backends.torch_backend.wrapper import Wrapped
 from lodcheck.reference import SIGNATURES
 from lodcheck.reference.layer_shapes import Stack, check_layer_shapes
 from lodcheck.reference.lod_tensor import LoDTensor
+from lodcheck.reference.signature import python_signature
 
 # The input or attribute that needs each optional argument of the constructor, and its only value without that.
 _NEEDS = {
@@ -57,7 +58,7 @@ def layer_function(op: str, layer: Any) -> Callable[..., Any]:
     names = [tensor.name for tensor in SIGNATURES[op].inputs if tensor.name not in absent]
     names += ["direction", *["activation"] * (op == "rnn_layer")]
     defaults, empty = SIGNATURES[op].defaults, inspect.Parameter.empty
-    leading = list(inspect.signature(function).parameters.values())[:2]
+    leading = list(python_signature(function).parameters.values())[:2]
     keywords = [
         inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(n, empty)) for n in names
     ]
@@ -75,7 +76,7 @@ def layer_limits(op: str, layer: Any) -> dict[str, Any]:
 
 
 def _takes(layer: Any, argument: str) -> bool:
-    parameters = inspect.signature(layer).parameters
+    parameters = python_signature(layer).parameters
     return argument in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
 
 

@@ -11,7 +11,7 @@ from lodcheck.backends.convert.tensors import as_array, as_tensor, is_tensor
 from lodcheck.backends.errors import BackendError, BackendUnavailable
 from lodcheck.backends.wrapping import Function, Pullback, Wrapper, map_rows
 from lodcheck.reference.lod_tensor import Array, rows_of
-from lodcheck.reference.signature import Signature
+from lodcheck.reference.signature import Signature, python_signature
 
 
 class Wrapped(Wrapper):
@@ -49,7 +49,7 @@ class Wrapped(Wrapper):
     def _read(self, operator: Signature, function: Any) -> tuple[Callable[..., Any], inspect.Signature]:
         owner = getattr(function, "__self__", function)  # `Function.apply` stands for its class
         if torch.autograd.Function in getattr(owner, "__mro__", ()):
-            parameters = list(inspect.signature(owner.forward).parameters.values())
+            parameters = list(python_signature(owner.forward).parameters.values())
             takes_context = owner.setup_context is torch.autograd.Function.setup_context
             return owner.apply, inspect.Signature(parameters[takes_context:])
         if not callable(function):
@@ -57,7 +57,7 @@ class Wrapped(Wrapper):
                 f"{operator.name} is {function!r}; expected a function or a torch.autograd.Function"
             )
         if isinstance(function, torch.nn.Module):
-            return function, inspect.signature(function.forward)
+            return function, python_signature(function.forward)
         return super()._read(operator, function)
 
     def _forward(self, function: Function, arguments: Mapping[str, Any]) -> Any:

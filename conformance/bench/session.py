@@ -159,7 +159,7 @@ def _profile(entry: _Entry, title: str, settings: Settings) -> None:
     with entry.guarded():
         if settings.cprofile:
             path = settings.cprofile / (re.sub(r"[^\w+]+", "-", title).strip("-")[-200:] + ".prof")
-            entry.process.ask("cprofile", path)
+            entry.process.ask("cprofile", path.absolute())
             _note(entry.timing, f"profile in {path}")
         if settings.cuda_profile:
             if entry.process.ask("cuda_profile", title):

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends import BackendError
+from lodcheck.backends.errors import BackendError, message_of
 from lodcheck.backends.interface import Backend
 from lodcheck.backends.timed import Prepare, Results, timed_forms
 from lodcheck.conformance.bench import cuda
@@ -141,12 +141,12 @@ def main(connection: Connection) -> None:
         try:
             reply = "done", getattr(worker, request)(*arguments)
         except NotImplementedError as error:
-            reply = "unsupported", str(error) or "it raised NotImplementedError"
+            reply = "unsupported", message_of(error) or "it raised NotImplementedError"
         except BackendError as error:
-            reply = "crash", str(error)
+            reply = "crash", message_of(error)
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = f"{Path(frame.filename).name}, line {frame.lineno}"
-            reply = "crash", f"{type(error).__name__}: {error!s:.500} ({place})"
+            reply = "crash", f"{type(error).__name__}: {message_of(error):.500} ({place})"
         settle()
         connection.send(reply)

@@ -8,6 +8,7 @@ import click
 from lodcheck.backends import BackendError
 from lodcheck.conformance.cli import process
 from lodcheck.conformance.errors import UsageError
+from lodcheck.conformance.operators.supervision import DEFAULT_TIMEOUT, definitions_within
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.render.terminal import printable
 
@@ -31,7 +32,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with definitions_within(DEFAULT_TIMEOUT):  # until a command sets its own
+                return super().invoke(ctx)
         except (UsageError, BackendError, FileError, ChildProcessError) as error:
             raise _Refusal(printable(str(error))) from None
         except KeyboardInterrupt:

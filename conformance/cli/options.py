@@ -60,7 +60,7 @@ isolation = together(
         default=DEFAULT_TIMEOUT,
         show_default=True,
         metavar="SECONDS",
-        help="For one call of the backend; ten times this for a large case.",
+        help="For one call of the backend or of a definition; ten times this for a large case.",
     ),
     click.option("--in-process", is_flag=True, help="Run the backend in this process, for a debugger."),
 )

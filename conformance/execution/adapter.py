@@ -9,7 +9,7 @@ import numpy as np
 
 from lodcheck.backends import interface
 from lodcheck.backends.convert.ragged import LastLevel
-from lodcheck.backends.errors import Malformed, did_you_mean
+from lodcheck.backends.errors import Malformed, did_you_mean, message_of
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
@@ -105,15 +105,15 @@ def _guarded(phase: Phase, title: str) -> Iterator[None]:
     except (Stop, KeyboardInterrupt):
         raise
     except NotImplementedError as error:
-        reason = str(error)[:200] or f"{title} is not implemented"
+        reason = message_of(error)[:200] or f"{title} is not implemented"
         raise Stop(Declined(reason, foreseen=isinstance(error, interface.LacksParameter))) from None
     except Malformed as error:
-        raise Stop(Failure("fail", phase, "wrong type", str(error))) from None
+        raise Stop(Failure("fail", phase, "wrong type", message_of(error))) from None
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [frame for frame in frames if frame.filename not in (__file__, interface.__file__)]
         log = "".join(traceback.format_list(theirs[-4:]))
         symptom = type(error).__name__
-        message = f"{title} raised {symptom}: {str(error).strip()[:TEXT_LIMIT]}"
+        message = f"{title} raised {symptom}: {message_of(error).strip()[:TEXT_LIMIT]}"
         log, raised = log[-TEXT_LIMIT:].rstrip(), isinstance(error, Exception)
         raise Stop(Failure("crash", phase, symptom, message, log=log, raised=raised)) from None

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
+from lodcheck.backends.neighbours import path_without_folders
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.channel import Channel as Channel
 from lodcheck.conformance.execution.channel import connected_pair
@@ -125,7 +126,7 @@ class PythonChild(Child):
         self.connection, theirs = connected_pair()
         # What is imported stays, so collecting among it would be time lost, then and later.
         code = (
-            f"import gc, sys; gc.disable(); sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
+            f"import gc, sys; gc.disable(); sys.path[:] = {path_without_folders()!r}; "
             f"from {__name__} import Channel, die_with_parent; die_with_parent(); "
             f"from {module} import main; gc.freeze(); gc.enable(); main(Channel({theirs.fileno()}))"
         )

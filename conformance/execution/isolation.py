@@ -18,12 +18,12 @@ from lodcheck.conformance.execution.session import InProcessSession, Overdue, Se
 from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.operators.supervision import DEFAULT_TIMEOUT as DEFAULT_TIMEOUT
+from lodcheck.conformance.operators.supervision import IMPORT_TIMEOUT
 
 T = TypeVar("T")
 
-DEFAULT_TIMEOUT = 30.0
 DEFAULT_MEMORY = 1.2  # GB
-IMPORT_TIMEOUT = 120.0
 OVERTIME = 3.0  # seconds that a call may go on past the run's deadline
 _BETWEEN_WEIGHINGS = 0.25  # seconds
 LARGE_CASE, LARGE_CASE_PATIENCE = 150_000, 10  # input elements; factor on the timeout

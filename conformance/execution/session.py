@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
+from lodcheck.backends.working_folder import WorkingFolder
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.arranging import for_each_case, in_form
@@ -103,9 +104,12 @@ class InProcessSession(Session):
 
     def __init__(self, backend: Any, operators: Registry) -> None:
         super().__init__(backend_name(backend), operators)
-        self._host = Host(backend, list(operators.values()))
+        self._folder = WorkingFolder()
+        with self._folder.entered():
+            self._host = Host(backend, list(operators.values()))
         self._describe(self._host.description)
 
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
-        result: T = self._host.run(scenario, case, route, *arguments)
+        with self._folder.entered():
+            result: T = self._host.run(scenario, case, route, *arguments)
         return result

@@ -9,7 +9,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any
 
-from lodcheck.backends import BackendError
+from lodcheck.backends.errors import BackendError, BackendUnavailable, message_of
 from lodcheck.backends.interface import Backend
 from lodcheck.conformance.cases.dtypes import finfo
 from lodcheck.conformance.execution.adapter import Adapter
@@ -31,10 +31,13 @@ class Host:
         try:
             self.description: Description = describe(self._backend, operators)
         except BackendError as error:
-            raise type(error)(f"backend {name!r}: {error}") from error
-        except Exception as error:
+            kind = BackendUnavailable if isinstance(error, BackendUnavailable) else BackendError
+            raise kind(f"backend {name!r}: {message_of(error)}") from error
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise BackendError(
-                f"backend {name!r} cannot describe itself: {type(error).__name__}: {error}"
+                f"backend {name!r} cannot describe itself: {type(error).__name__}: {message_of(error)}"
             ) from error
 
     def run(self, scenario: Callable[..., Any], case: Case, *arguments: Any) -> Any:

@@ -10,10 +10,11 @@ from importlib.metadata import entry_points
 from types import ModuleType
 from typing import Any
 
-from lodcheck.backends.errors import did_you_mean
+from lodcheck.backends.errors import BackendError, did_you_mean, message_of
 from lodcheck.backends.loader import describe_import_error, import_source
 from lodcheck.conformance.errors import UsageError, spelt
 from lodcheck.conformance.operators.declaration import Declared, Operator
+from lodcheck.conformance.operators.supervision import IMPORT_TIMEOUT, supervised
 
 # Loaded by name, as a user's operators are: the engine never imports it.
 BUILT_IN = "lodcheck.conformance.operators.builtin"
@@ -132,10 +133,13 @@ def _installed() -> dict[str, tuple[Operator, Declared]]:
 
 def _imported(title: str, load: Callable[[], Any]) -> Any:
     try:
-        loaded = load()
-    except UsageError:
+        with supervised(IMPORT_TIMEOUT):
+            loaded = load()
+    except (UsageError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BackendError as error:
+        raise UsageError(f"{title}: {message_of(error)}") from error
+    except BaseException as error:
         raise UsageError(f"{title} does not import: {describe_import_error(error)}") from error
     if loaded is None:
         raise UsageError(f"{title}: there is no such .py file or module")

@@ -15,6 +15,7 @@ from lodcheck.conformance.execution.isolation import DEFAULT_TIMEOUT, open_sessi
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import NotDefined, Registry, load_registry, several
+from lodcheck.conformance.operators.supervision import definitions_within
 from lodcheck.conformance.pytest.summary import FINDINGS, NOTES
 from lodcheck.conformance.running.cells import search
 from lodcheck.conformance.running.options import Options
@@ -167,7 +168,8 @@ class _Suite:
 
     def _search(self, session: Session, cell: Cell, options: Options) -> Result:
         try:
-            return search(session, cell, options)
+            with definitions_within(self.timeout):
+                return search(session, cell, options)
         except UsageError as error:  # a definition's fault
             message = str(error)
         except BaseException:

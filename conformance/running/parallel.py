@@ -15,6 +15,7 @@ from lodcheck.conformance.execution.child import Gone, PythonChild, Silent, caus
 from lodcheck.conformance.execution.isolation import DEFAULT_MEMORY, open_session
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.operators.supervision import definitions_within
 from lodcheck.conformance.running.budget import Portion, Turns
 from lodcheck.conformance.running.cells import search
 from lodcheck.conformance.running.options import Options
@@ -79,6 +80,10 @@ class Searcher:
             yield queue.finish(ready[0], self.do(ready[0]))
 
     def do(self, job: Job) -> Any:
+        with definitions_within(self.timeout):
+            return self._do(job)
+
+    def _do(self, job: Job) -> Any:
         number, cell = job
         if self._open is None or self._open[0] != number:
             self.close()

@@ -32,9 +32,9 @@ def test_a_file_may_be_named_like_an_installed_package(folder):
 
 
 def test_a_registered_name(folder):
-    metadata = folder / "kernels-1.0.dist-info"
+    metadata = folder / "own_kernels-1.0.dist-info"
     metadata.mkdir()
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: kernels\nVersion: 1.0\n")
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: own-kernels\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text("[lodcheck.backends]\nmine = own_kernels:Kernels\n")
     sys.path.append(str(folder))
     assert "mine" in names() and load("mine").answer == 43

@@ -1,6 +1,5 @@
 """`operator`, and the object that it makes of a function."""
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
@@ -26,11 +25,11 @@ from lodcheck.conformance.operators.defining import reading
 from lodcheck.conformance.operators.defining.allowance import EveryStep
 from lodcheck.conformance.operators.defining.batching import Library, Mathematics
 from lodcheck.conformance.operators.defining.rehearsal import Rehearsed, rehearse
-from lodcheck.conformance.operators.evaluation.errors import at_definition, blame
+from lodcheck.conformance.operators.evaluation.errors import at_definition, blame, supervised_call
 from lodcheck.reference.arguments import Precision
 from lodcheck.reference.declared import Call
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
-from lodcheck.reference.signature import EQUALS, Scope, Signature, Tensor
+from lodcheck.reference.signature import EQUALS, Scope, Signature, Tensor, python_signature
 
 Adjust = Callable[[dict[str, Array]], Mapping[str, Array]]
 
@@ -99,7 +98,7 @@ class Definition(Declared):
     def __init__(self, mathematics: Mathematics, options: _Options) -> None:
         update_wrapper(self, mathematics.function)
         self._mathematics, self.signature = mathematics, mathematics.signature
-        self._parameters = inspect.signature(mathematics.function)
+        self._parameters = python_signature(mathematics.function)
         self.declaration = self._declared(options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -200,8 +199,11 @@ def _adjusted(signature: Signature, adjust: Adjust, values: Values) -> Tensors:
     filled = fill_declared(signature, values)
     given = {name: rows_of(value) for name, value in filled.items()}
     try:
-        changed = {name: np.asarray(rows) for name, rows in adjust(dict(given)).items()}
-    except Exception as error:
+        with supervised_call(adjust, given):
+            changed = {name: np.asarray(rows) for name, rows in adjust(dict(given)).items()}
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise blame(adjust, error, has_empty_input=not values.recipe.rows) from error
     for name, rows in changed.items():
         if name not in given or rows.shape != given[name].shape:

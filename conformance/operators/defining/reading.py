@@ -1,6 +1,5 @@
 """Reads the arguments of `operator`. Whatever is wrong with them raises `Refusal`."""
 
-import inspect
 import math
 import re
 from collections import Counter
@@ -23,7 +22,14 @@ from lodcheck.conformance.cases.features import (
     range_features,
 )
 from lodcheck.conformance.operators.declaration import Axes
-from lodcheck.reference.signature import EMPTY_SEQUENCES, Scope, Signature, Tensor, read_signature
+from lodcheck.reference.signature import (
+    EMPTY_SEQUENCES,
+    Scope,
+    Signature,
+    Tensor,
+    python_signature,
+    read_signature,
+)
 from lodcheck.reference.sizes import names_in, solved, value_of
 from lodcheck.reports.model.conditions import Value
 
@@ -57,7 +63,7 @@ def signature_of(function: Callable[..., Any], inputs: Any, outputs: Any) -> Sig
             "Name it as its kernel is named, with letters, digits and _, and without _grad or _vjp at the end.",
         )
     inputs, outputs = _tensors("inputs", inputs), _tensors("outputs", outputs)
-    parameters = inspect.signature(function).parameters
+    parameters = python_signature(function).parameters
     for parameter in parameters.values():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise Refusal(

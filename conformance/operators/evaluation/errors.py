@@ -5,14 +5,21 @@ import os
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from lodcheck.backends.errors import message_of
 from lodcheck.backends.tape.errors import TapeError
 from lodcheck.conformance.errors import UsageError
+from lodcheck.conformance.operators.supervision import NoResult, supervised
+from lodcheck.reference.lod_tensor import Array
 
 _LIBRARIES = frozenset(("lodcheck", "numpy", "scipy", "torch", "einops", *sys.stdlib_module_names))
+_MOST_FOR_SIZE = 300  # seconds
 # By a part of another library's message.
 _REMEDIES = {
     "modified by an inplace operation": "Write a = a + b instead of a += b, or collect rows in a list and stack them.",
@@ -38,6 +45,17 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
+def supervised_call(function: Any, inputs: Mapping[str, Array]) -> AbstractContextManager[None]:
+    """A large input gets more time, since tracing is slow. The suite's own definitions need no supervision."""
+    if not is_users({"__name__": getattr(function, "__module__", None)}):
+        return nullcontext()
+    rows, elements = (
+        max(map(len, map(np.atleast_1d, inputs.values())), default=0),
+        sum(map(np.size, inputs.values())),
+    )
+    return supervised(min(rows / 100 + elements / 1e5, _MOST_FOR_SIZE))
+
+
 def at_definition(function: Any, problem: str, remedy: str) -> DefinitionError:
     while isinstance(function, partial):
         function = function.func
@@ -58,8 +76,11 @@ def blame(function: Any, error: BaseException, has_empty_input: bool) -> Definit
     cause = error.__cause__ if isinstance(error.__cause__, TapeError) else error
     if isinstance(cause, TapeError):
         problem, remedy = _sentence(cause.problem), _sentence(cause.remedy)
+    elif isinstance(error, NoResult):
+        problem = _sentence(f"the definition gave {error}")
+        remedy = "It was stopped at this line."
     else:
-        text = next(iter(str(error).strip().splitlines()), "")
+        text = next(iter(message_of(error).strip().splitlines()), "")
         problem = _sentence(f"the definition raised {type(error).__name__}{': ' if text else ''}{text}")
         remedy = next((remedy for part, remedy in _REMEDIES.items() if part in text), "")
         if has_empty_input and not remedy:

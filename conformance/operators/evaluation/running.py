@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lodcheck.conformance.operators.evaluation.errors import at_definition, blame
+from lodcheck.conformance.operators.evaluation.errors import at_definition, blame, supervised_call
 from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic, NoisyConstants, StepNoise
 from lodcheck.conformance.operators.evaluation.numpy_run import run_numpy
 from lodcheck.conformance.operators.evaluation.outcome import Outcome
@@ -148,11 +148,11 @@ def _guarded(function: Callable[..., Any], inputs: Mapping[str, Array]) -> Itera
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), supervised_call(function, inputs):
             yield
-    except MemoryError:
+    except (MemoryError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         raise blame(function, error, any(rows.shape[:1] == (0,) for rows in inputs.values())) from error
     finally:
         if was_collecting:

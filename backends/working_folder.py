@@ -1,0 +1,25 @@
+"""A user's code may change the working folder. The paths that the user gave must go on meaning what they meant."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+class WorkingFolder:
+    """That of one piece of a user's code, as if it had a process to itself."""
+
+    def __init__(self) -> None:
+        self._own: str | None = None  # None until the code has changed it
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        outer = os.getcwd()
+        with suppress(OSError):  # it may have removed its folder
+            if self._own:
+                os.chdir(self._own)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._own = inner if (inner := os.getcwd()) != outer else None
+            os.chdir(outer)

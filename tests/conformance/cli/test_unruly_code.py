@@ -1,0 +1,111 @@
+"""A backend or a definition that misbehaves costs neither the results nor an end."""
+
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from lodcheck.conformance.operators import supervision
+from tests.conformance.commands import lodcheck, quick_run, results
+
+pytestmark = pytest.mark.usefixtures("scratch")
+
+RELU = "--op relu --check output"
+UNPRINTABLE = """
+from lodcheck.backends import BackendError, BackendUnavailable
+class Odd({base}):
+    def __init__(self, first, second): pass
+    def __str__(self): return self.absent
+"""
+DEFINITION = """
+import os, time
+from lodcheck.conformance import Rows, operator
+{top}
+def adjust(inputs):
+    {adjust}
+    return inputs
+
+@operator(inputs={{"x": Rows("D")}}, outputs={{"out": Rows("D")}}, adjust=adjust)
+def doubled(x):
+    {body}
+    return 2 * x
+"""
+KERNEL, DEFINED = (
+    "def doubled(x): return x.with_data(2 * x.data)",
+    "--define d.py --op doubled --check output",
+)
+
+
+def define(top="", adjust="pass", body="pass"):
+    Path("d.py").write_text(DEFINITION.format(top=top, adjust=adjust, body=body))
+
+
+@pytest.mark.parametrize("culprit", ["import", "call", "definition's import", "definition"])
+def test_files_go_where_they_were_asked_for_whoever_changes_the_folder(culprit, scratch):
+    (scratch / "elsewhere").mkdir()
+    away = dict.fromkeys(["import", "call", "definition's import", "definition"], "pass")
+    away[culprit] = f"os.chdir({str(scratch / 'elsewhere')!r})"
+    define(top=away["definition's import"], body=away["definition"])
+    kernel = f"import os\n{away['import']}\ndef doubled(x):\n    {away['call']}\n    return x.with_data(2 * x.data)"
+    files = "--json out/r.json --junit out/r.xml --write-known-failures out/k.toml"
+    assert quick_run(kernel, f"{DEFINED} {files}")[0] == 0
+    assert {path.name for path in (scratch / "out").iterdir()} == {
+        "r.json",
+        "r.xml",
+        "k.toml",
+    }
+    assert Path.cwd() == scratch and not list((scratch / "elsewhere").iterdir())
+
+
+def test_a_backend_stays_in_the_folder_that_it_chose():
+    Path("data").mkdir()
+    Path("data/table").touch()
+    source = "import os\nos.chdir('data')\ndef relu(x):\n    os.stat('table')\n    return reference.relu(x)"
+    assert quick_run(source, RELU)[0] == 0
+
+
+@pytest.mark.parametrize(("base", "status"), [("Exception", 1), ("NotImplementedError", 3)])
+def test_a_kernels_exception_that_cannot_be_printed(base, status, scratch):
+    assert quick_run(UNPRINTABLE.format(base=base) + "def relu(x): raise Odd(1, 2)", RELU)[0] == status
+    assert "its __str__ raised AttributeError" in str(results(scratch))
+
+
+@pytest.mark.parametrize("base", ["Exception", "BaseException", "BackendError", "BackendUnavailable"])
+@pytest.mark.parametrize("where", ["raise Odd(1, 2)", "def info(): raise Odd(1, 2)"])
+def test_one_that_a_backend_raises_as_it_loads(base, where):
+    status, text = quick_run(UNPRINTABLE.format(base=base) + where, RELU)
+    assert status == 2 and "its __str__ raised AttributeError" in text
+
+
+def test_one_that_comes_from_a_worker(scratch):
+    Path("k.py").write_text(UNPRINTABLE.format(base="BackendError") + "raise Odd(1, 2)")
+    done = lodcheck(scratch, "run", "k.py", "--jobs", "1")
+    assert done.returncode == 2 and "its __str__ raised AttributeError" in done.stderr
+
+
+@pytest.mark.parametrize("base", ["Exception", "BaseException"])
+@pytest.mark.parametrize("where", ["top", "adjust", "body"])
+def test_one_that_a_definition_raises(base, where):
+    parts = {"top": ""} | {where: "raise Odd(1, 2)"}
+    define(**parts | {"top": UNPRINTABLE.format(base=base) + parts["top"]})
+    status, text = quick_run(KERNEL, DEFINED)
+    assert status == 2 and "its __str__ raised AttributeError" in text
+
+
+@pytest.mark.skipif(sys.gettrace() is not None, reason="a traced definition is not stopped")
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"body": "while not len(x): pass"},
+        {"body": "while True:\n        try: time.sleep(9)\n        except Exception: pass"},
+        {"adjust": "time.sleep(999)"},
+    ],
+)
+def test_a_definition_that_never_returns_is_stopped_and_named(parts, monkeypatch):
+    monkeypatch.setattr(supervision, "_SHORTEST", 0)
+    handler = signal.getsignal(signal.SIGALRM)
+    define(**parts)
+    status, text = quick_run(KERNEL, f"{DEFINED} --timeout 0.5")
+    assert status == 2 and "d.py, line" in text and "The definition gave no result after" in text
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0) and signal.getsignal(signal.SIGALRM) == handler
