@@ -21,7 +21,7 @@ from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.search.precedents import Precedent
 from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.conditions import Condition, Value
-from lodcheck.reports.model.files import FileError, PathLike, read_bytes
+from lodcheck.reports.model.files import FileError, PathLike, read_text
 from lodcheck.reports.model.run import FAILING
 
 VERSION = 2  # added `example`, `tensor` and `non_finite`
@@ -49,14 +49,7 @@ _LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{_MOST_KEY_PARTS}}}")
 
 def load_known_failures(path: PathLike, operators: Registry) -> tuple[KnownFailure, ...]:
     """Read a file of at most 1 MiB. Raises `FileError`, naming the entry at fault."""
-    return entries_in(text_of(path), path, operators)
-
-
-def text_of(path: PathLike) -> str:
-    try:
-        return read_bytes(path, SIZE_LIMIT).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise FileError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    return entries_in(read_text(path, SIZE_LIMIT), path, operators)
 
 
 def entries_in(text: str, path: PathLike, operators: Registry) -> tuple[KnownFailure, ...]:

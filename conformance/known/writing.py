@@ -16,10 +16,9 @@ from lodcheck.conformance.known.file import (
     TOKEN,
     VERSION,
     entries_in,
-    text_of,
 )
 from lodcheck.conformance.operators.registry import Registry
-from lodcheck.reports.model.files import FileError, PathLike, write_atomically
+from lodcheck.reports.model.files import FileError, PathLike, read_text, write_atomically
 from lodcheck.reports.model.run import Run
 
 Table = dict[str, Any]
@@ -58,7 +57,7 @@ def add_known_failures(path: PathLike, run: Run, operators: Registry, read: Path
 
 def _present(path: PathLike, operators: Registry) -> tuple[str, tuple[KnownFailure, ...]]:
     try:
-        text = text_of(path) if os.path.isfile(path) else ""
+        text = read_text(path, SIZE_LIMIT) if os.path.isfile(path) else ""
         return text, entries_in(text, path, operators)
     except FileError as error:
         raise FileError(f"cannot add known failures, so the file is left as it is: {error}") from None

@@ -24,6 +24,13 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
     return content
 
 
+def read_text(path: PathLike, limit: int) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise FileError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
 def read_json(path: PathLike, limit: int) -> Any:
     content = read_bytes(path, limit)
     if not content.strip():
