@@ -1,5 +1,6 @@
 """The workloads that come with lodcheck: recurrent layers, pooling and a model."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,8 @@ WORKLOADS: Mapping[str, tuple[str, Mapping[str, Any]]] = {
 }
 DEFAULT_WORKLOADS = ("lstm", "gru", "gru_reset_after", "sequence_pool")
 GATES = {"lstm": 4, "gru": 3}
+# Drawing a gigabyte takes seconds, so a larger array repeats its values. A prime keeps its rows distinct.
+MOST_DRAWN = 2**22 - 3
 _MODEL_SIGNATURE = Signature(
     MODEL,
     (Rows(integer=True).but(name="ids"), PerSequence(1, integer=True).but(name="label")),
@@ -68,9 +71,10 @@ class BuiltInWorkload(Workload):
         attributes = WORKLOADS[self.name][1]
 
         def normal(*shape: int, scale: float = 1.0) -> Array:
-            values = random.standard_normal(shape, np.float64 if self.dtype == "float64" else np.float32)
+            count = min(math.prod(shape), MOST_DRAWN)
+            values = random.standard_normal(count, np.float64 if self.dtype == "float64" else np.float32)
             values *= scale
-            return values.astype(dtype, copy=False)
+            return np.resize(values.astype(dtype, copy=False), shape)
 
         inputs: dict[str, Any]
         if self.op == MODEL:

@@ -191,3 +191,11 @@ def test_the_peers_timed_forms_do_the_same_work(spec, forms, names, modes):
                 "correct",
                 "",
             )
+
+
+def test_a_large_workload_draws_few_values_and_has_no_equal_rows(monkeypatch):
+    monkeypatch.setattr("lodcheck.conformance.bench.built_in.MOST_DRAWN", 101)
+    rows = (
+        BuiltInWorkload("sequence_pool", "float32", (60, 40), {"width": 8}, 0).task(False, 1).inputs["x"].data
+    )
+    assert rows.shape == (100, 8) and len(np.unique(rows)) == 101 and len(np.unique(rows, axis=0)) == 100
