@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+OUT ?= lodcheck-results
 BIN := $(VENV)/bin
 PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test test-slow lint detection explanations known-failures mutation false-alarms defined tiled budgeted gpu-check
+.PHONY: run test test-slow lint detection explanations known-failures mutation false-alarms defined tiled budgeted gpu-check gpu-rehearsal
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -53,9 +54,14 @@ tiled: $(VENV)/.installed
 budgeted: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.budgeted
 
-# Uses the machine's own Python, since a GPU machine may have no network to fill a new environment from.
+# These use the machine's own Python, since a GPU machine may have no network to fill a new environment from.
+GPU_CHECK = PYTHONPATH="$(CURDIR)/.namespace$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tools.gpu_check --out "$(OUT)"
+
 gpu-check: .namespace
-	PYTHONPATH=$(CURDIR)/.namespace $(PYTHON) -m tools.gpu_check
+	$(GPU_CHECK) $(OPTIONS)
+
+gpu-rehearsal: .namespace
+	$(GPU_CHECK) --rehearse $(OPTIONS)
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

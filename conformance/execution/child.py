@@ -84,6 +84,11 @@ class Child:
             self._watch([], _POLL_SECONDS)
         return self.process.returncode
 
+    def interrupt(self) -> None:
+        """As Ctrl-C would, in a terminal of its own."""
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGINT)
+
     def end(self, grace: float = 0.0) -> int:
         """Let it finish for `grace` seconds, then kill it and all that it started. Returns its exit code."""
         if self._ended:  # its process id may be another's by now

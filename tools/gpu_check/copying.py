@@ -18,3 +18,8 @@ class Copy:
         target = source.copy()
         # CuPy makes this assignment a cudaMemcpyAsync, whereas copy() is a kernel of its own.
         return partial(operator.setitem, target, ..., source), lambda _: (self._backend.to_host(target), {})
+
+
+class EmulatedCopy(Copy):
+    def __init__(self) -> None:
+        super().__init__("cupy-emulated")

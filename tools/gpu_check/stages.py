@@ -1,65 +1,69 @@
-"""Running commands against a deadline, and what came of each."""
+"""Running commands side by side, against a time limit."""
 
+import math
+import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
-from lodcheck.conformance.execution.child import Child, cause_of_death
-from lodcheck.reports.benchmark import read_benchmark
-from tools.gpu_check.targets import Score, Target, score
+from lodcheck.conformance.execution.child import Child
+from tools.gpu_check.requirements import CHECKOUT
+from tools.gpu_check.targets import Target
 
-CHECKOUT = Path(__file__).parents[2]
-TAIL_LINES = 25
+SECONDS_TO_SAVE = 12  # between a stage's interruption and its limit
+BUDGET = 0.85  # of the time until that interruption; the rest is for starting, and for writing results
+_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class Stage:
     part: str  # one of plan.PARTS
-    name: str
+    log: Path
     command: Sequence[str]
-    target: Target | None = None  # for the benchmark file that the command writes beside its log
+    budgeting: Callable[[int], Sequence[str]] = lambda seconds: ()  # the options that tell it its budget
+    target: Target | None = None  # for a benchmark
+    advisory: bool = False  # its findings or missed targets do not fail the check
+
+    @property
+    def name(self) -> str:
+        return self.log.stem
+
+    @property
+    def results(self) -> Path:
+        return self.log.with_suffix(".json")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Ending:
     stage: Stage
-    problem: str | None
+    code: int | None  # None if the program does not exist
+    stopped: bool
     seconds: float
-    log: Path
-    scores: Sequence[Score] = ()
-
-    def report(self) -> str:
-        lines = self.log.read_text(errors="replace").splitlines()
-        if self.stage.part != "benchmark":
-            lines = lines[-TAIL_LINES if self.problem else -1 :]
-        heading = f"{self.stage.name}: {self.problem or 'passed'} ({self.seconds:.0f} s)"
-        return "\n    ".join([heading, *lines, *(line for line, _ in self.scores)])
 
 
-def run_together(stages: Sequence[Stage], seconds: float, out: Path) -> list[Outcome]:
-    with ThreadPoolExecutor(max(len(stages), 1)) as pool:
-        return list(pool.map(lambda stage: _run(stage, seconds, out / f"{stage.name}.log"), stages))
-
-
-def _run(stage: Stage, seconds: float, log: Path) -> Outcome:
-    started, results = time.monotonic(), log.with_suffix(".json")
-    results.unlink(missing_ok=True)  # or an earlier check's would be scored
-    with log.open("w") as output:
+def run_together(stages: Sequence[Stage], limit: float, stopping: threading.Event) -> Iterator[Ending]:
+    """Yields each as it ends. Shortly before the limit, or on `stopping`, a stage gets Ctrl-C, and then is killed."""
+    with ThreadPoolExecutor(len(stages)) as pool:
         try:
-            child = Child(stage.command, output=output, threads=1, cwd=CHECKOUT)
+            for done in as_completed([pool.submit(_run, stage, limit, stopping) for stage in stages]):
+                yield done.result()
+        except BaseException:
+            stopping.set()
+            raise
+
+
+def _run(stage: Stage, limit: float, stopping: threading.Event) -> Ending:
+    started, grace = time.monotonic(), min(SECONDS_TO_SAVE, limit / 4)
+    budget = max(1, math.floor(BUDGET * (limit - grace)))
+    with stage.log.open("w") as output:
+        try:
+            child = Child([*stage.command, *stage.budgeting(budget)], output=output, threads=1, cwd=CHECKOUT)
         except FileNotFoundError:
-            return Outcome(stage, f"not run: {stage.command[0]} is not on the PATH", 0, log)
-    code = child.wait(seconds)
-    child.end()
-    scores = []
-    if stage.target and results.exists():
-        benchmark = read_benchmark(results)
-        scores = [score(comparison, benchmark.baseline, stage.target) for comparison in benchmark.comparisons]
-    problem = None
-    if code != 0:
-        problem = "STOPPED at the time limit" if code is None else f"FAILED with {cause_of_death(code)}"
-    elif not all(met for _, met in scores):
-        problem = "MISSED a target"
-    return Outcome(stage, problem, time.monotonic() - started, log, scores)
+            return Ending(stage, None, False, 0)
+    while stopped := child.wait(_POLL_SECONDS) is None:
+        if stopping.is_set() or time.monotonic() >= started + limit - grace:
+            child.interrupt()
+            break
+    return Ending(stage, child.end(grace), stopped, time.monotonic() - started)

@@ -19,8 +19,8 @@ Target = Callable[[Comparison, float], Score]  # also takes the baseline's time 
 
 
 def layer_target(comparison: Comparison, speedup: float) -> Score:
-    target = 2 if comparison.sizes["width"] <= 256 else 1
-    return Score(f"{speedup:.2f}x packed, target {target}x", speedup >= target)
+    width, seconds = comparison.sizes["width"], comparison.timings[0].median or np.inf
+    return Score(f"D={width} {1000 * seconds:.1f} ms {speedup:.2f}x", speedup >= (2 if width <= 256 else 1))
 
 
 def pooling_target(comparison: Comparison, speedup: float) -> Score:
@@ -28,11 +28,9 @@ def pooling_target(comparison: Comparison, speedup: float) -> Score:
     passes = 1 if comparison.mode == "forward" else 2
     size = comparison.rows * comparison.sizes["width"] * np.dtype(comparison.dtype).itemsize
     rate, share = passes * size / (comparison.timings[0].median or np.inf), speedup * passes / 2
-    figures = f"{rate / 1e9:.0f} GB/s, {share:.0%} of a copy, target {POOL_TARGET:.0%}"
-    return Score(figures, share >= POOL_TARGET)
+    return Score(f"{comparison.mode} {rate / 1e9:.1f} GB/s, {share:.0%} of a copy", share >= POOL_TARGET)
 
 
 def score(comparison: Comparison, baseline: str, target: Target) -> Score:
     ratio = comparison.ratio(comparison.timings[0], baseline)
-    figures, met = target(comparison, 1 / ratio) if ratio else ("no time to compare", False)
-    return Score(f"{comparison.title}: {figures}: {'met' if met else 'MISSED'}", met)
+    return target(comparison, 1 / ratio) if ratio else Score("no time to compare", False)

@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 
 from lodcheck.backends.cupy_backend.plan import plan_pass
+from tools.gpu_check.command import SECONDS
+from tools.gpu_check.plan import GPU, plan
 
 PAGE = (Path(__file__).parents[3] / "docs/reference/cupy.md").read_text(encoding="utf-8")
 
@@ -11,6 +13,14 @@ def test_the_table_of_teams(emulator):
     assert len(rows) == 5
     for width, members, teams, weights in rows:
         width = int(width.replace(",", ""))
-        plan = plan_pass(emulator.limits._replace(multiprocessors=132), ((width, 4 * width),), width, 4, 256)
-        assert (plan.members, plan.teams, plan.on_chip) == (int(members), int(teams), True)
-        assert bool(plan.overflow_bytes) == ("shared" in weights)
+        chosen = plan_pass(
+            emulator.limits._replace(multiprocessors=132), ((width, 4 * width),), width, 4, 256
+        )
+        assert (chosen.members, chosen.teams, chosen.on_chip) == (int(members), int(teams), True)
+        assert bool(chosen.overflow_bytes) == ("shared" in weights)
+
+
+def test_the_table_of_rounds(tmp_path):
+    rows = re.findall(r"^\| \d \| (\d+) \| `(\w+)` \|", PAGE, re.MULTILINE)
+    assert rows == [(str(share), stages[0].part) for share, stages in plan(GPU, tmp_path, 16)]
+    assert sum(int(seconds) for seconds, _ in rows) == SECONDS
