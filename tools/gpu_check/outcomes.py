@@ -17,6 +17,7 @@ from tools.gpu_check.targets import score
 
 PASSED, IN_PART, JUDGED = "passed", "passed in part", "judged"
 FAILED, STOPPED, MISSED, NOT_RUN = "FAILED", "STOPPED", "MISSED", "NOT RUN"
+_TEST_NAME = re.compile(r"\S+\.py::(\w+(?:\[\S.*?\](?= |$))?)")
 _TEST_RESULT = re.compile(r"\b(PASSED|FAILED|ERROR|SKIPPED) +(?:\(|\[ *\d+%\])")  # a reason, or the progress
 # A report of compute-sanitizer's, which may follow a test's name; or a line of pytest's closing list.
 _COMPLAINT = re.compile(r"(?<!=)={9} (?!COMPUTE-SANITIZER)(\S.*[^=])$|^((?:FAILED|ERROR|SKIPPED) \S.*)")
@@ -74,6 +75,8 @@ def _of_tests(stage: Stage, log: Sequence[str]) -> Outcome:
         for line in log
         if (match := _COMPLAINT.search(line)) and not _TEST_RESULT.search(line)
     ]
+    begun = [match[1] for line in log if (match := _TEST_NAME.match(line))]
+    complaints += [f"It ended during {name}" for name in begun[counts.total() :]]
     verdict = FAILED if counts.keys() - {"passed"} else PASSED if counts else NOT_RUN
     return Outcome(stage, verdict, facts, list(dict.fromkeys(complaints)))
 

@@ -225,6 +225,7 @@ def test_tests_that_are_stopped_leave_their_results(tmp_path):
     stage = stages_of(GPU, tmp_path)["tests"]
     outcome = stopped_at(mark, replace(stage, command=[*stage.command[:-3], str(tmp_path / "test_a.py")]))
     assert (outcome.verdict, outcome.facts) == ("STOPPED", "1 passed")
+    assert outcome.details == ["It ended during test_b"]
 
 
 def test_a_peers_findings_are_shown_and_fail_nothing(tmp_path):
