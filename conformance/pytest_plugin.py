@@ -19,6 +19,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--lodcheck-strict", action="store_true", help="Fail a test if anything was declined or never judged."
     )
     group.addoption(
+        "--lodcheck-fail-on",
+        metavar="major|edge|precision",
+        help="Fail a test only for a finding that is at least so grave. Milder ones are xfails, and are listed.",
+    )
+    group.addoption(
         "--lodcheck-in-process", action="store_true", help="Run the backend in this process, for a debugger."
     )
 
@@ -26,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "lodcheck: a test made by lodcheck.conformance.conformance_tests")
     config.pluginmanager.register(Summary())
-    if config.getoption("lodcheck_profile") or config.getoption("lodcheck_known_failures"):
+    if any(config.getoption(f"lodcheck_{name}") for name in ("profile", "known_failures", "fail_on")):
         from lodcheck.conformance.pytest.suite import check_command_line
 
         check_command_line(config)

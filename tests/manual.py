@@ -74,7 +74,8 @@ def follow(page, folder, programs):
         else:
             assert language == "text"
             for line in re.findall(r"^(?:\[1\] FAIL|  Hint):.*", text, re.MULTILINE):
-                assert " ".join(line.split()) in printed
+                # The size of the error depends on the cases drawn.
+                assert " ".join(re.sub(r"(\(major|\(edge|\(precision):.*", r"\1", line).split()) in printed
     if program:
         (folder / "page.py").write_text(program + CALL_THE_TESTS)
         shell("python page.py")

@@ -20,7 +20,7 @@ from lodcheck.reports.compare.columns import Column, Source
 from lodcheck.reports.compare.report import Report, read_report
 from lodcheck.reports.model.files import FileError, check_writable, write_atomically
 from lodcheck.reports.model.result_file import save_run
-from lodcheck.reports.model.run import Result, Run
+from lodcheck.reports.model.run import SEVERITIES, Result, Run, Severity
 from lodcheck.reports.render.benchmark import benchmark_table
 from lodcheck.reports.render.junit import render_junit
 from lodcheck.reports.render.markdown import render_markdown
@@ -52,6 +52,7 @@ class Outputs:
 
     files: dict[str, str] = field(default_factory=dict)  # format -> path
     baseline_files: tuple[str, ...] = ()
+    fail_on: Severity | None = None
     baseline: list[Column] = field(default_factory=list)
 
     def begin(
@@ -113,7 +114,7 @@ def _withdraw(path: str) -> None:
 
 
 def output_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add --html, --markdown, --junit and --baseline. The command gets `outputs`, and must `begin` them."""
+    """Add the flags of reports and of the exit status. The command gets `outputs`, and must `begin` them."""
 
     @click.option("--html", metavar="FILE", help="Write one self-contained page.")
     @click.option("--markdown", metavar="FILE", help="Write a summary for a pull request or a CI job.")
@@ -124,10 +125,15 @@ def output_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="OLD.json",
         help="List what changed since this result file, and exit 1 only on a regression. Repeatable.",
     )
+    @click.option(
+        "--fail-on",
+        type=click.Choice(SEVERITIES, case_sensitive=False),
+        help="Exit 1 only for a finding that is at least so grave. All are shown. [default: any finding]",
+    )
     @functools.wraps(command)
-    def with_outputs(baseline: tuple[str, ...], **arguments: Any) -> None:
+    def with_outputs(baseline: tuple[str, ...], fail_on: Severity | None, **arguments: Any) -> None:
         files = {name: path for name in _RENDERERS if (path := arguments.pop(name)) is not None}
-        command(outputs=Outputs(files, baseline), **arguments)
+        command(outputs=Outputs(files, baseline, fail_on), **arguments)
 
     return with_outputs
 
@@ -181,6 +187,8 @@ def publish_report(report: Report, outputs: Outputs, writes: Mapping[str, Callab
     not written, any but 1 becomes 2.
     """
     hold_signals()
+    for source in report.sources:
+        source.run.fail_on = outputs.fail_on or source.run.fail_on
     reports: dict[str, Callable[[], None]] = {
         f"Report: {path}": functools.partial(_write_report, report, name, path)
         for name, path in outputs.files.items()

@@ -146,6 +146,7 @@ def run(
             progress=progress,
             found=progress.found,
             earlier=earlier,
+            fail_on=outputs.fail_on or "precision",
             **settings,
         )
     except (UsageError, BackendError, ChildProcessError) as error:

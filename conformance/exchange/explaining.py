@@ -14,6 +14,7 @@ from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.hints import can_be_matched, hints
 from lodcheck.conformance.explain.inference import Inference, infer
 from lodcheck.conformance.explain.probing import Evidence
+from lodcheck.conformance.explain.severity import reading_of
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.compare.columns import grouped
@@ -113,7 +114,8 @@ def _without_result(session: Session, group: list[Judged]) -> Finding:
 
 
 def _finding(session: Session, fault: Fault, group: list[Judged]) -> Finding:
-    finding = fault.finding(session.name, group[0].entry.check, None)
+    met = [reading_of(each.trial) for each in group]
+    finding = replace(fault, met=met).finding(session.name, group[0].entry.check, None)
     # Python cannot call the user's program.
     flaws = sorted({flaw for each in group for flaw in each.trial.failure.flaws})
     return replace(finding, reproducer="", occurrences=len(group), flaws=flaws)

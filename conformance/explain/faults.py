@@ -9,7 +9,14 @@ from lodcheck.conformance.explain.certainty import certain_scope
 from lodcheck.conformance.explain.challenging import failing_share, shows_by_chance
 from lodcheck.conformance.explain.inference import Inference, counted, infer
 from lodcheck.conformance.explain.probing import Evidence
-from lodcheck.conformance.explain.reproducer import case_in_words, replay_command, reproducer, saved_case_path
+from lodcheck.conformance.explain.reproducer import (
+    case_in_words,
+    replay_command,
+    reproducer,
+    saved_case_path,
+    shapes_in_words,
+)
+from lodcheck.conformance.explain.severity import Reading, rated, reading_of
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.explain.wording import passes_in_words
 from lodcheck.conformance.known.entries import KnownFailure
@@ -23,6 +30,7 @@ from lodcheck.reports.model.conditions import (
     widened,
 )
 from lodcheck.reports.model.files import FileError
+from lodcheck.reports.model.identity import identity_of, named_by_claim
 from lodcheck.reports.model.run import KNOWN_MISTAKE, MOSTLY, Finding
 
 
@@ -38,6 +46,7 @@ class Fault:
     mistake: str | None = None  # the known one that gives the same result
     occurrences: int = 1
     model: Finding | None = None  # of the same fault in another check or dtype, where it was explained
+    met: list[Reading] = field(default_factory=list)  # the search's own cases that showed it
 
     @property
     def failure(self) -> Failure:
@@ -50,6 +59,11 @@ class Fault:
     @property
     def shows_by_chance(self) -> bool:
         return shows_by_chance(self.evidence, self.conditions)
+
+    @property
+    def readings(self) -> list[Reading]:
+        """Of every case that showed it, the smallest first."""
+        return [*map(reading_of, dict.fromkeys((self.smallest, *self.evidence.failing))), *self.met]
 
     def expects(self, features: Features) -> bool:
         """Whether a case with these features would show this fault again."""
@@ -138,6 +152,7 @@ class Fault:
             case=case_in_words(
                 trial.operator, trial.case if failure.phase == "backward" else replace(trial.case, grads={})
             ),
+            shapes=shapes_in_words(trial.operator, trial.case),
             lengths=trial.case.lengths[:100],
             features=storable(trial.features, self.conditions),
             conditions=self.conditions,
@@ -158,6 +173,8 @@ class Fault:
             occurrences=self.occurrences,
             known=self.known.reason if self.known else None,
         )
+        finding.severity, finding.worst = rated(self.readings)
+        finding.fault = identity_of(self.model) if self.model else named_by_claim(finding)
         if model := self.model:
             hints = [*model.hints, *unsaved]
             return replace(

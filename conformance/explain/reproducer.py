@@ -1,6 +1,7 @@
 """A failing case as words, as a file, as a command and as Python."""
 
 import hashlib
+import re
 import shlex
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import LoDTensor, rows_of
-from lodcheck.reports.model.conditions import subject
+from lodcheck.reference.signature import Scope
+from lodcheck.reports.model.conditions import WIDTH, subject
 from lodcheck.reports.model.files import write_atomically
 
 _MOST_LENGTHS, _MOST_VALUES = 40, 8
@@ -45,6 +47,17 @@ def case_in_words(operator: Operator, case: Case) -> str:
     if case.grads and len(operator.outputs) > 1:
         parts.append(f"upstream gradient on {' and '.join(case.grads)}")
     return ", ".join(parts)
+
+
+def shapes_in_words(operator: Operator, case: Case) -> dict[str, str]:
+    """Of its inputs, such as "[rows, 4*D]". They show what the names of the sizes stand for."""
+    shapes = {}
+    for tensor in operator.inputs:
+        first = [tensor.scope.value] if tensor.scope in (Scope.ROWS, Scope.SEQUENCES) else []
+        axes = ["..." if axis in (None, ...) else str(axis) for axis in tensor.dims]
+        if tensor.name in case.inputs:
+            shapes[tensor.name] = re.sub(rf"\b{WIDTH}\b", subject(WIDTH), f"[{', '.join(first + axes)}]")
+    return shapes
 
 
 def saved_case_path(case: Case, check: str, recipe: Record | None, folder: Path) -> Path:

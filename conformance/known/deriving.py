@@ -20,7 +20,7 @@ def entries_for(run: Run) -> Iterator[KnownFailure]:
     found = [cause for cause in causes(run.results) if cause.finding.known is None]
     for cause in found:
         has_kin = any(_is_kin(cause, other) for other in found)
-        for result, finding in [(cause.result, cause.finding), *cause.repeats]:
+        for result, finding in cause.members:
             if finding.symptom not in WITHOUT_RESULT:
                 for entry in _entries_of(result, finding, cause, has_kin):
                     yield replace(entry, backends=(result.backend,) * several)

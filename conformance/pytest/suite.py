@@ -18,14 +18,14 @@ from lodcheck.conformance.operators.registry import NotDefined, Registry, load_r
 from lodcheck.conformance.operators.supervision import definitions_within
 from lodcheck.conformance.pytest.summary import FINDINGS, NOTES
 from lodcheck.conformance.running.cells import search
-from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.options import Options, severity_named
 from lodcheck.conformance.running.runner import DEFAULT_CASES_DIR, backend_info
 from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of
 from lodcheck.conformance.search.planning import PROFILES, Cell, Profile, profile_named
 from lodcheck.reports.compare.columns import limit_in_words
 from lodcheck.reports.model.files import FileError, PathLike
-from lodcheck.reports.model.run import FAILING, Result, Selection, has_gaps
-from lodcheck.reports.model.verdicts import label_of, unchecked_note, unknown_notes
+from lodcheck.reports.model.run import FAILING, Finding, Result, Selection, Severity, gravity, has_gaps
+from lodcheck.reports.model.verdicts import label_of, title_of, unchecked_note, unknown_notes
 from lodcheck.reports.render.terminal import printable, render_finding
 
 GUARD_ID = "is-checked"
@@ -45,14 +45,16 @@ def conformance_tests(
     strict: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     define: Any = None,
+    fail_on: str = "precision",
 ) -> Callable[..., None]:
     """A pytest test for each operator, dtype and check. Give it a name that pytest collects:
 
         test_kernels = conformance_tests("my_package.kernels", known_failures="known.toml")
 
     The arguments are those of `run`. Relative paths start at the test file's folder. Unsupported and
-    inconclusive checks are skipped, and known failures are xfails. One more test, `is-checked`, fails if the
-    backend supports nothing of the selection, or nothing of an operator, dtype or check that is named.
+    inconclusive checks are skipped, and known failures are xfails, as are findings milder than `fail_on`.
+    One more test, `is-checked`, fails if the backend supports nothing of the selection, or nothing of an operator,
+    dtype or check that is named.
     """
     __tracebackhide__ = True
     if isinstance(backend, list | tuple):
@@ -66,6 +68,7 @@ def conformance_tests(
     suite = _Suite(
         backend, operators, selection, cells, profile_named(profile), seed, known_failures, strict, timeout
     )
+    suite.fail_on = severity_named(fail_on)
     ids = [f"{cell.op}-{cell.dtype}-{cell.check}" for cell in cells]
 
     @pytest.mark.lodcheck
@@ -83,6 +86,7 @@ def check_command_line(config: pytest.Config) -> None:
     """One usage error at the start, in place of the same failure in every test."""
     try:
         profile_named(config.getoption("lodcheck_profile") or "standard")
+        severity_named(config.getoption("lodcheck_fail_on") or "precision")
         if path := _known_failures_option(config):
             load_known_failures(path, load_registry())
     except (UsageError, FileError) as error:
@@ -102,6 +106,7 @@ class _Suite:
     known_failures: PathLike | None
     strict: bool
     timeout: float
+    fail_on: Severity = "precision"
     _open: tuple[Session, Options] | None = None
     _unusable: tuple[str, str] | None = None  # the test that could not start the backend, and why
 
@@ -130,11 +135,17 @@ class _Suite:
         result = self._search(session, cell, options)
         result.optional = is_optional(cell.op, self.selection, session.description)
         self._record(request, result)
-        if result.status in FAILING:
+        if result.fails_at(
+            severity_named(request.config.getoption("lodcheck_fail_on", None) or self.fail_on)
+        ):
             _fail(_findings_text(result, options))
         strict = self.strict or request.config.getoption("lodcheck_strict", False)
         if strict and has_gaps(result):
             _fail(f"Strict run: {_gaps(session, result)}")
+        if result.status in FAILING:
+            mild = [printable(_in_brief(result, finding)) for finding in _new_findings(result)]
+            request.node.stash[NOTES] += [f"Too mild to fail {result.backend}: {each}" for each in mild]
+            pytest.xfail("; ".join(mild))
         if result.status == "known":
             pytest.xfail(printable("; ".join(dict.fromkeys(str(each.known) for each in result.findings))))
         if result.status != "pass":
@@ -222,11 +233,19 @@ def _notes(session: Session, selection: Selection) -> list[str]:
     ]
 
 
+def _new_findings(result: Result) -> list[Finding]:
+    return sorted((each for each in result.findings if each.known is None), key=lambda f: gravity(f.severity))
+
+
+def _in_brief(result: Result, finding: Finding) -> str:
+    when = f": {finding.when}" if finding.when else ""
+    return f"{title_of(result.op, finding)} in {result.dtype} {result.check}{when}"
+
+
 def _findings_text(result: Result, options: Options) -> str:
     parts = [
-        f"{finding.kind.upper()}: {result.op} {finding.phase}, {finding.symptom}\n{render_finding(finding)}"
-        for finding in result.findings
-        if finding.known is None
+        f"{finding.kind.upper()}: {title_of(result.op, finding)}\n{render_finding(finding)}"
+        for finding in _new_findings(result)
     ]
     parts.append(
         f"{result.backend}: {result.cases:,} cases judged "

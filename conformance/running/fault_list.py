@@ -20,6 +20,7 @@ from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Ve
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.inference import Inference
 from lodcheck.conformance.explain.probing import Evidence
+from lodcheck.conformance.explain.severity import Reading, is_ordinary, rate_apart, rated, reading_of
 from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.study import study
 from lodcheck.conformance.explain.trials import NEW_SHAPES, Trial, Trials, judged
@@ -29,7 +30,8 @@ from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import INTERMITTENT, WRONG_NUMBERS, Finding, Result, Signature
+from lodcheck.reports.model.identity import is_side_of, may_show_as
+from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Finding, Result, Signature
 
 REPEATS, TWIN_SEEDS = 3, 30
 SHARE_TO_EXPLAIN = 0.4  # of a budget's time that is left, for one fault
@@ -60,12 +62,20 @@ class FaultList:
         """Whether time counts for more than findings that do not depend on the order of the searches."""
         return self._tally.result.few_shapes or self._session.deadline < math.inf
 
+    @property
+    def _earlier(self) -> list[Finding]:
+        """What other searches of the operator have found."""
+        return [*self._explained, *self._session.memo.get(("findings", self._cell.op), ())]
+
     def findings(self) -> list[Finding]:
         """It saves their cases, and calls the backend no more."""
-        findings = [
-            fault.finding(self._session.name, self._cell.check, self._cases_dir)
-            for fault in self.found + self.unexplained
-        ]
+        faults, earlier = self.found + self.unexplained, self._earlier
+        findings = [fault.finding(self._session.name, self._cell.check, self._cases_dir) for fault in faults]
+        for finding in findings:
+            sides = (each for each in earlier if each.known is None and is_side_of(finding, each))
+            if finding.known is None and (plain := next(sides, None)):
+                finding.fault = plain.fault
+        rate_apart([(each, fault.readings) for each, fault in zip(findings, faults, strict=True)], earlier)
         for path in self._first_files - {finding.case_file for finding in findings}:
             with suppress(OSError):  # a smaller case has taken its place
                 os.unlink(path)
@@ -90,9 +100,11 @@ class FaultList:
     def would_repeat(self, case: Case) -> bool:
         """Only a crash or a hang is not worth repeating. A wrong result may be wrong in a new way too."""
         features = features_of(self._operator, case)
-        expected = [f.failure for f in self.found if f.failure.kind != "fail" and f.expects(features)]
-        if not expected:
+        faults = [fault for fault in self.found if fault.failure.kind != "fail" and fault.expects(features)]
+        # A crash that has only shown on edge cases is graver if it shows on this one.
+        if not faults or (is_ordinary(case) and all(rated(f.met)[0] == "edge" for f in faults)):
             return False
+        expected = [fault.failure for fault in faults]
         verdict: Verdict = Declined("")
         if self._check.forward and all(failure.phase == "backward" for failure in expected):
             verdict = self._check.judge(self._session, replace(case, grads={}))
@@ -102,40 +114,52 @@ class FaultList:
         if trial.failure.kind != "fail" and trial.recipe.rows < 1000:
             # The reference has not seen this case yet. If it raises too, the kernel is not the one to blame.
             check_arguments(self._operator, replace(trial.case, grads={}))
-        if entries := self._tally.known_as(trial):
-            if not any(fault.known in entries for fault in self.found):
-                self.found.append(Fault(trial, known=entries[0]))
-        elif fault := next((fault for fault in self.found if not fault.known and fault.covers(trial)), None):
-            fault.occurrences += 1
-        elif not self._explain or self._check is checks.HUGE:  # each variation would take minutes
-            self.found.append(Fault(trial))
-        elif earlier := self._explained_elsewhere(trial):
-            self.found.append(earlier)
-        else:
-            self._investigate(trial)
+        reading = self._reading(trial)
+        fault = self._fault_of(trial, reading)
+        fault.met.append(reading)
+        if fault not in self.found:
+            self.found.append(fault)
+            if self.is_costly and fault.evidence.failing:
+                finding = fault.finding(self._session.name, self._cell.check, None)
+                self._session.memo.setdefault(("findings", self._cell.op), []).append(finding)
 
-    def _explained_elsewhere(self, trial: Trial) -> Fault | None:
-        """The same fault in another check or dtype. It is only shrunk here."""
+    def _reading(self, trial: Trial) -> Reading:
+        """Finite differences magnify rounding, so only the reference can say how far off the gradient is."""
+        if trial.failure.signature == ("backward", FINITE_DIFFERENCES):
+            direct = judged(self._session, checks.GRADIENT, trial.recipe, trial.case)
+            trial = direct if isinstance(direct.verdict, Failure) else trial
+        return replace(reading_of(trial), features=dict(trial.features))  # so that the case is not kept
+
+    def _fault_of(self, trial: Trial, reading: Reading) -> Fault:
+        """One that has been found, or a new one."""
+        if entries := self._tally.known_as(trial):
+            return next((f for f in self.found if f.known in entries), None) or Fault(trial, known=entries[0])
+        if fault := next((fault for fault in self.found if not fault.known and fault.covers(trial)), None):
+            fault.occurrences += 1
+            return fault
+        if not self._explain or self._check is checks.HUGE:  # each variation would take minutes
+            return Fault(trial)
+        model = next((each for each in self._earlier if self._is_shown_by(each, trial, reading)), None)
+        if model is None:
+            return self._investigate(trial)
+        self._session.impatient |= trial.failure.kind == "timeout"
+        return Fault(self._smaller(trial, model), inference=Inference(model.conditions, 0), model=model)
+
+    def _is_shown_by(self, model: Finding, trial: Trial, reading: Reading) -> bool:
+        """Whether the failure is the fault of another check or dtype, and so needs only shrinking here."""
         failure = trial.failure
-        for model in (*self._explained, *self._session.memo.get(("findings", self._cell.op), ())):
-            # A wrong forward pass gives wrong gradients too.
-            follows = model.phase in ("forward", failure.phase) and {model.symptom, failure.symptom} <= {
-                *WRONG_NUMBERS
-            }
-            is_alike = follows or model.signature == failure.signature
-            # A study that found nothing within its few shapes or seconds would find no more here.
-            one_study_will_do = self.is_costly and model.signature == failure.signature
-            if (
-                (model.explained or model.conditions or one_study_will_do)
-                and model.known is None
-                and is_alike
-                and all_hold(model.conditions, trial.features)
-            ):
-                self._session.impatient |= failure.kind == "timeout"
-                return Fault(
-                    self._smaller(trial, model), inference=Inference(model.conditions, 0), model=model
-                )
-        return None
+        # A study that found nothing within its few shapes or seconds would find no more here.
+        one_study_will_do = self.is_costly and model.signature == failure.signature
+        if not (model.explained or model.conditions or one_study_will_do) or model.known is not None:
+            return False
+        if not (may_show_as(model, failure.signature) and all_hold(model.conditions, trial.features)):
+            return False
+        if reading.severity == "major" != model.severity and not reading.is_near_rounding:
+            return False
+        # A wrong forward pass accounts for wrong gradients only in a case where it is wrong.
+        return model.phase == failure.phase or isinstance(
+            checks.OUTPUT.judge(self._session, replace(trial.case, grads={})), Failure
+        )
 
     def _smaller(self, trial: Trial, model: Finding) -> Trial:
         """The model's own case, if that fails here too."""
@@ -171,7 +195,7 @@ class FaultList:
             self._first_files |= {finding.case_file} - before if finding.case_file else set()
             self._announce_to(Result(self._session.name, op, dtype, check, finding.kind, findings=[finding]))
 
-    def _investigate(self, trial: Trial) -> None:
+    def _investigate(self, trial: Trial) -> Fault:
         signature, hang = trial.failure.signature, trial.failure.kind == "timeout"
         alike = [
             fault
@@ -180,12 +204,11 @@ class FaultList:
         ]
         self._session.impatient |= hang
         if not hang and not self._repeats(trial):
-            self._add_intermittent(trial, alike)
-            return
+            return self._intermittent(trial, alike)
         self._announce(trial)
         if costly := [fault for fault in alike if fault.repeatable and not fault.explained]:
             costly[0].learn(trial, self._passed_trials())
-            return
+            return costly[0]
 
         trials, elsewhere = self._trials_for(trial), self._conditions_elsewhere(signature)
         # A case from a file is studied through a recipe that fails as it does, if there is one.
@@ -200,17 +223,14 @@ class FaultList:
                 self.leads.append(
                     replace(trial.recipe.choosing(**lead.choices), lengths=lead.lengths, seed=lead.seed)
                 )
-        if not any(earlier.absorb(fault) for earlier in alike):
-            self.found.append(fault)
-            if self.is_costly:
-                finding = fault.finding(self._session.name, self._cell.check, None)
-                self._session.memo.setdefault(("findings", self._cell.op), []).append(finding)
+        # Studies are shared between searches, and each search counts its own cases.
+        return next((earlier for earlier in alike if earlier.absorb(fault)), replace(fault, met=[]))
 
-    def _add_intermittent(self, trial: Trial, alike: list[Fault]) -> None:
+    def _intermittent(self, trial: Trial, alike: list[Fault]) -> Fault:
         if earlier := next((fault for fault in alike if not fault.repeatable), None):
             earlier.occurrences += 1
-            return
-        self.found.append(Fault(trial, repeatable=False, hints=[INTERMITTENT]))
+            return earlier
+        return Fault(trial, repeatable=False, hints=[INTERMITTENT])
 
     def _repeats(self, trial: Trial) -> bool:
         times = REPEATS if trial.recipe.rows < 1000 and trial.failure.kind == "fail" else 1

@@ -3,14 +3,21 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
+from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.known.file import load_known_failures
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.search.planning import Profile, profile_named
 from lodcheck.conformance.search.precedents import Precedent, found_in, saved_in
 from lodcheck.reports.model.files import PathLike
-from lodcheck.reports.model.run import Finding, Result
+from lodcheck.reports.model.run import SEVERITIES, Finding, Result, Severity
+
+
+def severity_named(name: str) -> Severity:
+    """Raises `UsageError`."""
+    return cast(Severity, chosen("severity", name, SEVERITIES)[0])
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from lodcheck.conformance.operators.registry import Registry, load_registry, sev
 from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.budget import portions
 from lodcheck.conformance.running.huge_cells import huge_cells
-from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.options import Options, severity_named
 from lodcheck.conformance.running.ordering import leaders_of
 from lodcheck.conformance.running.parallel import Job, Pool, Searcher
 from lodcheck.conformance.running.selection import Names, cells_of, is_optional, selection_of, shard_filter
@@ -58,6 +58,7 @@ def run(
     few_shapes: bool | None = None,
     worker_memory: float = DEFAULT_MEMORY,
     found: Callable[[Result], None] | None = None,
+    fail_on: str = "precision",
 ) -> Run:
     """Check one backend, or a list of them, as `lodcheck run` does. `Run.exit_status` is 0 if they conform.
 
@@ -77,6 +78,7 @@ def run(
         few_shapes: Draw many cases on each of a few shapes, for a backend that compiles. By default that is noticed.
         worker_memory: Gigabytes, beyond which a backend's process is replaced between two calls.
         found: Called with a failure as soon as it is confirmed, before it is shrunk and explained.
+        fail_on: The mildest severity that fails the run: "major", "edge" or "precision". All are reported.
 
     On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
     `FileError` if the run cannot start or go on; the error's `partial_run`, if any, has the results so far.
@@ -99,6 +101,7 @@ def run(
     cells, in_shard = cells_of(operators, selection), shard_filter(shard)
     options = Options.of(operators, profile, seed, known_failures, cases_dir, earlier)
     outcome = replace(new_run(selection, seed, options.profile.name, strict, shard), budget=budget)
+    outcome.fail_on = severity_named(fail_on)
     searcher = Searcher(
         list(named.values()), operators, options, timeout, in_process, few_shapes, worker_memory
     )

@@ -6,10 +6,11 @@ from typing import Literal, get_args
 
 from lodcheck.reports.compare import drift, growth
 from lodcheck.reports.compare.columns import Column, distinct, grouped, limit_in_words, places
-from lodcheck.reports.model.causes import Cause, causes
+from lodcheck.reports.model.causes import Cause
 from lodcheck.reports.model.conditions import all_hold, listed
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import FAILING, NOT_REACHED, Finding, Flaw, Result, Run
+from lodcheck.reports.model.identity import identity_of, is_side_of, may_show_as
+from lodcheck.reports.model.run import FAILING, NOT_REACHED, Finding, Flaw, Result, Run, gravity
 from lodcheck.reports.model.verdicts import counted
 
 ChangeKind = Literal["newly failing", "no longer supported", "less accurate", "fixed"]
@@ -32,6 +33,16 @@ class Change:
     @property
     def is_regression(self) -> bool:
         return self.kind != "fixed"
+
+    @property
+    def fails(self) -> bool:
+        """Whether it fails the run, which may let milder findings pass."""
+        least = self.column.fail_on
+        if self.cause:
+            return gravity(self.cause.severity) <= gravity(least)
+        if self.kind == "newly failing":
+            return any(result.fails_at(least) for result in self.column.by_op[self.op])
+        return self.is_regression
 
     @property
     def place(self) -> str:
@@ -150,19 +161,30 @@ class _Step:
                 named = [*map(str, flaws[:_MOST_NAMED]), *["..."] * (len(flaws) > _MOST_NAMED)]
                 detail = f"now also {'; '.join(named)} ({places(cause)})"
                 yield Change("newly failing", self.new, cause.result.op, detail, cause)
+            elif milder := self._milder_before(cause):
+                detail = f"was {milder}, and is now {_in_brief(cause)}"
+                yield Change("newly failing", self.new, cause.result.op, detail, cause)
         for result in self.new.undetailed:
             before = _counterpart(self.old, result)
             if result.status in FAILING and not (before and before.status in (result.status, "known")):
                 yield Change("newly failing", self.new, result.op, f"{result.status}: {_place(result)}")
 
-    def _new_flaws(self, cause: Cause) -> list[Flaw]:
-        olds = [
-            finding
+    def _before(self, cause: Cause) -> list[Cause]:
+        """The baseline's causes that it continues."""
+        return [
+            old
             for old in self.old.causes
             if old.result.op == cause.result.op
             and any(_accounts_for(earlier, later) for earlier in old.members for later in cause.members)
-            for _, finding in old.members
         ]
+
+    def _milder_before(self, cause: Cause) -> str | None:
+        """The severity that a major fault had. Other cases may show a larger error by chance."""
+        before = min((old.severity for old in self._before(cause)), key=gravity, default=None)
+        return before if self.same_cases and cause.severity == "major" and before != "major" else None
+
+    def _new_flaws(self, cause: Cause) -> list[Flaw]:
+        olds = [finding for old in self._before(cause) for _, finding in old.members]
         news = [finding for _, finding in cause.members] if olds else []
         return distinct(flaw for finding in news for flaw in growth.new_flaws(olds, finding))
 
@@ -312,10 +334,11 @@ def _accounts_for(earlier: Seen, later: Seen) -> bool:
         return False
     if not old.explained and old_result.dtype != result.dtype:
         return False
-    # `causes` decides what one fault is. Equal but for the findings, the first stays the clearer of the two.
-    one = replace(result, findings=[replace(old, known=None, explained=True)])
-    other = replace(result, findings=[replace(new, known=None, explained=False)])
-    return len(causes([one, other])) == 1
+    if identity_of(old) == identity_of(new) or is_side_of(new, old):
+        return True
+    # Another seed may put a fault's bounds elsewhere, and so give it another name.
+    loosened = (condition.loosened() for condition in old.conditions)
+    return may_show_as(old, new.signature) and all_hold(loosened, new.features)
 
 
 def _may_persist(earlier: Seen, later: Seen) -> bool:
@@ -347,4 +370,5 @@ def _place(result: Result) -> str:
 def _in_brief(cause: Cause) -> str:
     finding = cause.finding
     when = f": {finding.when}" if finding.when else ""
-    return f"{finding.phase}, {finding.symptom}{when} ({places(cause)})"
+    severity = f"{cause.severity}: " if cause.severity else ""
+    return f"{severity}{finding.phase}, {finding.symptom}{when} ({places(cause)})"

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition, Value
-from lodcheck.reports.model.run import FAILING, BackendInfo, Result, Run
-from lodcheck.reports.model.verdicts import counted
+from lodcheck.reports.model.run import FAILING, SEVERITIES, BackendInfo, Result, Run, Severity, gravity
+from lodcheck.reports.model.verdicts import counted, title_of
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -92,13 +92,27 @@ class Column:
         return "conforms in what was judged"
 
     @property
+    def fail_on(self) -> Severity:
+        return max((source.run.fail_on for source in self.sources), key=gravity)
+
+    @cached_property
+    def by_severity(self) -> dict[Severity, list[Cause]]:
+        """Its new findings, as far as they were rated."""
+        rated = grouped((c for c in self.causes if c.finding.known is None), lambda cause: cause.severity)
+        return {severity: rated[severity] for severity in SEVERITIES if severity in rated}
+
+    @property
     def tally(self) -> str:
-        """For example "2 findings, 1 known failure"; empty if nothing is wrong."""
-        known = sum(cause.finding.known is not None for cause in self.causes)
+        """For example "3 major, 9 edge, 1 known failure"; empty if nothing is wrong."""
+        rated = [f"{len(own):,} {severity}" for severity, own in self.by_severity.items()]
+        return ", ".join(filter(None, [*rated, self.unrated_tally]))
+
+    @property
+    def unrated_tally(self) -> str:
         counts = {
-            "finding": len(self.causes) - known,
+            "finding": sum(c.finding.known is None and c.severity is None for c in self.causes),
             "failing check": sum(result.status in FAILING for result in self.undetailed),
-            "known failure": known,
+            "known failure": sum(cause.finding.known is not None for cause in self.causes),
         }
         return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
 
@@ -207,7 +221,7 @@ def places(cause: Cause) -> str:
 
 
 def title(cause: Cause) -> str:
-    return f"{cause.result.op} {cause.finding.phase}, {cause.finding.symptom}"
+    return title_of(cause.result.op, cause.finding, cause.gravest.rating)
 
 
 def facts(values: dict[str, str]) -> str:

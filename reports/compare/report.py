@@ -55,7 +55,7 @@ class Report:
     @property
     def exit_status(self) -> int:
         """The gravest of the runs' and benchmarks'. With a baseline, only failures that are new count."""
-        if self.changes and self.changes.regressions:
+        if self.changes and any(change.fails for change in self.changes.changes):
             return 1
         runs = [_excused(source.run) if self.changes else source.run for source in self.sources]
         statuses = [run.exit_status for run in runs] + [each.exit_status for each in self.benchmarks]

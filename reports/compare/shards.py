@@ -7,7 +7,7 @@ from typing import Any
 from lodcheck.reports.compare.columns import Source, distinct, grouped
 from lodcheck.reports.model.conditions import listed
 from lodcheck.reports.model.files import FileError
-from lodcheck.reports.model.run import Result, Run
+from lodcheck.reports.model.run import Result, Run, gravity
 
 # A sort key that puts one backend's results in the order in which a run lists them.
 Order = Callable[[Result], Any]
@@ -64,6 +64,7 @@ def _merged(shards: list[Source], order: Order) -> Source:
         results=sorted(results, key=lambda result: (names.index(result.backend), order(result))),
         backends=backends,
         strict=any(run.strict for run in runs),
+        fail_on=max((run.fail_on for run in runs), key=gravity),
         complete=not missing and all(run.complete for run in runs),
         shard=None,
         selection=first.selection

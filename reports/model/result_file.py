@@ -9,7 +9,7 @@ from lodcheck.reports.model.files import FileError, PathLike, read_json
 from lodcheck.reports.model.run import FAILING, KNOWN_MISTAKE, SHARE_EDGES, Result, Run
 from lodcheck.reports.model.versioned import parse_record, write_record
 
-SCHEMA = 1
+SCHEMA = 2
 SIZE_LIMIT = 64 * 2**20
 
 

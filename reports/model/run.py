@@ -11,6 +11,7 @@ from lodcheck.reports.model.conditions import Condition, Value, describe, descri
 Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "not reached", "unsupported"]
 Kind = Literal["fail", "crash", "timeout"]
 Phase = Literal["forward", "backward"]
+Severity = Literal["major", "edge", "precision"]
 Axis = Literal["op", "dtype", "check"]
 # A pass and a symptom. Failures that differ in it are never one fault; a bad read may crash or give wrong values.
 Signature = tuple[Phase, str]
@@ -28,12 +29,15 @@ STATUSES: tuple[Status, ...] = (
 )
 NOT_REACHED: Status = "not reached"
 FAILING: tuple[Kind, ...] = ("fail", "crash", "timeout")
+SEVERITIES: tuple[Severity, ...] = ("major", "edge", "precision")  # the gravest first
 KNOWN_MISTAKE = "The result matches a known mistake: "  # how such a hint begins
 # `lodcheck verify` has no result to judge.
 MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT = "missing result", "unreadable result", "stale result"
 WITHOUT_RESULT = (MISSING_RESULT, UNREADABLE_RESULT, STALE_RESULT)
 IN_THE_PADDING = "gradient in the padding"
-WRONG_NUMBERS = ("wrong values", "disagrees with finite differences", IN_THE_PADDING)
+FINITE_DIFFERENCES = "disagrees with finite differences"
+WRONG_NUMBERS = ("wrong values", FINITE_DIFFERENCES, IN_THE_PADDING)
+PAST_A_BOUND = ("out of range", "wrong sign")  # and yet within the allowance
 WRONG_IN_PARTS = "wrong in two parts"  # and so is one of the parts, called by itself
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
 OPT_IN = ("huge",)  # the checks that run only when they are asked for
@@ -78,6 +82,36 @@ class Mismatch:
         return not (math.isfinite(self.expected) and math.isfinite(self.actual))
 
 
+@dataclass(frozen=True)
+class Worst:
+    """The wrong value that decided a finding's severity. Its case is seldom the smallest."""
+
+    tensor: str
+    expected: float
+    actual: float
+    case: str = ""  # in words
+
+    @property
+    def pair(self) -> str:
+        """For example "256 for 1000", with as many digits as it takes to tell the two apart."""
+        pairs = ((f"{self.actual:.{digits}g}", f"{self.expected:.{digits}g}") for digits in range(2, 19))
+        digits = next((n for n, (one, other) in enumerate(pairs, 2) if one != other), 17)
+        shown = (
+            f"{value:z.{max(digits + 1, 4)}g}".replace("nan", "NaN") for value in (self.actual, self.expected)
+        )
+        return " for ".join(shown)
+
+    @property
+    def size(self) -> str:
+        """For example "5% too large", "off in digit 7" or "NaN for 0"."""
+        share = (self.actual - self.expected) / self.expected if self.expected else math.inf
+        if not 0 < abs(share) < 0.5:
+            return self.pair
+        if abs(share) < 0.001:
+            return f"off in digit {math.ceil(-math.log10(abs(share)))}"
+        return f"{100 * abs(share):.2g}% too {'large' if share > 0 else 'small'}"
+
+
 @dataclass
 class ErrorMap:
     """Error over allowance for each row and unit of a tensor, capped at 1e9 and cut to a window."""
@@ -102,12 +136,15 @@ class Flaw:
     @property
     def in_essence(self) -> "Flaw":
         """Whether the reference or finite differences showed it, a wrong number is the same flaw."""
-        return replace(
-            self, symptom=self.symptom.replace("disagrees with finite differences", "wrong values")
-        )
+        return replace(self, symptom=self.symptom.replace(FINITE_DIFFERENCES, "wrong values"))
 
     def __str__(self) -> str:
         return f"{self.phase}, {self.symptom}" + (f" ({self.tensor})" if self.tensor else "")
+
+
+def gravity(severity: Severity | None) -> int:
+    """Its place among `SEVERITIES`. A finding that was never rated may be major, and so comes with those."""
+    return SEVERITIES.index(severity or "major")
 
 
 def is_by_chance(failing_share: float | None) -> bool:
@@ -144,10 +181,19 @@ class Finding:
     repeats: bool = False  # its explanation is that of another check or dtype's finding
     # Further conditions, under which every fresh case failed, where not all inside `conditions` did.
     certain_when: list[Condition] = field(default_factory=list)
+    severity: Severity | None = None  # None in a file of schema 1
+    worst: Worst | None = None
+    fault: str = ""  # the identity that all findings of one fault share; see identity.py
+    shapes: dict[str, str] = field(default_factory=dict)  # input -> its shape, in the names of the sizes
 
     @property
     def signature(self) -> Signature:
         return self.phase, self.symptom
+
+    @property
+    def rating(self) -> str:
+        """For example "major: 5% too large"; empty if it was never rated."""
+        return ": ".join(filter(None, [self.severity, self.worst.size if self.worst else ""]))
 
     @property
     def shows_by_chance(self) -> bool:
@@ -244,6 +290,11 @@ class Result:
     few_shapes: bool = False  # its cases share a few shapes, since the kernel compiles for each
     family: str = ""  # of its operator, by which reports group
 
+    def fails_at(self, least: Severity) -> bool:
+        """Whether it has a new failure that is at least so grave. One without details counts as major."""
+        severities = [finding.severity for finding in self.findings if finding.known is None]
+        return self.status in FAILING and min(map(gravity, severities), default=0) <= gravity(least)
+
 
 @dataclass
 class BackendInfo:
@@ -304,6 +355,11 @@ class Run:
     machine: dict[str, str] = field(default_factory=dict)
     selection: Selection | None = None
     budget: float | None = None  # seconds
+    fail_on: Severity = "precision"  # the mildest finding that fails the run
+
+    @property
+    def has_failed(self) -> bool:
+        return any(result.fails_at(self.fail_on) for result in self.results)
 
     @property
     def exit_status(self) -> int:
@@ -311,7 +367,7 @@ class Run:
 
         3: a backend had nothing checked, or nothing of an operator, dtype or check that was asked for by name.
         """
-        if any(result.status in FAILING for result in self.results):
+        if self.has_failed:
             return 1
         if not self.complete:
             return 130

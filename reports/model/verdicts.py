@@ -2,7 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from lodcheck.reports.model.run import FAILING, NOT_REACHED, Axis, KnownUse, Result, Run, first_status
+from lodcheck.reports.model.conditions import listed
+from lodcheck.reports.model.run import (
+    FAILING,
+    NOT_REACHED,
+    SEVERITIES,
+    Axis,
+    Finding,
+    KnownUse,
+    Result,
+    Run,
+    Severity,
+    first_status,
+    gravity,
+)
 
 # Label -> its symbol and its meaning.
 LABELS = {
@@ -16,6 +29,12 @@ LABELS = {
     "fail": ("✕", "a wrong result"),
     "crash": ("!", "an exception or a dead process"),
     "timeout": ("T", "no answer in time"),
+}
+PASSES = ("pass", "pass in part", "forward only")
+SEVERITY_MEANINGS: dict[Severity, str] = {
+    "major": "wrong in the first digits, or a crash, hang or side effect, on ordinary inputs",
+    "edge": "needs NaN, an infinity, vast or denormal values, or a batch without rows",
+    "precision": "wrong on ordinary inputs, but only in later digits",
 }
 # What each check asks of a kernel.
 CHECK_MEANINGS = {
@@ -50,6 +69,12 @@ def shouted(label: str) -> str:
     return label.upper() if label in FAILING else label
 
 
+def title_of(op: str, finding: Finding, rating: str | None = None) -> str:
+    """For example "OP forward, wrong values (major: 5% too large)"."""
+    rating = finding.rating if rating is None else rating
+    return f"{op} {finding.phase}, {finding.symptom}" + (f" ({rating})" if rating else "")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -73,7 +98,7 @@ def surely_stale(run: Run) -> list[KnownUse]:
 
 
 def fails_only_by_gaps(run: Run) -> bool:
-    return run.exit_status == 1 and not any(result.status in FAILING for result in run.results)
+    return run.exit_status == 1 and not run.has_failed
 
 
 def unchecked_note(backend: str, missed: Sequence[tuple[Axis, str]]) -> str:
@@ -93,10 +118,16 @@ def helpers_note(unknown: Mapping[str, str]) -> str:
     return f"Other public functions, which are not checked: {', '.join(helpers)}" if helpers else ""
 
 
+def fail_on_note(least: Severity) -> str:
+    return f"Only {listed(SEVERITIES[: gravity(least) + 1], 'and')} findings fail this run."
+
+
 def run_notes(run: Run) -> list[str]:
     notes = [stale_note(f"known failure {use.entry} ({use.reason})", use.cases) for use in surely_stale(run)]
     notes += [note for backend in run.backends for note in unknown_notes(backend.name, backend.unknown)]
     notes += [unchecked_note(*each) for each in run.unchecked.items()]
+    if any(result.status in FAILING and not result.fails_at(run.fail_on) for result in run.results):
+        notes.append(fail_on_note(run.fail_on))
     if not run.complete:
         notes.append("INCOMPLETE: these are only some of the run's results.")
         notes += _unreached(run)

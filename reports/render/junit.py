@@ -1,6 +1,7 @@
 """A report as JUnit XML: a suite for each backend, and a test for each check.
 
-Only a pass is a passed test. What was not judged, or is known to fail, is skipped with its reason.
+Only a pass is a passed test. What was not judged, is known to fail or is too mild to fail the run, is skipped
+with its reason.
 """
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -9,7 +10,7 @@ from lodcheck.reports.compare.baseline import Changes
 from lodcheck.reports.compare.columns import Column, title
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model import benchmark
-from lodcheck.reports.model.run import FAILING, Result
+from lodcheck.reports.model.run import FAILING, Result, Severity, gravity
 from lodcheck.reports.model.verdicts import (
     case_counts,
     fails_only_by_gaps,
@@ -54,23 +55,26 @@ def _backend_suite(column: Column) -> Element:
     # A cause is told in full where it is clearest. Its other tests point there.
     told = {}
     for cause in column.causes:
-        told[id(cause.members[0][1])] = f"{title(cause)}\n{render_finding(cause.finding)}"
+        told[id(cause.finding)] = f"{title(cause)}\n{render_finding(cause.finding, cause)}"
         for _, finding in cause.repeats:
             told[id(finding)] = f"{title(cause)}: see {_name(cause.result)}\n  {finding.message}"
     for result in column.results:
         test = _test(suite, f"{column.label}.{result.op}", _name(result))
         test.set("time", f"{result.seconds:.3f}")
-        _add_outcome(test, result, "\n\n".join(told[id(finding)] for finding in result.findings))
+        findings = "\n\n".join(told[id(finding)] for finding in result.findings)
+        _add_outcome(test, result, findings, column.fail_on)
     return suite
 
 
-def _add_outcome(test: Element, result: Result, findings: str) -> None:
+def _add_outcome(test: Element, result: Result, findings: str, fail_on: Severity) -> None:
     label = label_of([result])
     left_out = [f"{reason} ({count})" for reason, count in result.reasons.items()]
     left_out += [f"not returned: {', '.join(result.unsupported)}"] if result.unsupported else []
     if label in FAILING:
-        message = next((finding.message for finding in result.findings if finding.known is None), label)
-        _outcome(test, "failure" if label == "fail" else "error", label, message, findings)
+        new = sorted((f for f in result.findings if f.known is None), key=lambda f: gravity(f.severity))
+        message = ": ".join(filter(None, [new[0].severity, new[0].message])) if new else label
+        tag = "skipped" if not result.fails_at(fail_on) else "failure" if label == "fail" else "error"
+        _outcome(test, tag, label, message, findings)
     elif label == "known":
         reasons = dict.fromkeys(finding.known or "" for finding in result.findings)
         _outcome(test, "skipped", label, "; ".join(reasons), findings)
@@ -99,7 +103,7 @@ def _baseline_suite(changes: Changes) -> Element:
     for change in changes.changes:
         test = _test(suite, f"baseline.{change.place}", f"{change.kind}: {change.detail}")
         if change.is_regression:
-            _outcome(test, "failure", change.kind, change.detail)
+            _outcome(test, "failure" if change.fails else "skipped", change.kind, change.detail)
     return suite
 
 

@@ -69,7 +69,7 @@ def _blocks(report: Report) -> Iterator[str]:
 def _cause(number: int, cause: Cause) -> str:
     finding = cause.finding
     kind = finding.kind.upper() if finding.known is None else "known"
-    fields = finding_fields(finding)
+    fields = finding_fields(finding, cause)
     fields += [("Smallest case" if finding.known is None else "Case", finding.case), ("Seen", places(cause))]
     blocks = [(finding.replay, "sh"), (finding.reproducer, "python"), (finding.log, "text")]
     parts = [

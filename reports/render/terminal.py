@@ -9,7 +9,7 @@ from tabulate import tabulate
 from lodcheck.reports.compare.baseline import Changes
 from lodcheck.reports.compare.columns import Column, Source, columns_of, distinct, grouped, places, title
 from lodcheck.reports.model.causes import Cause
-from lodcheck.reports.model.run import Finding, Run
+from lodcheck.reports.model.run import Finding, Run, Worst
 from lodcheck.reports.model.verdicts import case_counts, helpers_note, label_of, run_notes, shouted
 
 # Those that move the cursor or reorder text, and those that XML or UTF-8 cannot hold.
@@ -54,15 +54,32 @@ def render_changes(changes: Changes) -> str:
     return "\n\n".join(filter(None, [*sections, _wrapped(changes.notes)]))
 
 
-def finding_fields(finding: Finding) -> list[tuple[str, str | None]]:
-    """What is said of a finding first, under its labels. Some may be empty."""
-    fields = [("Known", finding.known), ("What", finding.message), ("When", finding.explanation)]
+def finding_fields(finding: Finding, cause: Cause | None = None) -> list[tuple[str, str | None]]:
+    """What is said of a finding first, under its labels, with what the rest of its cause adds. Some may be empty."""
+    fields = [("Known", finding.known), ("What", finding.message)]
+    fields += [("Worst", worst_in_words(cause.gravest if cause else finding, finding))]
+    fields += [("When", finding.explanation), *(("Also", each) for each in other_claims(cause))]
     return fields + [("Hint", hint) for hint in finding.hints]
 
 
-def render_finding(finding: Finding) -> str:
+def worst_in_words(rated: Finding, shown: Finding) -> str:
+    """The error that a title gives, unless it is the one that the finding shows anyway."""
+    worst, mismatch = rated.worst, shown.mismatch
+    if worst is None or (mismatch and worst.size == Worst("", mismatch.expected, mismatch.actual).size):
+        return ""
+    return (
+        f"{worst.pair} in {'the gradient of ' * (rated.phase == 'backward')}{worst.tensor}, with {worst.case}"
+    )
+
+
+def other_claims(cause: Cause | None) -> list[str]:
+    others = cause.other_claims if cause else []
+    return [f"{finding.when} ({result.check} in {result.dtype})" for result, finding in others]
+
+
+def render_finding(finding: Finding, cause: Cause | None = None) -> str:
     """The lines under a finding's title."""
-    fields = finding_fields(finding)
+    fields = finding_fields(finding, cause)
     fields += [("Case", finding.case), ("Log", finding.log), ("Replay", finding.replay)]
     fields += [("Python", finding.reproducer)]
     return "\n".join(_field(label, printable(text)) for label, text in fields if text)
@@ -128,7 +145,7 @@ def _cell(column: Column, op: str) -> str:
 
 
 def _field(label: str, text: str) -> str:
-    if label in ("What", "When", "Hint", "Case", "Known", "Seen"):
+    if label in ("What", "Worst", "When", "Also", "Hint", "Case", "Known", "Seen"):
         text = "\n".join(textwrap.fill(line, 100, break_long_words=False) for line in text.splitlines())
     if label == "Python":  # flush left, so that it can be pasted
         return f"  Python:\n{text}"
@@ -138,9 +155,10 @@ def _field(label: str, text: str) -> str:
 def _cause(number: int, cause: Cause) -> str:
     finding, seen = cause.finding, _field("Seen", one_line(places(cause)))
     if finding.known is not None:
-        return one_line(f"[{number}] known: {cause.result.op}: {finding.known}") + f"\n{seen}"
+        severity = f" ({cause.severity})" if cause.severity else ""
+        return one_line(f"[{number}] known: {cause.result.op}: {finding.known}{severity}") + f"\n{seen}"
     heading = one_line(f"[{number}] {finding.kind.upper()}: {title(cause)}")
-    return f"{heading}\n{seen}\n{render_finding(finding)}"
+    return f"{heading}\n{seen}\n{render_finding(finding, cause)}"
 
 
 def _table(rows: list[list[str]]) -> str:

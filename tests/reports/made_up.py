@@ -12,7 +12,7 @@ from lodcheck.reports.benchmark import read_benchmark
 from lodcheck.reports.compare.columns import Source
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model.conditions import Condition
-from lodcheck.reports.model.run import Accuracy, BackendInfo, ErrorMap, KnownUse, Mismatch
+from lodcheck.reports.model.run import Accuracy, BackendInfo, ErrorMap, KnownUse, Mismatch, Worst
 
 SAMPLE = Path(__file__).with_name("result_v1.json")
 BENCHMARK = Path(__file__).with_name("benchmark_v1.json")
@@ -66,6 +66,10 @@ def hostile_run(text=HOSTILE):
     found = finding(
         Condition(text, (text,)),
         **dict.fromkeys(["symptom", "message", "case", "log", "replay", "reproducer", "case_file"], text),
+        severity="major",
+        worst=Worst(text, 1.0, 3.0, text),
+        fault=text,
+        shapes={text: f"[D, {text}]"},
         passes=[text],
         hints=[text],
         mismatch=Mismatch(text, [0, 0], 0, 0, [0], 1.0, 2.0, 1.0, 0.1, 1, 1),

@@ -69,7 +69,7 @@ def test_with_a_baseline_only_a_regression_fails(new, status, words, tmp_path):
         (b'{"name": "package"}', "bad.json is not a lodcheck result file"),
         (b"[1]", "bad.json is not a lodcheck result file"),
         (b'{"schema": 1}', "results is missing"),
-        (b'{"schema": 2, "results": []}', "bad.json has schema 2"),
+        (b'{"schema": 3, "results": []}', "bad.json has schema 3"),
         (b'{"schema": 2, "kind": "lodcheck-benchmark"}', "bad.json has schema 2"),
     ],
 )

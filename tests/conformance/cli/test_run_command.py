@@ -13,7 +13,7 @@ def test_numpy_conforms_in_everything(tmp_path):
     done = lodcheck(tmp_path, "run", "numpy", "--profile", "quick", "--strict")
     assert done.returncode == 0, done.stdout
     document = results(tmp_path)
-    assert document["schema"] == 1 and document["complete"]
+    assert document["schema"] == 2 and document["complete"]
     assert {result["status"] for result in document["results"]} == {"pass"}
     assert len({result["dtype"] for result in document["results"]}) == 4
     assert len({result["check"] for result in document["results"]}) == 7

@@ -82,7 +82,7 @@ def test_ctrl_c_keeps_the_results_so_far_and_leaves_no_worker(tmp_path):
         "--op",
         "sequence_pool",
         "--check",
-        "output",
+        "purity",
         "--check",
         "layout",
         "--jobs",

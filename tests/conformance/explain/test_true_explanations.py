@@ -257,10 +257,14 @@ def test_a_softmax_without_a_shift_overflows_and_underflows(tmp_path):
     assert sorted(list(conditions(each)) for each in found) == [["input_max"], ["input_peak_min"]]
 
 
-def test_a_repeat_goes_where_the_finding_that_explained_it_has_gone(tmp_path):
+@pytest.mark.parametrize("seed", range(2))
+def test_a_repeat_is_listed_under_the_finding_that_explained_it(tmp_path, seed):
+    """The forward pass leaves the range in float32 alone, so 16-bit gradients of the wrong sign stand apart."""
     backend = BY_NAME["sigmoid leaves [0, 1] by one bit"].load(tmp_path)
-    (cause,) = causes(checked(backend, "sigmoid", None, None, seed=1).results)
-    assert "bfloat16" in cause.seen_in["extremes"]
+    forward, backward = causes(checked(backend, "sigmoid", None, None, seed=seed).results)
+    assert forward.seen_in["extremes"] == ["float32"] and "bfloat16" in backward.seen_in["extremes"]
+    for cause in (forward, backward):
+        assert not cause.finding.repeats and any(each.repeats for _, each in cause.repeats)
 
 
 def test_a_fault_that_shows_by_luck_gets_no_condition_on_the_shape():

@@ -93,7 +93,7 @@ def test_a_failure_shows_the_whole_finding_and_stops_under_x(project, pytester):
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(
         [
-            "FAIL: relu forward, wrong values",
+            "FAIL: relu forward, wrong values (major: *)",
             "*When:*D is a multiple of 8*",
             "*Replay: lodcheck replay *",
             "assert_conforms(*",
@@ -101,6 +101,20 @@ def test_a_failure_shows_the_whole_finding_and_stops_under_x(project, pytester):
         ]
     )
     assert len(list(pytester.path.glob("lodcheck-results/cases/*.safetensors"))) == 1
+
+
+def test_a_finding_that_is_milder_than_fail_on_is_an_xfail_and_is_listed(project):
+    run = project(RIGHT.replace("maximum", "fmax"), "dtypes='float32', checks='extremes', fail_on='major'")
+    result = run()
+    result.assert_outcomes(passed=1, xfailed=1)
+    result.stdout.fnmatch_lines(
+        ["Too mild to fail *: relu forward, wrong values (edge: 0 for NaN) in float32 *"]
+    )
+    run("--lodcheck-fail-on=edge").assert_outcomes(passed=1, failed=1)
+    assert run("--lodcheck-fail-on=grave").ret == pytest.ExitCode.USAGE_ERROR
+    project(RIGHT.replace("0)", "1)"), f"{ONLY_OUTPUT}, fail_on='major'")().assert_outcomes(
+        passed=1, failed=1
+    )
 
 
 def test_a_known_failure_is_an_xfail_and_the_option_replaces_the_file(project, pytester):

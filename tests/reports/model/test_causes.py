@@ -1,22 +1,25 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
 
-from lodcheck.reports import load_run
+from lodcheck.reports import Run, load_run
 from lodcheck.reports.model.causes import causes
-from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import INTERMITTENT, NAN_IN_THE_PADDING, NEEDS_CONTIGUOUS, Flaw
+from lodcheck.reports.model.conditions import Condition
+from lodcheck.reports.model.identity import named_by_claim
+from lodcheck.reports.model.run import INTERMITTENT, NEEDS_CONTIGUOUS
+from lodcheck.reports.render.terminal import render_run
 from tests.reports.made_up import EMPTY, SAMPLE, WIDE, finding, result
 
 
-def test_one_fault_in_many_checks_is_one_cause_with_its_clearest_finding():
-    clearest = finding(WIDE)
+def test_findings_of_one_identity_are_one_cause_with_the_clearest_first():
+    clearest = finding(WIDE, fault="a")
     (cause,) = causes(
         [
-            result(finding(width=256, explained=False), check="scale"),
-            result(finding(WIDE, phase="backward"), check="gradient"),
+            result(finding(width=256, explained=False, fault="a"), check="scale"),
+            result(finding(WIDE, phase="backward", fault="a"), check="gradient"),
             result(clearest),
-            result(finding(WIDE, dtype="float16"), dtype="float16"),
+            result(finding(WIDE, dtype="float16", fault="a"), dtype="float16"),
         ]
     )
     assert cause.finding is clearest
@@ -28,12 +31,23 @@ def test_one_fault_in_many_checks_is_one_cause_with_its_clearest_finding():
     [
         result(finding(EMPTY, width=1, has_empty=True), check="gradient"),
         result(finding(WIDE, kind="crash", symptom="SIGFPE"), check="gradient"),
+        result(finding(WIDE, fault="another"), check="scale"),
         result(finding(WIDE), op="gru"),
         result(finding(WIDE), backend="theirs"),
     ],
 )
 def test_other_faults_stay_apart(other):
     assert len(causes([result(finding(WIDE)), other])) == 2
+
+
+def test_the_gravest_come_first_and_a_cause_is_as_grave_as_its_gravest_finding():
+    rated = [("a", "precision"), ("b", "edge"), ("c", "precision"), ("c", "major")]
+    found = causes(result(finding(fault=fault, severity=own), check=own + fault) for fault, own in rated)
+    assert [(cause.identity, cause.severity) for cause in found] == [
+        ("c", "major"),
+        ("b", "edge"),
+        ("a", "precision"),
+    ]
 
 
 def test_a_known_failure_never_absorbs_a_new_one_and_comes_last():
@@ -53,54 +67,24 @@ def test_findings_of_one_known_mistake_are_one_cause(mistake, count):
     assert len(causes([result(finding(WIDE, mistake="gates swapped")), other])) == count
 
 
-def clamped(threshold, *more, phase="forward", **features):
-    made = finding(Condition("sigmoid_input_max", min=threshold), *more, phase=phase)
-    return replace(made, features=features, passes=["in float32"] * bool(more))
+def test_two_bands_of_a_size_are_two_faults():
+    low, high = (finding(Condition("width", min=a, max=b), width=a) for a, b in ((17, 32), (513, 1024)))
+    assert [cause.finding for cause in causes([result(low), result(high, check="scale")])] == [low, high]
 
 
-def test_a_backward_finding_is_not_folded_into_a_forward_one_that_denies_it():
-    forward = clamped(13, Condition("dtype", ("float64",)), dtype="float64", sigmoid_input_max=20.0)
-    backward = clamped(15, phase="backward", dtype="float32", sigmoid_input_max=30.0)
-    found = causes([result(forward, dtype="float64"), result(backward, check="gradient")])
-    assert [cause.finding for cause in found] == [forward, backward]
-
-
-def test_a_cause_whose_conditions_are_widened_is_still_certain_within_the_first():
-    one = replace(clamped(13, sigmoid_input_max=20.0), failing_share=1.0)
-    (cause,) = causes([result(one), result(clamped(11, sigmoid_input_max=12.0), dtype="float64")])
-    assert cause.finding.conditions != one.conditions == cause.finding.certain_when
-
-
-def test_a_cause_never_says_that_one_of_its_cells_passes():
-    one = clamped(13, Condition("dtype", ("float64",)), dtype="float64", sigmoid_input_max=20.0)
-    other = clamped(11, Condition("dtype", ("float32",)), dtype="float32", sigmoid_input_max=12.0)
-    (cause,) = causes([result(one, dtype="float64"), result(other)])
-    assert all(all_hold(cause.finding.conditions, each.features) for each in (one, other))
-    assert "passes" not in cause.finding.explanation and cause.members[0][1] is one
+def test_thresholds_that_differ_by_the_luck_of_the_draw_are_one_fault_and_each_claim_stands_as_it_was_made():
+    one, other, far = (finding(Condition("sigmoid_input_max", min=least)) for least in (13, 13.1, 88.7))
+    run = Run([result(one), result(other, dtype="float64"), result(far, check="scale")])
+    before, text = deepcopy(run), " ".join(render_run(run).split())
+    assert [len(cause.members) for cause in causes(run.results)] == [2, 1] and run == before
+    assert f"When: {one.when} Also: {other.when} (output in float64)" in text
 
 
 @pytest.mark.parametrize(("hints", "count"), [([INTERMITTENT], 1), ([], 2)])
-def test_a_fault_that_strikes_at_random_is_one_cause_whatever_the_symptom(hints, count):
-    plain, strided = (
-        replace(finding(explained=False, symptom=symptom), hints=hints)
-        for symptom in ("wrong values", NEEDS_CONTIGUOUS)
-    )
-    assert len(causes([result(plain), result(strided, check="layout")])) == count
+def test_a_fault_that_strikes_at_random_has_one_name_whatever_the_symptom(hints, count):
+    both = (replace(finding(symptom=symptom), hints=hints) for symptom in ("wrong values", NEEDS_CONTIGUOUS))
+    assert len(set(map(named_by_claim, both))) == count
 
 
-@pytest.mark.parametrize(("hints", "count"), [(["It reads the padding: ..."], 1), ([], 2)])
-def test_a_kernel_that_reads_the_padding_reads_its_nan_too(hints, count):
-    with_nan = result(finding(WIDE, symptom=NAN_IN_THE_PADDING), check="extremes")
-    assert len(causes([result(replace(finding(WIDE), hints=hints)), with_nan])) == count
-
-
-@pytest.mark.parametrize(("tensor", "count"), [("weight", 1), ("x", 2)])
-def test_an_input_that_is_misread_in_both_passes_is_one_cause(tensor, count):
-    both = [
-        replace(
-            finding(WIDE, phase=phase, symptom=NEEDS_CONTIGUOUS),
-            flaws=[Flaw("fail", phase, NEEDS_CONTIGUOUS, name)],
-        )
-        for phase, name in (("forward", "weight"), ("backward", tensor))
-    ]
-    assert len(causes([result(each, check="layout") for each in both])) == count
+def test_a_name_never_changes_since_links_and_baselines_hold_it():
+    assert named_by_claim(finding(WIDE, EMPTY)) == named_by_claim(finding(EMPTY, WIDE)) == "8e01b86d"

@@ -10,7 +10,7 @@ from lodcheck.reports.model import result_file
 from lodcheck.reports.model import run as model
 from lodcheck.reports.model.conditions import Condition
 from lodcheck.reports.model.encoding import to_json
-from tests.reports.made_up import SAMPLE, finding, hostile_run, result
+from tests.reports.made_up import SAMPLE, finding, hostile_run, report_of, result
 
 
 def holds_all_of(loaded, stored):
@@ -85,3 +85,15 @@ def test_the_manual_names_every_field():
     records = [Condition, *filter(dataclasses.is_dataclass, vars(model).values())]
     names = {field.name for record in records for field in dataclasses.fields(record)}
     assert {name for name in names if f"`{name}`" not in manual} == set()
+
+
+def test_the_schema_2_sample_opens_whole():
+    path = SAMPLE.with_name("result_v2.json")
+    stored, run = json.loads(path.read_text()), load_run(path)
+    assert stored.pop("schema") == 2 and holds_all_of(to_json(run), stored)
+    assert (run.fail_on, report_of(run).columns[0].tally) == ("major", "1 major, 1 edge, 1 precision")
+
+
+def test_a_finding_without_a_severity_fails_whatever_is_let_pass():
+    run = dataclasses.replace(load_run(SAMPLE), fail_on="major")
+    assert run.exit_status == 1 and "major" not in report_of(run).columns[0].tally
