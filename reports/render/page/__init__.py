@@ -13,8 +13,8 @@ from lodcheck.reports.compare import columns
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model import conditions, verdicts
 from lodcheck.reports.render.figures import figure
-from lodcheck.reports.render.page import accuracy, coverage, error_map, matrix, naming, plots, reasons
-from lodcheck.reports.render.terminal import printable, short_dtype
+from lodcheck.reports.render.page import accuracy, coverage, error_map, matrix, naming, plots, reasons, terms
+from lodcheck.reports.render.terminal import other_claims, printable, short_dtype, worst_in_words
 
 
 def _shown(value: Any) -> Any:
@@ -56,12 +56,17 @@ _ENVIRONMENT.globals.update(
     coverage=coverage,
     dtypes_of=reasons.dtypes_of,
     error_map=error_map,
+    fault_ids=naming.fault_ids,
     label_of=verdicts.label_of,
     matrix=matrix,
+    other_claims=other_claims,
     plots=plots,
     tags=naming.tags,
+    terms_of=terms.terms_of,
+    worst_in_words=worst_in_words,
     CHECK_MEANINGS=verdicts.CHECK_MEANINGS,
     LABELS=verdicts.LABELS,
+    SEVERITY_MEANINGS=verdicts.SEVERITY_MEANINGS,
 )
 
 

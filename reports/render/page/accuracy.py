@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lodcheck.reports.compare.columns import Column, distinct
-from lodcheck.reports.model.run import Phase, Result, Ulps, first_status
-from lodcheck.reports.model.verdicts import label_of
+from lodcheck.reports.model.run import Finding, Phase, Result, Severity, Ulps, first_status, gravity
+from lodcheck.reports.model.verdicts import PASSES, label_of
 from lodcheck.reports.render.figures import percent
 
 _CHECKS: dict[Phase, str] = {"forward": "output", "backward": "gradient"}
 LEAST_SHARE = 1e-4  # at the left end of a bar
+MANY_ULPS = 100  # from here, the two values are shown too
 
 
 @dataclass
@@ -23,15 +24,26 @@ class Figure:
     share: float | None  # the worst among the ordinary cases that passed
     by_length: dict[int, float]
     sweep: Ulps | None
+    findings: list[Finding]
+    failed: str  # how many of the ordinary cases failed, such as "13 of 16"; empty if none did
+
+    @property
+    def severity(self) -> Severity | None:
+        return min((each.severity for each in self.findings if each.known is None), key=gravity, default=None)
+
+    @property
+    def is_wrong(self) -> bool:
+        """On ordinary inputs, in any check. What it passes is then no measure of it."""
+        return any(each.severity != "edge" if each.severity else self.failed for each in self.findings)
 
     @property
     def text(self) -> str:
-        return self.label if self.share is None else percent(self.share)
+        return "wrong" if self.is_wrong else self.label if self.share is None else percent(self.share)
 
     @property
     def extent(self) -> int:
         """Of its bar, in hundredths. The axis is logarithmic, and ends at the allowance."""
-        share = min(max(self.share or 0, LEAST_SHARE), 1)
+        share = 1 if self.is_wrong else min(max(self.share or 0, LEAST_SHARE), 1)
         return round(100 * (1 - math.log(share) / math.log(LEAST_SHARE)))
 
 
@@ -43,17 +55,26 @@ class Entry:
 
     @property
     def labels(self) -> list[str]:
-        return [figure.label for figure in self.figures]
+        """For the filter: a row is a pass only if neither of its passes fails."""
+        labels = [figure.label for figure in self.figures]
+        has_failed = any(figure.findings for figure in self.figures)
+        return [label for label in labels if not has_failed or label not in PASSES]
+
+    @property
+    def severities(self) -> list[str]:
+        return [each.severity for figure in self.figures for each in figure.findings if each.severity]
 
 
 def by_dtype(columns: Sequence[Column], op: str) -> dict[str, list[Entry]]:
-    """Empty if no backend has a measured error of this operator."""
+    """Those that are wrong come last. Empty if no backend has a measured error of this operator."""
     entries: dict[str, list[Entry]] = {}
     for series, column in enumerate(columns):
         own = column.by_op.get(op, [])
         for dtype in distinct(result.dtype for result in own if result.cases):
             figures = list(_figures([result for result in own if result.dtype == dtype]))
             entries.setdefault(dtype, []).append(Entry(column, series % 8, figures))
+    for own_entries in entries.values():
+        own_entries.sort(key=lambda entry: any(figure.is_wrong for figure in entry.figures))
     figures = [figure for own in entries.values() for entry in own for figure in entry.figures]
     return entries if any(figure.share is not None or figure.sweep for figure in figures) else {}
 
@@ -77,4 +98,12 @@ def _figures(results: list[Result]) -> Iterator[Figure]:
             if accuracy
             else {},
             next((worst for worst in sweeps if worst.phase == phase), None),
+            [finding for _, finding in found],
+            next((f"{count:,} of {r.cases:,}" for r in plain if (count := _failures(r))), ""),
         )
+
+
+def _failures(result: Result) -> int:
+    """Each feature's counts add up to them. A file without those has only the wrong values, in its histogram."""
+    counts = [sum(by_value.values()) for by_value in result.failures.values()]
+    return max([*counts, result.accuracy.histogram[-1] if result.accuracy else 0])

@@ -1,7 +1,7 @@
 """The table of operators by backend and dtype, and the links from it to findings and reasons."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from markupsafe import Markup, escape
@@ -9,9 +9,9 @@ from markupsafe import Markup, escape
 from lodcheck.reports.compare.columns import Column, distinct, grouped
 from lodcheck.reports.compare.report import Report
 from lodcheck.reports.model.causes import Cause
-from lodcheck.reports.model.run import Result
-from lodcheck.reports.model.verdicts import LABELS, label_of
-from lodcheck.reports.render.page.naming import fault_id, slug, token
+from lodcheck.reports.model.run import FAILING, Result, Severity, gravity
+from lodcheck.reports.model.verdicts import LABELS, PASSES, label_of
+from lodcheck.reports.render.page.naming import fault_ids, slug, token
 from lodcheck.reports.render.page.reasons import Reason, reasons_of
 from lodcheck.reports.render.terminal import printable
 
@@ -19,10 +19,22 @@ Cell = list[Result]
 
 
 @cache
-def mark(label: str) -> Markup:
+def mark(label: str, severity: Severity | None = None) -> Markup:
     """A symbol in a shape of its own, so that colour is never the only sign."""
-    template = Markup('<i class="mark {}" role="img" title="{}">{}</i>')
-    return template.format(label.replace(" ", "-"), label, LABELS[label][0])
+    template, symbol = Markup('<i class="mark {}" role="img" title="{}">{}</i>'), LABELS[label][0]
+    if severity and label in FAILING:
+        symbol = "≈" if severity == "precision" else symbol
+        return template.format(f"{label} {severity}", f"{label}, {severity}", symbol)
+    return template.format(label.replace(" ", "-"), label, symbol)
+
+
+def gravest(causes: Iterable[Cause]) -> Severity | None:
+    """Of those that are new."""
+    return min((cause.severity for cause in causes if cause.finding.known is None), key=gravity, default=None)
+
+
+def severities(causes: Iterable[Cause]) -> list[str]:
+    return distinct(cause.severity for cause in causes if cause.severity)
 
 
 def label_counts(column: Column) -> list[tuple[str, int]]:
@@ -44,9 +56,21 @@ def label_of_cause(cause: Cause) -> str:
     return cause.finding.kind if cause.finding.known is None else "known"
 
 
-def failing_operators(column: Column) -> dict[str, list[Cause]]:
-    new = grouped((cause for cause in column.causes if cause.finding.known is None), lambda c: c.result.op)
-    return {result.op: new.get(result.op, []) for result in column.failing}
+def by_operator(causes: Iterable[Cause]) -> dict[str, list[Cause]]:
+    return grouped(causes, lambda cause: cause.result.op)
+
+
+def unrated_operators(column: Column) -> list[str]:
+    """Those that fail with no finding that has a severity."""
+    rated = {cause.result.op for causes in column.by_severity.values() for cause in causes}
+    return distinct(result.op for result in column.failing if result.op not in rated)
+
+
+def is_limited(column: Column, op: str) -> bool:
+    """Whether a pass holds only within declared limits. The columns already show a limit on dtypes."""
+    return bool(
+        column.backend.supports.get(op, {}).keys() - {"dtype"} or column.backend.backward_supports.get(op)
+    )
 
 
 class Matrix:
@@ -58,12 +82,13 @@ class Matrix:
         self.width = sum(len(column.dtypes) for column in self.columns)
         self.labels = {label_of([result]) for column in self.columns for result in column.results}
         self.labels |= {label_of(cell) for cells in self._cells for cell in cells.values()}
+        self.severities = severities(cause for column in self.columns for cause in column.causes)
         self._taken: Counter[str] = Counter()
         self._ids: dict[object, str] = {}
         self._causes: dict[int, list[Cause]] = {}
         for column in self.columns:
             for cause in column.causes:
-                self._name(id(cause), fault_id(column, cause))
+                self._name(id(cause), fault_ids(column, cause)[0])
                 for result in {id(result): result for result, _ in cause.members}.values():
                     self._causes.setdefault(id(result), []).append(cause)
         self._reasons: dict[tuple[int, str], list[Reason]] = {}
@@ -109,10 +134,12 @@ class Matrix:
     def verdict_cells(self, op: str) -> Markup:
         cells = []
         for start, column, cell in self._row(op):
-            labels = distinct([label_of(cell), *(label_of([result]) for result in cell)]) if cell else []
-            labels += [label_of_cause(cause) for cause in self.causes_in(cell)]
-            own = " ".join(map(token, distinct(labels)))
-            cells.append(f'{start} data-status="{own}">{self._verdict(column, cell, "")}</td>')
+            # The filter finds a cell by what is amiss in any of its checks, and as a pass only if it is one.
+            causes, labels = self.causes_in(cell), [label_of(cell)] if cell else []
+            labels += [label for result in cell if (label := label_of([result])) not in PASSES]
+            own = " ".join(map(token, distinct([*labels, *map(label_of_cause, causes)])))
+            rated = f' data-severity="{" ".join(severities(causes))}"' if causes else ""
+            cells.append(f'{start} data-status="{own}"{rated}>{self._verdict(column, cell, "")}</td>')
         return Markup("".join(cells))
 
     def check_cells(self, op: str, check: str) -> Markup:
@@ -131,10 +158,18 @@ class Matrix:
     def _verdict(self, column: Column, cell: Sequence[Result], check: str) -> str:
         if not cell:
             return ""
-        if (label := label_of(cell)) == "pass":
-            return mark(label)
-        count = len(self.causes_in(cell))
-        place = " ".join(filter(None, (column.label, cell[0].op, cell[0].dtype, check)))
-        name = escape(printable(f"{place}: {label}{f', {count} findings' * (count > 1)}"))
-        badge = f"<sup>{count}</sup>" * (count > 1)
-        return f'<a href="#{self.link(column, cell)}" aria-label="{name}">{mark(label)}{badge}</a>'
+        label, causes, op = label_of(cell), self.causes_in(cell), cell[0].op
+        place = " ".join(filter(None, (column.label, op, cell[0].dtype, check)))
+        if label == "pass":
+            return mark(label) if check else self.passing(column, op, place)
+        count, severity = len(causes), gravest(causes)
+        words = filter(None, (label, severity, f"{count} findings" * (count > 1)))
+        name, badge = escape(printable(f"{place}: {', '.join(words)}")), f"<sup>{count}</sup>" * (count > 1)
+        return f'<a href="#{self.link(column, cell)}" aria-label="{name}">{mark(label, severity)}{badge}</a>'
+
+    def passing(self, column: Column, op: str, place: str) -> Markup:
+        """A tick, which leads to the limits that it holds within."""
+        if not is_limited(column, op):
+            return mark("pass")
+        link = Markup('<a href="#{}" aria-label="{}: pass, within limits">{}<sup class="limit">*</sup></a>')
+        return link.format(self.panel_id(column, op), printable(place), mark("pass"))

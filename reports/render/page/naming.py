@@ -1,6 +1,5 @@
 """The ids that links go to, and the attributes by which the page's script filters."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -10,6 +9,7 @@ from markupsafe import Markup
 
 from lodcheck.reports.compare.columns import Column, distinct
 from lodcheck.reports.model.causes import Cause
+from lodcheck.reports.model.identity import named_by_claim
 from lodcheck.reports.render.terminal import printable
 
 _WITH_EXPONENT = re.compile(r"(-?\d[\d.]*e[-+]\d+)")
@@ -33,12 +33,10 @@ def slug(*parts: str) -> str:
     return "-".join(re.sub(r"[^a-z0-9_]+", "_", part.lower()).strip("_")[:40] for part in parts)
 
 
-def fault_id(column: Column, cause: Cause) -> str:
-    """The same in another run that finds the fault. Its end tells apart faults that need other features."""
-    finding = cause.finding
-    needs = finding.known or sorted({each.feature for each in finding.conditions} - {"dtype"})
-    digest = hashlib.sha256(ascii(needs).encode()).hexdigest()[:4]
-    return slug(column.label, cause.result.op, finding.phase, finding.symptom, digest)
+def fault_ids(column: Column, cause: Cause) -> list[str]:
+    """Its own, and then those that a run of only one of its checks would have given it."""
+    names = [cause.identity, *(named_by_claim(finding) for _, finding in cause.members)]
+    return [slug("finding", column.backend.name, cause.result.op, name) for name in distinct(names)]
 
 
 def unbroken(text: str) -> Markup:

@@ -51,8 +51,12 @@ def by_input(entries: Sequence[Entry], side: int, title: str) -> Markup | None:
 
 
 def by_length(entries: Sequence[Entry], side: int, title: str) -> Markup | None:
-    """The worst share in sequences up to each length: a running maximum, since long ones are few."""
-    measured = [(entry, own) for entry in entries if any((own := entry.figures[side].by_length).values())]
+    """The worst share in sequences up to each length: a running maximum, since long ones are few.
+
+    A backend that is wrong has no line, since the few cases that it passes would make it look the best.
+    """
+    right = [entry for entry in entries if not entry.figures[side].is_wrong]
+    measured = [(entry, own) for entry in right if any((own := entry.figures[side].by_length).values())]
     if not measured:
         return None
     octaves, lines = max(3, math.ceil(math.log2(max(max(own) for _, own in measured)))), []

@@ -37,7 +37,7 @@ def test_a_faults_link_is_the_same_in_a_run_with_other_faults():
         return re.findall('class="body" id="(.*?)"', render_html(report_of(Run([result(*findings)]))))
 
     alone, both = ids(finding(WIDE)), ids(finding(EMPTY, has_empty=True, width=1), finding(WIDE))
-    assert alone[0] in both and len(set(both)) == 2 and alone[0].startswith("mine-lstm-forward-wrong_values-")
+    assert alone[0] in both and len(set(both)) == 2 and alone[0].startswith("finding-mine-lstm-")
 
 
 def test_a_section_with_nothing_in_it_is_left_out():
