@@ -6,6 +6,7 @@ import numpy as np
 
 from lodcheck.backends.onnx_backend.backend import Run
 from lodcheck.backends.onnx_backend.graph import Graph
+from lodcheck.backends.onnxruntime_backend.runner import require_version
 from lodcheck.reference.lod_tensor import LoDTensor
 
 _DOMAIN = "com.microsoft"
@@ -39,6 +40,11 @@ class AttentionNodes:
         softcap: float | None = None,
     ) -> Any:
         """ONNX's `Attention`, on padded batches. It takes the keys' lengths, and aligns the ends."""
+        require_version((1, 25), "Attention does not take the keys' lengths")
+        if causal:
+            require_version(
+                (1, 28), "a causal Attention aligns the starts of queries and keys, and not their ends"
+            )
         if not (q.shape[1] and k.shape[1]):
             raise NotImplementedError("Attention needs a query and a key, if only of padding")
         places = np.arange(q.shape[1]) - (q.shape[1] - lengths)[:, None]  # it has no lengths for the queries

@@ -17,16 +17,31 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 VERSION: str = onnxruntime.__version__
 Settings = onnxruntime.SessionOptions
 CPU = "CPUExecutionProvider"
+_OF_THE_GPU_PACKAGE = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 _MOST_CACHED_BYTES = 2**20
-_NOT_THERE = ("fallback to CPU EP has been explicitly disabled", "is not a registered function/op")
+_NOT_THERE = (
+    "fallback to CPU EP has been explicitly disabled",
+    "is not a registered function/op",
+    "Unsupported model IR version",  # this and the next: the model is newer than the runtime
+    "only *guarantees* support for models stamped with official released onnx opset",
+)
 
 _Pairs = tuple[tuple[str, Any], ...]
+
+
+def require_version(least: tuple[int, int], lacking: str) -> None:
+    """Declines a call that an earlier release would answer, but by another specification."""
+    if tuple(map(int, VERSION.split(".")[:2])) < least:
+        raise NotImplementedError(f"before ONNX Runtime {least[0]}.{least[1]}, {lacking}")
 
 
 def check_available(provider: str) -> None:
     available = onnxruntime.get_available_providers()
     if provider not in available:
-        raise BackendUnavailable(f"ONNX Runtime {VERSION} has no {provider}; it has {', '.join(available)}")
+        remedy = ". Install onnxruntime-gpu in place of onnxruntime" * (provider in _OF_THE_GPU_PACKAGE)
+        raise BackendUnavailable(
+            f"ONNX Runtime {VERSION} has no {provider}; it has {', '.join(available)}{remedy}"
+        )
 
 
 def run_model(provider: str, options: _Pairs, model: Any, inputs: dict[str, Array]) -> list[Array]:

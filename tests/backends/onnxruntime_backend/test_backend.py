@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lodcheck import backends, reference
+from lodcheck.conformance import NotJudged, assert_conforms, make_case
 from lodcheck.reference import LoDTensor
 from tests.backends.framework_cases import assert_agrees, cases, names_except, with_value
 
@@ -71,3 +72,27 @@ def test_a_provider_that_does_not_start_is_never_replaced_by_the_cpu(monkeypatch
     monkeypatch.setattr(runner, "check_available", lambda provider: None)
     with pytest.raises(NotImplementedError, match="CUDAExecutionProvider does not run"):
         backends.load(f"{MODULE}:CUDAExecutionProvider").tanh(np.ones(2, "f"))
+
+
+@pytest.mark.parametrize(
+    ("version", "causal", "reason"), [("1.24.1", False, "lengths"), ("1.27.0", True, "starts")]
+)
+def test_attention_by_an_earlier_specification_is_declined(backend, monkeypatch, version, causal, reason):
+    monkeypatch.setattr(runner, "VERSION", version)
+    with pytest.raises(NotJudged, match=reason):
+        assert_conforms(backend, make_case("sequence_attention", "float32", [2, 3], causal=causal))
+
+
+def test_a_model_that_is_newer_than_the_runtime_is_declined():
+    from lodcheck.backends.onnx_backend.nodes import relu
+
+    model = relu(np.ones(1, "f"))
+    model.proto.ir_version = 99
+    with pytest.raises(NotImplementedError, match="does not run this Relu"):
+        runner.run_model(runner.CPU, (), model.proto, model.inputs)
+
+
+def test_a_missing_cuda_provider_names_its_package(monkeypatch):
+    monkeypatch.setattr(runner.onnxruntime, "get_available_providers", lambda: [runner.CPU])
+    with pytest.raises(backends.BackendUnavailable, match="Install onnxruntime-gpu in place of"):
+        backends.load(f"{MODULE}:CUDAExecutionProvider")
