@@ -104,7 +104,9 @@ class _Visit(Loader):
         self._own = self._own_entries()
         meant = {name: location_of(self._spec(name)) for name in names_in([*self._own, *self._others])}
         new = [entry for entry in sys.path if not any(entry is each for each in self._path_before)]
-        _added.extend((entry, self._folder) for entry in new)
+        _added.extend(
+            (entry, self._folder) for entry in new if entry in self._own or entry == str(self._folder)
+        )
         if self._others:
             sys.path[:] = [*self._path_before, *new]
         for name, location in self._found.items():
@@ -166,8 +168,9 @@ class _Visit(Loader):
         )
 
     def _own_entries(self) -> list[str]:
-        """The folder, and those that its files have put on the path."""
+        """The folder, and those that its files have put on the path. A library's, as setuptools adds, serve all."""
         own = [entry for entry in sys.path if not any(entry is each for each in self._not_own)]
+        own = [entry for entry in own if not is_installed(Path(entry))]
         return [*own, str(self._folder)] if self._file else own
 
     def _spec(self, name: str) -> ModuleSpec | None:

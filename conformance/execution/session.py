@@ -8,13 +8,13 @@ from typing import Any, Self, TypeVar
 
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
-from lodcheck.backends.working_folder import WorkingFolder
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.arranging import for_each_case, in_form
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.worker import Host
+from lodcheck.conformance.execution.working_folder import WorkingFolder
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.registry import Registry
 

@@ -1,13 +1,12 @@
 """A definition runs in the suite's own process, so a timer has to stop one that never returns."""
 
+import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-
-from lodcheck.backends.working_folder import WorkingFolder
 
 DEFAULT_TIMEOUT, IMPORT_TIMEOUT = 30.0, 120.0  # seconds, for backends too
 _SHORTEST, _LONGEST = (
@@ -25,34 +24,39 @@ class NoResult(BaseException):
 @contextmanager
 def definitions_within(timeout: float) -> Iterator[None]:
     """Outside this, as when a user calls a definition directly, there is no limit."""
-    token = _timeout.set(timeout)
+    if not _is_timer_free():
+        yield
+        return
+    token, handler = _timeout.set(max(timeout, _SHORTEST)), signal.signal(signal.SIGALRM, _interrupt)
     try:
         yield
     finally:
+        signal.signal(signal.SIGALRM, handler)
         _timeout.reset(token)
 
 
 @contextmanager
 def supervised(more_seconds: float = 0.0) -> Iterator[None]:
     """Around a definition's own code. Restores the working folder, and raises `NoResult` once the time is over."""
-    timeout = _timeout.get()
-    with WorkingFolder().entered():
-        if timeout is None or not _is_timer_free():
-            yield
-            return
-        limit = min(max(timeout, _SHORTEST) + more_seconds, _LONGEST)
-
-        def interrupt(*_: object) -> None:
-            if sys.gettrace() is None:  # a debugger may take as long as it likes
-                raise NoResult(f"no result after {limit:.3g} s (--timeout sets the limit)")
-
-        before = signal.signal(signal.SIGALRM, interrupt)
-        signal.setitimer(signal.ITIMER_REAL, limit, _AGAIN)
-        try:
-            yield
-        finally:
+    timeout, folder = _timeout.get(), os.getcwd()
+    limit = min(timeout + more_seconds, _LONGEST) if timeout and _is_timer_free() else 0
+    try:
+        if limit:
+            signal.setitimer(signal.ITIMER_REAL, limit, _AGAIN)
+        yield
+    except NoResult as stop:
+        if limit:  # or else it is that of a definition which has called this one
+            stop.args = (f"no result within the timeout of {limit:.3g} s",)
+        raise
+    finally:
+        if limit:
             signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, before)
+        os.chdir(folder)
+
+
+def _interrupt(*_: object) -> None:
+    if sys.gettrace() is None:  # a debugger may take as long as it likes
+        raise NoResult
 
 
 def _is_timer_free() -> bool:

@@ -109,6 +109,12 @@ def test_a_module_that_both_share_runs_once():
     assert old.impl is new.impl is sys.modules["impl"] and new.answer() == "common"
 
 
+def test_what_a_library_puts_on_the_path_serves_every_folder():
+    write("site-packages/vendored", {"deep.py": "answer = 'vendored'"})
+    load(lay_out("old", "import sys\nsys.path.append('site-packages/vendored')"))
+    assert load(lay_out("new", "from deep import answer")).answer == "vendored"
+
+
 def test_an_installed_package_stands_in_only_for_its_copy(scratch, monkeypatch):
     write("site-packages", {"impl.py": "def answer(): return 'copy'"})
     monkeypatch.syspath_prepend(scratch / "site-packages")

@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lodcheck.backends.errors import message_of
 from lodcheck.backends.tape.errors import TapeError
 from lodcheck.conformance.errors import UsageError
@@ -49,11 +47,8 @@ def supervised_call(function: Any, inputs: Mapping[str, Array]) -> AbstractConte
     """A large input gets more time, since tracing is slow. The suite's own definitions need no supervision."""
     if not is_users({"__name__": getattr(function, "__module__", None)}):
         return nullcontext()
-    rows, elements = (
-        max(map(len, map(np.atleast_1d, inputs.values())), default=0),
-        sum(map(np.size, inputs.values())),
-    )
-    return supervised(min(rows / 100 + elements / 1e5, _MOST_FOR_SIZE))
+    seconds = [(len(rows) if rows.ndim else 0) / 100 + rows.size / 1e5 for rows in inputs.values()]
+    return supervised(min(max(seconds, default=0), _MOST_FOR_SIZE))
 
 
 def at_definition(function: Any, problem: str, remedy: str) -> DefinitionError:

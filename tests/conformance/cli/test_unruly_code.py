@@ -107,5 +107,5 @@ def test_a_definition_that_never_returns_is_stopped_and_named(parts, monkeypatch
     handler = signal.getsignal(signal.SIGALRM)
     define(**parts)
     status, text = quick_run(KERNEL, f"{DEFINED} --timeout 0.5")
-    assert status == 2 and "d.py, line" in text and "The definition gave no result after" in text
+    assert status == 2 and "d.py, line" in text and "The definition gave no result within the timeout" in text
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0) and signal.getsignal(signal.SIGALRM) == handler

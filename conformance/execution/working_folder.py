@@ -1,4 +1,4 @@
-"""A user's code may change the working folder. The paths that the user gave must go on meaning what they meant."""
+"""A backend in this process may change the working folder, from which the user's own paths start."""
 
 import os
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 
 
 class WorkingFolder:
-    """That of one piece of a user's code, as if it had a process to itself."""
+    """That of one backend, as if it had a process to itself."""
 
     def __init__(self) -> None:
-        self._own: str | None = None  # None until the code has changed it
+        self._own: str | None = None  # None until it has changed it
 
     @contextmanager
     def entered(self) -> Iterator[None]:
