@@ -14,8 +14,8 @@ INPUTS = {
     "q": Rows("H", "K"),
     "k": Rows("H", "K"),
     "v": Rows("H", "V"),
-    "log_decay": Rows("H", ["K"], within=(-np.inf, 0.0), running_sum=True),
-    "beta": Rows("H", within=(0.0, 1.0), erases=True),
+    "log_decay": Rows("H", ["K"], within=(-np.inf, 0.0)),
+    "beta": Rows("H", within=(0.0, 1.0)),
     "h0": PerSequence("H", "K", "V"),
 }
 OUTPUTS = {"out": Rows("H", "V"), "last_state": PerSequence("H", "K", "V")}

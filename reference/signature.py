@@ -44,8 +44,6 @@ class Tensor:
     derived: bool = False  # an output that is not in the returned tuple, but may be in a returned dict
     lod_only: bool = False  # an input whose values are not used
     last_optional: bool = False  # an input that may come without its last axis
-    running_sum: bool = False  # an input that kernels may add up along the sequence before they use it
-    erases: bool = False  # an input with which a row takes something off the state, as in the delta rule
 
     @property
     def axis(self) -> str | None:
@@ -76,14 +74,7 @@ def _tensor(scope: Scope, dims: tuple[Any, ...], within: Any, integer: bool, **m
     return Tensor(scope, dims, within, integer, **more)
 
 
-def Rows(
-    *dims: Any,
-    lod: str | None = "",
-    within: Any = None,
-    integer: bool = False,
-    running_sum: bool = False,
-    erases: bool = False,
-) -> Tensor:
+def Rows(*dims: Any, lod: str | None = "", within: Any = None, integer: bool = False) -> Tensor:
     """One row for each step. A definition gets length x `dims`, and a kernel a LoDTensor of T x `dims`.
 
     Args:
@@ -92,12 +83,8 @@ def Rows(
         lod: A name for lengths of its own. All tensors with that name have the same lengths.
         within: The lowest and the highest value; None leaves that side open. Integers may name sizes.
         integer: Whether it holds ids or labels, as int64. It then has no gradient.
-        running_sum: Whether a kernel may work with its running sum along the sequence, as chunked scans do with
-            the logarithm of a decay. The rounding errors of that are then allowed.
-        erases: Whether a row takes something off the state with it, as the delta rule does with `beta`. When it is
-            given, a state may lose the digits of its initial value.
     """
-    return _tensor(Scope.ROWS, dims, within, integer, lod=lod, running_sum=running_sum, erases=erases)
+    return _tensor(Scope.ROWS, dims, within, integer, lod=lod)
 
 
 def PerSequence(*dims: Any, within: Any = None, integer: bool = False) -> Tensor:

@@ -16,6 +16,8 @@ Rule = Callable[..., tuple[Any, Back]]
 class Arithmetic:
     """Plain numpy. A subclass may add errors: it may overwrite any `values`, which nothing else refers to."""
 
+    passes_extremes = True  # False: no gradient goes through the maximum or minimum of an array
+
     def elementwise(self, function: Any, operands: Sequence[Any]) -> Any:
         return function(*operands)
 
@@ -26,14 +28,6 @@ class Arithmetic:
     def summed(self, values: Any, magnitudes: Callable[[], Any], terms: Any) -> Any:
         """Sums of `terms` terms each, whose absolute values add up to `magnitudes()`."""
         return values
-
-    def contracted(self, values: Any, magnitudes: Callable[[], Any], terms: int) -> Any:
-        """As `summed`, for sums of products."""
-        return values
-
-    def reused(self, gradient: Array) -> Array:
-        """A gradient as one of the steps that read it sees it."""
-        return gradient
 
     def scatter(self, total: Array, index: Any, values: Any) -> None:
         """Add to `total[index]`, where an index may be repeated."""
@@ -46,9 +40,6 @@ class Arithmetic:
     def ranked(self, a: Array) -> Array:
         """`a`, as far as its order is concerned."""
         return a
-
-    def note_extreme(self, a: Array) -> None:
-        """A maximum or minimum of `a` was taken."""
 
     def winners(self, a: Array, best: Array, axis: Any) -> Array:
         """The elements that count as the extreme along `axis`. `best` is that extreme, with the axis kept."""

@@ -69,7 +69,7 @@ def _smooth(function: Any) -> Rule:
         def back(d: Array, k: int) -> Array:
             slope = slopes[k]
             if not isinstance(slope, int):
-                d = arithmetic.rounded(arithmetic.reused(d) * slope(out, *operands))
+                d = arithmetic.rounded(d * slope(out, *operands))
             elif slope < 0:
                 d = -d
             shape = operands[k].shape

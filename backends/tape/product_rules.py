@@ -16,7 +16,7 @@ _WORTH_PLANNING = 30_000
 
 
 def _product(arithmetic: Arithmetic, a: Array, b: Array) -> Any:
-    return arithmetic.contracted(a @ b, lambda: np.abs(a) @ np.abs(b), a.shape[-1])
+    return arithmetic.summed(a @ b, lambda: np.abs(a) @ np.abs(b), a.shape[-1])
 
 
 def _matmul(arithmetic: Arithmetic, a: Array, b: Array) -> tuple[Any, Back]:
@@ -76,9 +76,7 @@ def _contract(arithmetic: Arithmetic, inputs: list[str], output: str, arrays: li
     terms = math.prod(size for label, size in sizes.items() if label not in output)
     if len(arrays) == 1 and terms == 1:  # only moved
         return out.copy()
-    return arithmetic.contracted(
-        out, lambda: np.einsum(subscripts, *map(np.abs, arrays), optimize=plan), terms
-    )
+    return arithmetic.summed(out, lambda: np.einsum(subscripts, *map(np.abs, arrays), optimize=plan), terms)
 
 
 def _spelt_out(subscripts: str, arrays: list[Array]) -> tuple[list[str], str]:

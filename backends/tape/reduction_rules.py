@@ -79,10 +79,9 @@ def _extreme(
     **options: Any,
 ) -> tuple[Any, Back]:
     kept = function(a, axis, keepdims=True, **options)
-    arithmetic.note_extreme(a)
 
     def back(d: Array, _: int) -> Array:
-        tied = arithmetic.winners(a, kept, axis) & options.get("where", True)
+        tied = arithmetic.winners(a, kept, axis) & options.get("where", True) & arithmetic.passes_extremes
         # Where `initial` wins, no element does.
         return np.where(tied, d.reshape(kept.shape) / np.maximum(tied.sum(axis, keepdims=True), 1), 0)
 

@@ -79,12 +79,10 @@ class Wrapped(Wrapper):
             gradients = [None] * len(leaves)
             if tracked:
                 with self._settings():
-                    gradients = torch.autograd.grad(
+                    gradients = _gradients(
                         [outputs[name] for name in tracked],
                         list(leaves.values()),
                         [given[name] for name in tracked],
-                        retain_graph=True,
-                        allow_unused=True,
                     )
             # Autograd may hand back the upstream gradient itself, or one tensor for two inputs.
             return {
@@ -93,6 +91,16 @@ class Wrapped(Wrapper):
             }
 
         return _detached(result), pullback
+
+
+def _gradients(outputs: list[Any], leaves: list[Any], upstream: list[Any]) -> Any:
+    """The graph is kept for another call, unless it is a compiled one that reuses its saved tensors."""
+    try:
+        return torch.autograd.grad(outputs, leaves, upstream, retain_graph=True, allow_unused=True)
+    except RuntimeError as error:
+        if "donated buffers" not in str(error):
+            raise
+    return torch.autograd.grad(outputs, leaves, upstream, allow_unused=True)
 
 
 def _is_float(value: Any) -> bool:

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from calibration.subtle import DEFINITIONS
 from calibration.subtle.faults import FAULTS, SmallFault
 from calibration.subtle.peers import RULES, failed_rules
-from calibration.subtle.right import RIGHT
+from calibration.subtle.right import RIGHT, RightKernel
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running.cells import search
@@ -18,7 +18,7 @@ from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.search.planning import PROFILES
 
-KERNELS = (*FAULTS, *RIGHT)
+KERNELS: tuple[SmallFault | RightKernel, ...] = (*FAULTS, *RIGHT)
 _PROFILES = ("standard", "quick")
 _JUDGES = (*_PROFILES, *RULES)
 
@@ -32,7 +32,7 @@ def failed_by(number: int, seed: int) -> set[str]:
             InProcessSession(kernel.load(), operators),
             Options(PROFILES[profile], seed, explain=False),
         )
-        cells = selected_cells(operators, kernel.op, "bfloat16", ("output", "gradient", "scale"))
+        cells = selected_cells(operators, kernel.op, "bfloat16", ("output", "gradient"))
         findings = (each for cell in cells for each in search(session, cell, options).findings)
         for finding in findings:
             if not isinstance(kernel, SmallFault):

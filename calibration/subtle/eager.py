@@ -30,7 +30,9 @@ def sequence_attention(q: Any, k: Any, v: Any, lengths: Any, keys_lengths: Any, 
 def prescaled_attention(q: Any, k: Any, v: Any, lengths: Any, keys_lengths: Any, causal: bool = False) -> Any:
     """As Triton kernels have it: q takes the scale and log2(e), and the weights are stored unnormalised."""
     outs, wide = [], torch.promote_types(q.dtype, torch.float32)
-    for queries, keys, values in _heads(q * (q.shape[2] ** -0.5 / math.log(2)), k, v, lengths, keys_lengths):
+    scaled = q.to(wide) * (q.shape[2] ** -0.5 / math.log(2))
+    scaled = scaled + (scaled.to(q.dtype) - scaled).detach()  # rounded, though its gradient is not
+    for queries, keys, values in _heads(scaled, k, v, lengths, keys_lengths):
         sees = _sees(queries.shape[1], keys.shape[1], causal)
         seeing = sees.any(1, keepdim=True)
         scores = (queries.to(wide) @ keys.to(wide).mT).masked_fill(~sees & seeing, -math.inf)
@@ -83,7 +85,8 @@ def softmax(x: Any) -> Any:
 
 
 def gelu(x: Any) -> Any:
-    return 0.5 * x * (1 + torch.erf(x / math.sqrt(2)))
+    near = x.clamp(-20, 20)  # the formula alone gives NaN for -inf
+    return torch.where(x > 20, x, 0.5 * near * (1 + torch.erf(near / math.sqrt(2))))
 
 
 def layer_norm(x: Any, gain: Any, shift: Any) -> Any:

@@ -81,7 +81,7 @@ def _last_head(rows: Any, arguments: Tensors) -> Any:
 
 
 def _from_step(step: int, rows: Any, arguments: Tensors) -> Any:
-    first = arguments.get("q", arguments.get("x"))
+    first = arguments["q"]
     steps = np.arange(len(rows)) - np.repeat(first.offsets[:-1], first.lengths)
     return (steps >= step).reshape(-1, *[1] * (rows.ndim - 1))
 

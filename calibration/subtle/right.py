@@ -94,7 +94,8 @@ def _compiled_softmax() -> Any:
 
 
 def _layer_norm(x: Any, gain: Any, shift: Any) -> Any:
-    return functional.layer_norm(x, gain.shape, gain, shift)
+    """Given the gain and the shift, the CPU kernel would add their gradients up in 16 bits, which is a fault."""
+    return functional.layer_norm(x, gain.shape) * gain + shift
 
 
 def _of(op: str, function: Any) -> Callable[[], Any]:

@@ -1,7 +1,8 @@
 """Whether what is timed is right, by the verdict of the conformance checks."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from lodcheck.conformance.bench.built_in import GATES, MODEL, model_parameters
 from lodcheck.conformance.bench.process import Process, Refusal
 from lodcheck.conformance.bench.workload import Workload
 from lodcheck.conformance.cases.dtypes import PRECISIONS
+from lodcheck.conformance.cases.nearby import nearby_case
 from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
@@ -53,11 +55,11 @@ class Checker:
         declared = _Declared(precision, tuple(process.ask("tensor_dtypes").items()))
         results = process.ask("results")
         try:
-            self._compare(results, declared, of_more=not self._chosen.all())
+            self._compare(process, results, declared, of_more=not self._chosen.all())
             required = {name for names in self._required.values() for name in names}
             if not self._chosen.all() and required - self._places.keys():
                 # A loss, and a parameter's gradient, mix all sequences: these need a call of their own.
-                self._compare(process.ask("results_on", self._chosen), declared)
+                self._compare(process, process.ask("results_of", self._part), declared)
         except Stop as stop:
             if not isinstance(stop.verdict, Failure):
                 return "unchecked", f"inconclusive: {stop.verdict.reason}"
@@ -68,7 +70,9 @@ class Checker:
                 raise Refusal("unsupported", f"it does less work: it leaves out {min(missing)}")
         return "correct", ""
 
-    def _compare(self, results: Results, declared: _Declared, of_more: bool = False) -> None:
+    def _compare(
+        self, process: Process, results: Results, declared: _Declared, of_more: bool = False
+    ) -> None:
         """With `of_more`, the results are those of the whole batch, and only the chosen sequences' are used."""
         for (phase, names), given in zip(self._required.items(), results, strict=True):
             actual = {name: given[name] for name in names if name in given}
@@ -77,7 +81,8 @@ class Checker:
                     own = [name for name in actual if name in self._places]
                     actual = {n: self._cut(n, actual[n], self._expectation(phase, declared)) for n in own}
                 if actual:
-                    compare(self._expectation(phase, declared), actual)
+                    nearby = partial(self._nearby, process, phase, declared)
+                    compare(self._expectation(phase, declared), actual, nearby, seeks_steady=False)
 
     def _cut(self, name: str, value: Any, expectation: Expectation) -> Array:
         rows, places, phase = rows_of(value), self._places[name], expectation.phase
@@ -88,14 +93,32 @@ class Checker:
 
     def _expectation(self, phase: Phase, declared: _Declared) -> Expectation:
         if (phase, declared) not in self._expectations:
-            task, dtype = self._whole, self._workload.dtype
-            task = task if self._chosen.all() else self._workload.part_of(task, self._chosen)
-            grads = self._workload.by_output(task.upstream)
-            case = Case(task.op, dtype, dict(task.inputs), dict(task.attributes), grads)
-            rounding = rounding_of(dtype, declared.precision)
-            operator = replace(self._operator, tensor_dtypes=dict(declared.tensor_dtypes))
-            self._expectations[phase, declared] = Expectation(operator, case, rounding, phase)
+            self._expectations[phase, declared] = self._expectation_for(self._part, phase, declared)
         return self._expectations[phase, declared]
+
+    def _expectation_for(self, task: Task, phase: Phase, declared: _Declared) -> Expectation:
+        dtype, grads = self._workload.dtype, self._workload.by_output(task.upstream)
+        case = Case(task.op, dtype, dict(task.inputs), dict(task.attributes), grads)
+        operator = replace(self._operator, tensor_dtypes=dict(declared.tensor_dtypes))
+        return Expectation(operator, case, rounding_of(dtype, declared.precision), phase)
+
+    def _nearby(
+        self, process: Process, phase: Phase, declared: _Declared, number: int
+    ) -> tuple[Expectation, Tensors]:
+        task, dtype = self._part, self._workload.dtype
+        grads = self._workload.by_output(task.upstream)
+        case = Case(task.op, dtype, dict(task.inputs), {}, grads)
+        case = nearby_case(self._operator, case, number, rounding_of(dtype, declared.precision).epsilon)
+        upstream = case.grads if isinstance(task.upstream, Mapping) else next(iter(case.grads.values()), None)
+        task = replace(task, inputs=case.inputs, upstream=upstream)
+        return self._expectation_for(task, phase, declared), process.ask("results_of", task)[
+            phase == "backward"
+        ]
+
+    @cached_property
+    def _part(self) -> Task:
+        """The chosen sequences."""
+        return self._whole if self._chosen.all() else self._workload.part_of(self._whole, self._chosen)
 
     @cached_property
     def _whole(self) -> Task:

@@ -16,7 +16,7 @@ import numpy as np
 
 from lodcheck.backends.errors import BackendError, message_of
 from lodcheck.backends.interface import Backend
-from lodcheck.backends.timed import Prepare, Results, timed_forms
+from lodcheck.backends.timed import Prepare, Results, Task, timed_forms
 from lodcheck.conformance.bench import cuda
 from lodcheck.conformance.bench.gauges import MemoryGauge, seconds_per_call, settle
 from lodcheck.conformance.bench.ordinary import prepare_ordinary
@@ -79,9 +79,9 @@ class Worker:
         """Of the latest call."""
         return self._plain(self._collect(self._result))
 
-    def results_on(self, sequences: Array) -> Results:
-        """Of a new call on some of the sequences."""
-        run, collect = self._prepare(self._workload.part_of(self._task, sequences))
+    def results_of(self, task: Task) -> Results:
+        """Of a new call."""
+        run, collect = self._prepare(task)
         result = run()
         self._synchronize()
         return self._plain(collect(result))

@@ -14,7 +14,7 @@ def within_bounds(operator: Signature, case: Case) -> Case:
     clipped = {
         name: like(case.inputs[name], clipped_to(operator.tensors[name], rows))
         for name, rows in float_arrays(case.inputs).items()
-        if operator.tensors[name].within
+        if name in operator.tensors and operator.tensors[name].within
     }
     return replace(case, inputs=case.inputs | clipped) if clipped else case
 

@@ -91,10 +91,10 @@ def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[
 
 
 def _in_one_sequence(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
-    """Of any input. A bounded one ends up on its bounds, and never holds a NaN. A running sum would lose all digits."""
+    """Of any input. A bounded one ends up on its bounds, and never holds a NaN."""
     random, regime = values.stream("target"), values["values"]
     names = [name for name in inputs if not ("nan" in regime and operator.tensors[name].within)]
-    names = [name for name in names if not operator.tensors[name].running_sum] or names
+    names = [name for name in names if name not in operator.without_extremes] or names
     if regime in MASKS:
         names = [name for name in names if name in operator.masked_inputs()] or names
     name = names[random.integers(len(names))]

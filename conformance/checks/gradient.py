@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
+from lodcheck.conformance.checks.nearby import nearby_calls
 from lodcheck.conformance.checks.output import compare_outputs
 from lodcheck.conformance.checks.passes import Passes
 from lodcheck.conformance.checks.sameness import Sameness, identical
@@ -13,7 +14,7 @@ from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop, all_judged
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.comparison import ALL_FREE, compare
+from lodcheck.conformance.tolerance.comparison import ALL_FREE, ALL_ZEROS, compare
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.rounding import rounding_on
 
@@ -24,7 +25,7 @@ def check_gradient(session: Session, operator: Operator, case: Case) -> Passed:
 
 def check_both_passes(session: Session, operator: Operator, case: Case) -> Passed:
     passes = Passes(session, operator, case)
-    passed = compare_outputs(operator, case, rounding_on(session, case.dtype), passes.outputs)
+    passed = compare_outputs(session, operator, case, passes.outputs)
     if not case.grads:
         return passed
     return and_backward(passed, lambda: _judge_backward(session, operator, case, passes))
@@ -37,7 +38,7 @@ def and_backward(forward: Passed, judge_backward: Callable[[], Passed]) -> Passe
     except Stop as stop:
         if isinstance(stop.verdict, Declined):
             return forward | _left_out(stop.verdict)
-        if stop.verdict is ALL_FREE:
+        if stop.verdict in (ALL_FREE, ALL_ZEROS):
             return forward
         raise
 
@@ -84,7 +85,7 @@ def _judge_backward(session: Session, operator: Operator, case: Case, passes: Pa
             return None
         seen.append(gradients)
         try:
-            return compare(expectation(), gradients)
+            return compare(expectation(), gradients, nearby_calls(session, operator, case, route))
         except Stop as stop:
             if isinstance(stop.verdict, Failure) and len(seen) > 1:
                 raise _through(f"{case.op}_{route}", stop.verdict) from None

@@ -7,6 +7,7 @@ import numpy as np
 
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks.gradient import and_backward, on_every_route
+from lodcheck.conformance.checks.nearby import nearby_calls
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.session import Session
@@ -39,7 +40,10 @@ def check_huge(session: Session, operator: Operator, case: Case) -> Passed:
         )
         try:
             actual = session.call(at_the_end, own, route, filler, copies, blanks)
-            return compare(Expectation(operator, own, rounding, "backward" if route else "forward"), actual)
+            expectation = Expectation(operator, own, rounding, "backward" if route else "forward")
+            return compare(
+                expectation, actual, nearby_calls(session, operator, own, route), seeks_steady=False
+            )
         except Stop as stop:
             if not isinstance(failure := stop.verdict, Failure):
                 raise

@@ -75,7 +75,7 @@ class _Differences:
         self._forward = Expectation(operator, case, self.rounding, "forward")
         self._estimates = (each for each in self._forward.estimates() if not isinstance(each, Provisional))
         self._noise = self._loss_noise(next(self._estimates))
-        if any(np.any(self._forward.free(name)) for name in case.grads):
+        if any(np.any(self._forward.undefined(name)) for name in case.grads):
             raise Stop(Inconclusive("the forward pass overflows"))
 
     @cached_property

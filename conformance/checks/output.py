@@ -1,36 +1,56 @@
 """`output`: the backend's forward pass agrees with the reference."""
 
+from collections.abc import Callable
+
+from lodcheck.conformance.checks.nearby import nearby_calls
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Inconclusive, Passed, Stop
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.comparison import check_structure, compare
+from lodcheck.conformance.tolerance.comparison import ALL_ZEROS, check_structure, compare
 from lodcheck.conformance.tolerance.expectation import Expectation
-from lodcheck.conformance.tolerance.rounding import Rounding, rounding_on
+from lodcheck.conformance.tolerance.rounding import rounding_on
 
 # Beyond this many rows, a recurrence's reference is slow and its rounding errors pile up.
 MANY_ROWS = 500
 
 
 def check_output(session: Session, operator: Operator, case: Case) -> Passed:
-    return compare_outputs(operator, case, rounding_on(session, case.dtype), session.forward(case))
+    return compare_outputs(session, operator, case, session.forward(case))
 
 
-def compare_outputs(operator: Operator, case: Case, rounding: Rounding, outputs: Tensors) -> Passed:
-    undecided = None
+def compare_outputs(session: Session, operator: Operator, case: Case, outputs: Tensors) -> Passed:
+    rounding, undecided = rounding_on(session, case.dtype), None
+
+    def judged(expect: Callable[[Case, Tensors], Expectation]) -> Passed:
+        return compare(expect(case, outputs), outputs, nearby_calls(session, operator, case, None, expect))
+
+    def as_a_whole(own: Case, _: Tensors) -> Expectation:
+        return Expectation(operator, own, rounding, "forward")
+
+    def by_steps(own: Case, results: Tensors) -> Expectation:
+        for name, blank in operator.blank_outputs(own).items():
+            if name in results:
+                check_structure(
+                    name, blank, results[name], operator.dtype_of(name, rounding.dtype), "forward"
+                )
+        if operator.as_single_steps and (
+            steps := operator.as_single_steps(operator.as_understood(own), results)
+        ):
+            return Expectation(*steps, rounding, "forward")
+        if undecided:
+            raise undecided
+        return as_a_whole(own, results)
+
     if operator.as_single_steps is None or sum(case.lengths) <= MANY_ROWS:
         try:
-            return compare(Expectation(operator, case, rounding, "forward"), outputs)
+            return judged(as_a_whole)
         except Stop as stop:
-            if operator.as_single_steps is None or not isinstance(stop.verdict, Inconclusive):
+            if (
+                operator.as_single_steps is None
+                or stop.verdict is ALL_ZEROS
+                or not isinstance(stop.verdict, Inconclusive)
+            ):
                 raise
             undecided = stop
-
-    for name, blank in operator.blank_outputs(case).items():
-        if name in outputs:
-            check_structure(name, blank, outputs[name], operator.dtype_of(name, rounding.dtype), "forward")
-    if single_steps := operator.as_single_steps(operator.as_understood(case), outputs):
-        return compare(Expectation(*single_steps, rounding, "forward"), outputs)
-    if undecided:
-        raise undecided
-    return compare(Expectation(operator, case, rounding, "forward"), outputs)
+    return judged(by_steps)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from lodcheck.conformance.checks.nearby import nearby_calls
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Inconclusive, Stop
 from lodcheck.conformance.operators.case import Case, Tensors
@@ -28,9 +29,12 @@ class Sameness:
         return self.failure(wrong[0]) if wrong else None
 
     def failure(self, result: Tensors) -> Failure | None:
-        rounding = rounding_on(self._session, self._case.dtype)
+        """Nearby calls are plain ones, so they can excuse this result's error but cannot confirm it."""
+        session, operator, case = self._session, self._operator, self._case
+        route = session.support(case.op).routes[0] if self._phase == "backward" else None
+        expectation = Expectation(operator, case, rounding_on(session, case.dtype), self._phase)
         try:
-            compare(Expectation(self._operator, self._case, rounding, self._phase), result)
+            compare(expectation, result, nearby_calls(session, operator, case, route), seeks_steady=False)
         except Stop as stop:
             if isinstance(stop.verdict, Failure):
                 return stop.verdict

@@ -10,6 +10,7 @@ from lodcheck.backends.batches import FORMS
 from lodcheck.conformance.cli import options
 from lodcheck.conformance.exchange import exporting
 from lodcheck.conformance.exchange.manifest import FILE_NAME, FORMATS, RECORDED_CHECKS
+from lodcheck.conformance.exchange.nearby import is_nearby
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.reports.render.terminal import printable
 
@@ -49,6 +50,9 @@ from lodcheck.reports.render.terminal import printable
     "A tensor that stays wider in a 16-bit call",
     "state=float32",
 )
+@click.option(
+    "--all-nearby", is_flag=True, help="Give every case nearby ones, for `verify` to tell scatter by."
+)
 @options.conventions
 def export(folder: Path, define: tuple[str, ...], conventions: dict[str, str], **settings: Any) -> None:
     """Write cases as files, for a kernel in any language.
@@ -58,6 +62,7 @@ def export(folder: Path, define: tuple[str, ...], conventions: dict[str, str], *
     """
     manifest = exporting.export(folder, load_registry(define).following(conventions), **settings)
     entries, size = manifest.entries, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    nearby = sum(is_nearby(entry.name) for entry in entries)
     results = (
         "each output N as result_N.pb beside its output_N.pb"
         if manifest.format == "onnx"
@@ -69,7 +74,8 @@ def export(folder: Path, define: tuple[str, ...], conventions: dict[str, str], *
         click.echo(printable(f"Left out {op} in {dtype}: {reason}."))
     click.echo(
         printable(
-            f"Exported {len(entries):,} cases ({size / 2**20:,.1f} MiB), listed in {folder / FILE_NAME}.\n"
+            f"Exported {len(entries) - nearby:,} cases{f' and {nearby:,} nearby ones' * bool(nearby)} "
+            f"({size / 2**20:,.1f} MiB), listed in {folder / FILE_NAME}.\n"
             f"Write {results}, then run: {shlex.join(verify)}"
         )
     )

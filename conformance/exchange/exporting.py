@@ -31,6 +31,7 @@ from lodcheck.conformance.exchange.manifest import (
     load_manifest,
     read_member,
 )
+from lodcheck.conformance.exchange.nearby import NearbyPlan, nearby_name
 from lodcheck.conformance.execution.arranging import arranged
 from lodcheck.conformance.execution.description import Support, limits_of_form
 from lodcheck.conformance.operators.case import Case, float_arrays
@@ -74,6 +75,7 @@ def export(
     batches: str = "lod",
     slack_rows: bool = False,
     tensor_dtypes: Mapping[str, str] | None = None,
+    all_nearby: bool = False,
 ) -> Manifest:
     """Fill a new folder, an empty one, or that of an earlier export. Raises `UsageError` or `FileError`."""
     effort = profile_named(profile)
@@ -120,7 +122,9 @@ def export(
         # An earlier export stays whole until this one is complete.
         with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as staging:
             for cell in cells:
-                manifest.entries += _written(Path(staging), manifest, programs[cell.op], cell, effort)
+                manifest.entries += _written(
+                    Path(staging), manifest, programs[cell.op], cell, effort, all_nearby
+                )
             _require_cases(manifest, operators, selection)
             _replace_export(folder, Path(staging), manifest, earlier)
     except OSError as error:
@@ -185,34 +189,24 @@ def _recipes(program: Program, cell: Cell, profile: Profile, seed: int) -> Itera
     return chain(islice(planned(*plan), budget), fixed(*plan, exhaustive=False))
 
 
-def _written(folder: Path, manifest: Manifest, program: Program, cell: Cell, profile: Profile) -> list[Entry]:
+def _written(
+    folder: Path, manifest: Manifest, program: Program, cell: Cell, profile: Profile, all_nearby: bool
+) -> list[Entry]:
     entries: list[Entry] = []
     operator, form, support = program.operator, manifest.form(program.operator), None
     program = replace(program, limits=program.limits | limits_of_form(operator, form))
     if manifest.format == "onnx":
         support = node_tests().support_of(operator, program.limits)
         program = replace(program, limits=support.limits)
-    for recipe in _recipes(program, cell, profile, manifest.seed):
-        case = build(program.operator, recipe)
-        gradients = [name for name in float_arrays(case.inputs) if name in program.gradients]
-        grads = {name: rows for name, rows in case.grads.items() if name in program.outputs and gradients}
-        case = replace(case, grads=grads)
-        if not (results := list(_result_lines(program, form, case, cell.check, gradients if grads else []))):
-            continue
-        content, name = (
-            case_file.encode_case(case, cell.check),
-            f"{cell.op}-{cell.dtype}-{cell.check}-{len(entries) + 1:04}",
-        )
+
+    def write(name: str, case: Case, results: list[str]) -> None:
+        content = case_file.encode_case(case, cell.check)
         entry = Entry(
             name, cell.op, cell.dtype, cell.check, manifest.token(content), results, manifest.converts
         )
         case = with_nan_padding(case) if CHECKS[cell.check] is EXTREMES else case
         if support:
-            try:
-                node_tests().write(folder, entry, operator, support, case)
-            except NotImplementedError as error:
-                manifest.inexpressible[cell.op, cell.dtype] = str(error)
-                continue
+            node_tests().write(folder, entry, operator, support, case)
         elif entry.converted:
             given = operator.as_given(case)
             given = given if form.name == "lod" else arranged(operator, form, given)
@@ -224,6 +218,24 @@ def _written(folder: Path, manifest: Manifest, program: Program, cell: Cell, pro
             entry.lines = [*_case_lines(case, content), *results]
         (folder / entry.case_file).write_bytes(content)
         entries.append(entry)
+
+    plan, count = NearbyPlan(operator, cell.check, all_nearby), 0
+    for recipe in _recipes(program, cell, profile, manifest.seed):
+        case = build(program.operator, recipe)
+        gradients = [name for name in float_arrays(case.inputs) if name in program.gradients]
+        grads = {name: rows for name, rows in case.grads.items() if name in program.outputs and gradients}
+        case = replace(case, grads=grads)
+        if not (results := list(_result_lines(program, form, case, cell.check, gradients if grads else []))):
+            continue
+        name = f"{cell.op}-{cell.dtype}-{cell.check}-{count + 1:04}"
+        try:
+            write(name, case, results)
+        except NotImplementedError as error:
+            manifest.inexpressible[cell.op, cell.dtype] = str(error)
+            continue
+        count += 1
+        for number, near in enumerate(plan.cases_near(case)):
+            write(nearby_name(name, number), near, results)
     return entries
 
 

@@ -1,6 +1,8 @@
 """A program's result file, presented to the checks as a backend that has just been called."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -11,16 +13,21 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.exchange.formats import node_tests
 from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, read_member
+from lodcheck.conformance.exchange.nearby import is_nearby, nearby_name
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop, Verdict
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.tolerance.rounding import rounding_of
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.run import MISSING_RESULT, STALE_RESULT, UNREADABLE_RESULT, Phase
 
 T = TypeVar("T")
+_WITHOUT_NEARBY = (
+    "Only nearby cases can tell whether that is scatter, which passes: `export --all-nearby` writes them."
+)
 
 
 class Recording(Session):
@@ -46,14 +53,54 @@ class Recording(Session):
             wide = read_tensor_dtypes(operators[op], manifest.tensor_dtypes.get(op, {}), where)
             supports[op] = Support(tuple(DTYPES), ("grad",), form=form, tensor_dtypes=wide)
         self._describe(Description({}, tuple(DTYPES), precision, supports, conventions=conventions))
-        self._results: dict[Phase, Tensors | None] = {}
+        self._manifest, self._entries = manifest, {entry.name: entry for entry in manifest.entries}
+        self._judged = ""  # the name of the case that is being judged
+        self._results: dict[Phase, Tensors | None] = {}  # its results, or those of a nearby case
 
-    def verdict(self, entry: Entry, case: Case) -> Verdict:
+    def case(self, entry: Entry) -> Case:
+        """Raises `FileError`."""
+        path = self._folder / entry.case_file
+        content = read_member(self._folder, entry.case_file, case_file.SIZE_LIMIT)
+        if self._manifest.token(content) != entry.token:
+            raise FileError(f"{path} has changed since it was exported: export again, into a new folder")
+        case, check, _ = case_file.decode_case(content, path, self.operators)
+        if (case.op, case.dtype, check) != (entry.op, entry.dtype, entry.check):
+            raise FileError(
+                f"{path} is a case of {case.op} {case.dtype} {check}, and {FILE_NAME} says otherwise"
+            )
+        return case
+
+    def verdict(self, entry: Entry, case: Case) -> Verdict | None:
+        """None for a nearby case that has its result: it only serves to judge another."""
         try:
-            self._results = self._read_onnx(entry, case) if self._onnx else self._read(entry, case)
+            self._judged, self._results = entry.name, self._results_of(entry, case)
         except Stop as stop:
             return stop.verdict
-        return CHECKS[entry.check].judge(self, case)
+        if is_nearby(entry.name):
+            return None
+        verdict = CHECKS[entry.check].judge(self, case)
+        if isinstance(verdict, Failure) and verdict.may_be_scatter:
+            return replace(verdict, message=f"{verdict.message} {_WITHOUT_NEARBY}")
+        return verdict
+
+    @contextmanager
+    def nearby(self, case: Case, number: int, epsilon: float) -> Iterator[Case | None]:
+        entry, own, near = self._entries.get(nearby_name(self._judged, number)), self._results, None
+        # The export's moves are too short to redraw the rounding of a declared precision.
+        if entry and epsilon == rounding_of(case.dtype).epsilon:
+            with suppress(Stop):  # it is reported under its own name
+                saved = self.case(entry)
+                self._results = self._results_of(entry, saved)
+                near = replace(
+                    case, inputs=saved.inputs, grads={name: saved.grads[name] for name in case.grads}
+                )
+        try:
+            yield near
+        finally:
+            self._results = own
+
+    def _results_of(self, entry: Entry, case: Case) -> dict[Phase, Tensors | None]:
+        return self._read_onnx(entry, case) if self._onnx else self._read(entry, case)
 
     def result_path(self, entry: Entry) -> Path:
         return self._folder / (self._onnx.result_files(entry)[0] if self._onnx else entry.result_file)

@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.exchange.explaining import Judged, findings
-from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, load_manifest, read_member
+from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, load_manifest
 from lodcheck.conformance.exchange.recording import Recording
 from lodcheck.conformance.execution.verdict import Failure
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import KnownFailure
-from lodcheck.conformance.operators.case import Case, elements_of
+from lodcheck.conformance.operators.case import elements_of
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.runner import new_run
 from lodcheck.conformance.running.tally import Tally
@@ -61,8 +60,7 @@ def verify(
             for entry in (entry for entry in manifest.entries if entry.op == op):
                 if entry.cell not in tallies:
                     tallies[entry.cell] = Tally(name, operators[op], entry.cell, known)
-                case = _case(folder, operators, manifest, entry)
-                judged.append(_judged(recording, entry, case, tallies[entry.cell]))
+                judged += filter(None, [_judged(recording, entry, tallies[entry.cell])])
         except KeyboardInterrupt:
             outcome.complete = False
         for entry, finding in findings(recording, folder, judged):
@@ -75,9 +73,12 @@ def verify(
     return outcome
 
 
-def _judged(recording: Recording, entry: Entry, case: Case, tally: Tally) -> Judged:
+def _judged(recording: Recording, entry: Entry, tally: Tally) -> Judged | None:
+    case = recording.case(entry)
+    if (verdict := recording.verdict(entry, case)) is None:
+        return None
     recipe = Recipe(case.op, case.dtype, tuple(case.lengths), case.choices)
-    trial = Trial(recording.operators[entry.op], recipe, case, recording.verdict(entry, case), rebuilds=False)
+    trial = Trial(recording.operators[entry.op], recipe, case, verdict, rebuilds=False)
     judged = Judged(entry, trial, len(case.lengths) + elements_of(case))
     if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
         trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
@@ -86,13 +87,3 @@ def _judged(recording: Recording, entry: Entry, case: Case, tally: Tally) -> Jud
     tally.add(trial)
     judged.known = next(iter(tally.known_as(trial)), None)
     return judged
-
-
-def _case(folder: Path, operators: Registry, manifest: Manifest, entry: Entry) -> Case:
-    path, content = folder / entry.case_file, read_member(folder, entry.case_file, case_file.SIZE_LIMIT)
-    if manifest.token(content) != entry.token:
-        raise FileError(f"{path} has changed since it was exported: export again, into a new folder")
-    case, check, _ = case_file.decode_case(content, path, operators)
-    if (case.op, case.dtype, check) != (entry.op, entry.dtype, entry.check):
-        raise FileError(f"{path} is a case of {case.op} {case.dtype} {check}, and {FILE_NAME} says otherwise")
-    return case

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
+from lodcheck.conformance.cases.nearby import nearby_case
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.arranging import for_each_case, in_form
@@ -88,6 +89,11 @@ class Session:
 
     def backward(self, case: Case, route: str) -> Tensors:
         return self.call(scenarios.once, case, route)
+
+    @contextmanager
+    def nearby(self, case: Case, number: int, epsilon: float) -> Iterator[Case | None]:
+        """One of the cases near this one, for the calls within. None if the backend cannot be asked for its result."""
+        yield nearby_case(self.operators[case.op], case, number, epsilon)
 
     def support(self, op: str) -> Support:
         return self.description.operators.get(op, Support(dtypes=(), routes=()))

@@ -16,6 +16,9 @@ class Passed:
     backward: bool = False  # whether its own backward pass was judged
     declined: str = ""  # why it declined a backward pass, if it did
     ulps: tuple[Ulps, ...] = ()
+    values: int = 0  # that the backend returned
+    undefined: int = 0  # of those, the ones for which anything is right
+    scatter: float = 0.0  # the largest error over its allowance that nearby calls showed to be scatter
 
     def __or__(self, other: "Passed") -> "Passed":
         shares = [share for share in (self.share, other.share) if share is not None]
@@ -25,6 +28,9 @@ class Passed:
             self.backward or other.backward,
             self.declined or other.declined,
             self.ulps + other.ulps,
+            self.values + other.values,
+            self.undefined + other.undefined,
+            max(self.scatter, other.scatter),
         )
 
 
@@ -53,6 +59,8 @@ class Failure:
     also: tuple["Failure", ...] = ()  # what else is wrong in the same case
     raised: bool = False  # the crash is an ordinary exception, and the process lives
     ulps: tuple[Ulps, ...] = ()
+    is_steady: bool = False  # every element is inside its allowance, and nearby calls showed the error
+    may_be_scatter: bool = False  # only nearby calls could tell, and there were none
 
     @property
     def flaws(self) -> list[Flaw]:

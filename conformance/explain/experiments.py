@@ -119,6 +119,8 @@ def _with_other_values(trial: Trial, sequences: Array) -> Case:
 
 def _lower_precision(session: Session, failing: Sequence[Trial]) -> str | None:
     """The finest one that makes errors of this size, and under which the worst failures would pass."""
+    if any(trial.failure.mismatch and trial.failure.mismatch.steady for trial in failing):
+        return None  # rounding errs both ways
     plain = [t for t in failing if t.recipe == t.recipe.plain and t.failure.mismatch and not t.is_large]
     regimes, dtype = failing[0].operator.regimes, failing[0].case.dtype
     if not any(trial.recipe["values"] == regimes[0] for trial in plain):

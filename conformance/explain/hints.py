@@ -66,6 +66,8 @@ def can_be_matched(trial: Trial) -> bool:
 
 def _convention(session: Session, operator: Operator, failing: Sequence[Trial]) -> str | None:
     """One by which the smallest failure is right, and most others. The rest may show a second fault."""
+    if not (failing := [trial for trial in failing if not trial.failure.is_steady]):
+        return None  # such a result is inside the allowance under any convention
     witnesses = [trial for trial in failing if trial.recipe.rows <= _MOST_ROWS][:_WITNESSES] or failing[:1]
     own = {each.name: each.value for each in operator.followed}
     for convention in operator.conventions:

@@ -76,7 +76,13 @@ def reading_of(trial: Trial) -> Reading:
     (size, is_near), failure = max(measured, key=lambda pair: pair[0][0])
     if (mismatch := failure.mismatch) is None:
         return Reading(trial.features, ordinary, size)
-    worst = Worst(mismatch.tensor, mismatch.expected, mismatch.actual, case_in_words(trial.operator, case))
+    worst = Worst(
+        mismatch.tensor,
+        mismatch.expected,
+        mismatch.actual,
+        case_in_words(trial.operator, case),
+        mismatch.steady,
+    )
     return Reading(trial.features, ordinary, size, is_near, worst)
 
 
@@ -86,6 +92,8 @@ def _size(case: Case, failure: Failure) -> tuple[float, bool]:
         return 0.0 if failure.symptom in _IN_LAST_DIGITS else math.inf, False
     if mismatch.is_non_finite:
         return math.inf, False
+    if mismatch.steady:
+        return abs(mismatch.steady), False
     inputs = _amplitude(float_arrays(case.inputs).values())
     if failure.phase == "backward":
         inputs = _amplitude(float_arrays(case.grads).values()) * max(inputs, 1.0)

@@ -103,6 +103,7 @@ class Operator(Outline):
 
     extremes: tuple[str, ...] = EXTREMES  # more of the axis "values", which the suite puts into normal values
     confines_extremes: bool = False  # they go into one sequence, since its result may then be anything
+    without_extremes: tuple[str, ...] = ()  # inputs that never get them
     # The inputs in which -inf only switches an element off. They alone get the extremes in MASKS.
     masked_inputs: Callable[[], tuple[str, ...]] = lambda: ()
     # Whether each element of the output depends on the input's element in that place alone. It is then swept.

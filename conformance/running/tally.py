@@ -135,6 +135,11 @@ class Tally:
             self.result.declined += 1
             self._add_reason(BACKWARD_DECLINED + verdict.declined)
         self._backward_pending &= not verdict.backward
+        self.result.values += verdict.values
+        self.result.undefined += verdict.undefined
+        if verdict.scatter:
+            self._accuracy().scattered += 1
+            self._accuracy().scatter = max(self._accuracy().scatter, float(f"{verdict.scatter:.3g}"))
         self.result.unsupported = sorted({*self.result.unsupported, *verdict.unsupported})
         if verdict.share is not None and recipe.rows:
             accuracy, share = self._accuracy(), float(f"{verdict.share:.3g}")

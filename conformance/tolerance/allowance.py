@@ -1,4 +1,4 @@
-"""How far a correct kernel may be from the reference. Each operator picks one of three rules for a case."""
+"""How far a correct kernel may be from the reference. Each operator picks a rule for a case."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,10 +10,13 @@ import numpy as np
 
 from lodcheck.conformance.operators.case import Case, finite, float_arrays
 from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation, Provisional
-from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
+from lodcheck.conformance.tolerance.noise import Noise, noise_rounds, steady_runs
 from lodcheck.conformance.tolerance.rounding import units_at
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.signature import Scope
+
+_ABSORBED = 4  # epsilons of the accumulator, of the terms that a small value is added to
+_ROUNDING_SHARE = 0.3  # noise of up to this many epsilons is about as large as real rounding errors
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Summed(Allowance):
     # How many terms make an element of that output or gradient: one number, or one for each row.
     terms: Callable[[Case, str], Any]
     exact_on_integers: bool = True  # False if it divides
+    added_last: str = ""  # an input before whose addition the sum so far may be stored
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         case, rounding = expectation.case, expectation.rounding
@@ -61,6 +65,7 @@ class Summed(Allowance):
             allowances[name] = (
                 relative * magnitude
                 + 2 * rounding.epsilon * _finite_magnitude(values)
+                + rounding.epsilon * (0.0 if expectation.backward else sizes.inputs.get(self.added_last, 0.0))
                 + np.abs(finite(np.abs(flushed[name])) - magnitude)
                 + rounding.smallest * (1 + inexact * (rounding.dtype != np.float16))
             )
@@ -72,35 +77,83 @@ class Summed(Allowance):
             unbounded[name] = np.where(one_sign > rounding.accumulator_largest, np.inf, allowances[name])
         yield unbounded
 
+    def steady_floors(self, expectation: Expectation) -> Allowances:
+        """A long sum of like terms errs in one direction, so all but the result's own rounding may be steady."""
+        allowances, epsilon = next(self.estimates(expectation)), expectation.rounding.epsilon
+        return {n: allowances[n] - 2 * epsilon * _finite_magnitude(v) for n, v in expectation.values.items()}
+
+
+class Noisy(Allowance):
+    """A number of units, where a unit is how far rounding-sized noise moves the reference's result."""
+
+    rounds_to_nearest = False
+    follows_one_algorithm = True
+
+    def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
+        """Of the whole case: a few with random noise, then those in which it keeps its sign."""
+        raise NotImplementedError
+
+    def steady_floors(self, expectation: Expectation) -> Allowances:
+        """The errors of the plain form may be steady in part: those of steps that the inputs hardly move."""
+        rounding = expectation.rounding
+        floors = {
+            name: rounding.steady_bound * mild
+            + _lost_in_the_accumulator(expectation, name)
+            + rounding.smallest
+            for name, mild in expectation.scale.mild_values.items()
+        }
+        squares: dict[str, list[Array]] = {name: [] for name in floors}
+        for noise, moved in self.noise_runs(expectation):
+            for name, values in expectation.values.items():
+                if noise.lean:
+                    floors[name] = np.maximum(floors[name], np.abs(moved[name] - values))
+                else:
+                    squares[name].append((moved[name] - values) ** 2)
+        return {
+            name: np.maximum(floor, np.sqrt(np.mean(squares[name], axis=0))) for name, floor in floors.items()
+        }
+
 
 @dataclass(frozen=True)
-class Perturbed(Allowance):
-    """Anything else: a number of units, where a unit is how far noise of one epsilon moves the reference."""
+class Perturbed(Noisy):
+    """With noise on the inputs."""
 
-    floor: float = 1.0  # the magnitude whose epsilon an output may always be off by: 1 behind a sigmoid
-    rounds_to_nearest = False
     leans: ClassVar[bool] = False  # whether `noisy` can make errors that keep their sign
 
     def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
         return expectation.evaluate(noise.on_inputs(expectation.case))
 
+    def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
+        for noise in steady_runs(self._epsilon(expectation) * _ROUNDING_SHARE, self.leans):
+            yield noise, self.noisy(expectation, noise)
+
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
-        rounding = expectation.rounding
-        epsilon = (
-            rounding.epsilon if self.recurrent or rounding.product_epsilon else rounding.accumulator_epsilon
-        )
         allowances = self._floors(expectation)
         yield allowances
-        for runs in noise_rounds(epsilon, self.leans):
+        for runs in noise_rounds(self._epsilon(expectation), self.leans):
             for count, noise in enumerate(runs, 1):
                 allowances = covering(expectation, allowances, self.noisy(expectation, noise), noise)
-                yield allowances if rounding.hasty or count == len(runs) else Provisional(allowances)
+                yield (
+                    allowances
+                    if expectation.rounding.hasty or count == len(runs)
+                    else Provisional(allowances)
+                )
+        yield absorbing(expectation, allowances)
+
+    def _epsilon(self, expectation: Expectation) -> float:
+        rounding = expectation.rounding
+        return (
+            rounding.epsilon if self.recurrent or rounding.product_epsilon else rounding.accumulator_epsilon
+        )
 
     def _floors(self, expectation: Expectation) -> Allowances:
+        """Gates and probabilities lie between 0 and 1, and are computed to an epsilon of that range."""
         rounding, floors = expectation.rounding, {}
         for name, grouping in expectation.groupings.items():
-            scale = expectation.upstream_scale(name) if expectation.backward else self.floor
-            floor = rounding.epsilon * np.maximum(expectation.magnitude(name), scale)
+            gate = rounding.function_epsilon * (
+                expectation.upstream_scale(name) if expectation.backward else 1
+            )
+            floor = np.maximum(rounding.epsilon * expectation.magnitude(name), gate)
             if grouping.scope is Scope.SHARED:
                 # A sum over all rows: its rounding grows as the root of their number, and noise does not show it.
                 rows = sum(expectation.case.lengths)
@@ -118,10 +171,25 @@ def covering(
     widened = dict(allowances)
     for name, noisy in moved.items():
         values, grouping = expectation.values[name], expectation.groupings[name]
-        move = _where_finite(values, np.abs(noisy - values))
+        move = _where_finite(values, np.abs(expectation.view(name, noisy) - values))
         unit = np.fmin(grouping.largest(move) / noise.loudness, np.inf)  # a NaN counts as infinite
         widened[name] = np.maximum(allowances[name], grouping.spread(units_at(noise.epsilon) * unit))
     return widened
+
+
+def absorbing(expectation: Expectation, allowances: Allowances) -> Allowances:
+    """Widened by what is lost when a small result is computed from values of the problem's own scale."""
+    rounding, widened = expectation.rounding, dict(allowances)
+    for name in (name for name in allowances if not expectation.operator.tensors[name].integer):
+        floor = rounding.units / 2 * rounding.epsilon * expectation.scale.mild(name)
+        widened[name] = np.maximum(allowances[name], floor + _lost_in_the_accumulator(expectation, name))
+    return widened
+
+
+def _lost_in_the_accumulator(expectation: Expectation, name: str) -> Array:
+    """What a small value may lose when it is added to large terms that later cancel."""
+    terms = expectation.scale.gradient(name) if expectation.backward else expectation.magnitude(name)
+    return _ABSORBED * expectation.rounding.accumulator_epsilon * terms
 
 
 def _finite_magnitude(array: Array) -> Array:

@@ -1,8 +1,9 @@
 """A backend's tensors against the reference's: structure first, then values within the allowance."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,13 @@ from lodcheck.conformance.execution.verdict import (
     all_judged,
 )
 from lodcheck.conformance.operators.case import Tensors, widened
+from lodcheck.conformance.tolerance.deviation import Deviation, NearbyCall, NearbyErrors, zeroed
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation, Provisional
-from lodcheck.conformance.tolerance.mismatch import describe_mismatch, input_there, label
+from lodcheck.conformance.tolerance.mismatch import element_failure, input_there, label, steady_failure
 from lodcheck.conformance.tolerance.rounding import Rounding
+from lodcheck.conformance.tolerance.scatter import may_be_scatter, scatter_of
+from lodcheck.conformance.tolerance.steady import steady_error
+from lodcheck.conformance.tolerance.ties import mean_over_ties
 from lodcheck.conformance.tolerance.ulps import worst_ulps
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
@@ -30,10 +35,17 @@ TOO_WIDE = 0.5
 # Further noise runs seldom widen an allowance this much.
 GROSS = 100
 ALL_FREE = Inconclusive("every sequence overflows or is not finite, where any result is right")
+ALL_ROUNDING = Inconclusive("rounding alone can change the result entirely")
+ALL_ZEROS = Inconclusive("the right result is so small that rounding may leave only zeros")
 
 
-def compare(expectation: Expectation, actual: Tensors) -> Passed:
-    """Raises `Stop` with a failure, or if the case cannot be judged."""
+def compare(
+    expectation: Expectation, actual: Tensors, nearby: NearbyCall | None = None, seeks_steady: bool = True
+) -> Passed:
+    """Raises `Stop` with a failure, or if the case cannot be judged.
+
+    Without `nearby`, only single elements are judged, and nothing is put down to scatter.
+    """
     names = [name for name in expectation.values if name in actual]
     readable = {
         name: rows
@@ -56,7 +68,7 @@ def compare(expectation: Expectation, actual: Tensors) -> Passed:
     )
     # With nothing to read there is a wrong structure, or nothing was returned.
     if readable or not names:
-        parts.append(lambda: _compare_values(expectation, readable))
+        parts.append(lambda: _compare_values(expectation, readable, nearby, seeks_steady))
     return all_judged(parts)
 
 
@@ -72,72 +84,142 @@ def _readable(expected: Any, actual: Any, rounding: Rounding) -> Any:
     return actual if rows.shape == wanted.shape else rows.reshape(wanted.shape)
 
 
-def _compare_values(expectation: Expectation, actual: Tensors) -> Passed:
-    names = list(actual)
-    values = {name: widened(rows_of(actual[name])) for name in names}
-    expected = expectation.values
-    if expectation.backward and expectation.operator.nearest_gradients:
-        expected = expected | expectation.operator.nearest_gradients(expectation.case, expected, values)
-    errors = {name: _errors(expectation, name, expected[name], values[name]) for name in names}
-    _require_something_judged(values, {name: expectation.free(name) for name in names})
+class _Elements(NamedTuple):
+    """How each element of a result stands to its allowance."""
 
+    first: Allowances  # the first estimate
+    allowances: Allowances  # the last that was needed
+    shares: dict[str, Array]  # of it; 0 for an undecidable element
+    undecidable: dict[str, Array]
+
+    @property
+    def worst(self) -> float:
+        return max((float(share.max(initial=0)) for share in self.shares.values()), default=0.0)
+
+    @property
+    def wrong(self) -> dict[str, Array]:
+        return {name: places for name, share in self.shares.items() if (places := share > 1).any()}
+
+    @property
+    def is_decided(self) -> bool:
+        return not any(places.any() for places in self.undecidable.values())
+
+
+def _compare_values(
+    expectation: Expectation, actual: Tensors, call: NearbyCall | None, seeks_steady: bool
+) -> Passed:
+    """The judge's three questions: about each element, about scatter, and about steady error."""
+    deviation = Deviation(expectation, actual)
+    undefined = {name: expectation.undefined(name) for name in actual}
+    _require_something_judged(deviation.actual, undefined)
     ulps = tuple(
         each
-        for name in (names if expectation.operator.is_elementwise() else ())
-        for each in worst_ulps(expectation, name, values[name], errors[name])
+        for name in (actual if expectation.operator.is_elementwise() else ())
+        for each in worst_ulps(expectation, name, deviation.actual[name], deviation.errors[name])
+    )
+    elements, scatter = _judge_elements(deviation), 0.0
+    if (
+        expectation.backward
+        and elements.worst <= 1
+        and not elements.is_decided
+        and (mean := mean_over_ties(expectation))
+    ):
+        deviation = Deviation(expectation.through(mean), {n: mean(n, v) for n, v in deviation.actual.items()})
+        elements, call = _judge_elements(deviation), None
+    expectation = deviation.expectation
+    nearby = NearbyErrors(call or (lambda number: None), deviation)
+    try:
+        if elements.worst > 1:
+            scatter, elements = elements.worst, _allowing_scatter(deviation, elements, nearby)
+        if not elements.is_decided:
+            overflows = {name: expectation.marked(name, expectation.overflowing) for name in actual}
+            if any((elements.undecidable[name] & ~overflows[name]).any() for name in actual):
+                raise Stop(ALL_ROUNDING)
+            undefined = {name: undefined[name] | overflows[name] for name in actual}
+            _require_something_judged(deviation.actual, undefined)
+        elif seeks_steady and call and (steady := steady_error(deviation, elements.first, nearby)):
+            raise Stop(steady_failure(deviation, steady))
+    except Stop as stop:
+        if isinstance(stop.verdict, Failure) and stop.verdict.symptom == WRONG_VALUES:
+            raise Stop(replace(stop.verdict, actual=actual, ulps=ulps)) from None
+        raise
+    if _is_all_zeros(deviation):
+        raise Stop(ALL_ZEROS)
+    for name in actual if expectation.allowance.keeps_sign else ():
+        _check_sign(expectation, name, deviation.actual[name], ulps)
+
+    required = expectation.values if expectation.backward else expectation.operator.returned
+    return Passed(
+        elements.worst,
+        frozenset(label(expectation.phase, name) for name in required if name not in actual),
+        expectation.backward,
+        ulps=ulps,
+        values=sum(values.size for values in deviation.actual.values()),
+        undefined=sum(_count(undefined[name], values) for name, values in deviation.actual.items()),
+        scatter=scatter,
     )
 
-    first: Allowances | None = None
+
+def _judge_elements(deviation: Deviation) -> _Elements:
+    """With ever wider estimates of the allowances, until one settles it."""
+    expectation, first = deviation.expectation, None
     expectation.shares = None
     for allowances in expectation.estimates():
         first = first or allowances
-        unknown = {name: _undecidable(expectation, name, errors[name], first, allowances) for name in names}
-        shares = expectation.shares = {
-            name: _zeroed(_shares(errors[name], allowances[name]), unknown[name]) for name in names
-        }
-        worst = max((float(share.max(initial=0)) for share in shares.values()), default=0.0)
+        elements = _against(deviation, first, allowances)
+        expectation.shares, worst = elements.shares, elements.worst
         if isinstance(allowances, Provisional):
-            if worst <= CLEARLY_INSIDE and not any(mask.any() for mask in unknown.values()):
+            if worst <= CLEARLY_INSIDE and elements.is_decided:
                 break
-            continue
-        if worst <= (CLEARLY_INSIDE if allowances is first else 1):
+        elif worst <= (CLEARLY_INSIDE if allowances is first else 1) or (
+            expectation.rounding.hasty and allowances is not first and _is_gross(elements)
+        ):
             break
-        if expectation.rounding.hasty and allowances is not first and _is_gross(shares):
-            break
-    if worst > 1:
-        message, mismatch, error_map = describe_mismatch(expectation, expected, values, shares, allowances)
-        wrong = tuple(name for name in names if (shares[name] > 1).any())
-        raise Stop(
-            Failure(
-                "fail",
-                expectation.phase,
-                WRONG_VALUES,
-                message,
-                mismatch,
-                error_map,
-                actual=actual,
-                tensors=wrong,
-                ulps=ulps,
-            )
+    return elements
+
+
+def _against(deviation: Deviation, first: Allowances, allowances: Allowances) -> _Elements:
+    undecidable = {name: _undecidable(deviation, name, first, allowances) for name in deviation.errors}
+    shares = {
+        n: zeroed(_shares(errors, allowances[n]), undecidable[n]) for n, errors in deviation.errors.items()
+    }
+    return _Elements(first, allowances, shares, undecidable)
+
+
+def _allowing_scatter(deviation: Deviation, elements: _Elements, nearby: NearbyErrors) -> _Elements:
+    """With allowances that cover the kernel's own scatter. Raises `Stop` unless that is all that is wrong."""
+    is_open = may_be_scatter(deviation, elements.allowances, elements.wrong)
+    scatter = scatter_of(deviation, elements.allowances, elements.wrong, nearby) if is_open else None
+    if scatter and not scatter.is_unstable:
+        # Whether a result is decided goes by its errors, since the widened allowances are several times as large.
+        needed = {
+            name: np.maximum(elements.allowances[name], errors) for name, errors in deviation.errors.items()
+        }
+        shares = _against(deviation, scatter.allowances, scatter.allowances).shares
+        return _against(deviation, elements.first, needed)._replace(
+            shares={n: np.minimum(s, 1) for n, s in shares.items()}
         )
-    if any(mask.any() for mask in unknown.values()):
-        overflows = {name: expectation.marked(name, expectation.overflowing) for name in names}
-        if any((unknown[name] & ~overflows[name]).any() for name in names):
-            raise Stop(Inconclusive("rounding alone can change the result entirely"))
-        _require_something_judged(values, {name: expectation.free(name) | overflows[name] for name in names})
-
-    for name in names if expectation.allowance.keeps_sign else ():
-        _check_sign(expectation, name, values[name], ulps)
-
-    outputs = expectation.operator.returned
-    required = expectation.values if expectation.backward else outputs
-    missing = frozenset(label(expectation.phase, name) for name in required if name not in actual)
-    return Passed(worst, missing, expectation.backward, ulps=ulps)
+    failure = element_failure(
+        deviation, elements.shares, elements.allowances, is_unstable=scatter is not None
+    )
+    raise Stop(replace(failure, may_be_scatter=is_open and next(iter(nearby), None) is None))
 
 
-def _is_gross(shares: dict[str, Array]) -> bool:
+def _is_all_zeros(deviation: Deviation) -> bool:
+    """Whether it returned nothing but zeros, where something more than a denormal is right."""
+    expectation = deviation.expectation
+    return not any(values.any() for values in deviation.actual.values()) and any(
+        errors.max(initial=0) >= expectation.rounding.smallest for errors in deviation.errors.values()
+    )
+
+
+def _count(places: Array, values: Array) -> int:
+    return int(np.broadcast_to(places, values.shape).sum()) if places.any() else 0
+
+
+def _is_gross(elements: _Elements) -> bool:
     """Whether every tensor is either right or far off."""
-    return all(not 1 < share.max(initial=0) < GROSS for share in shares.values())
+    return all(not 1 < share.max(initial=0) < GROSS for share in elements.shares.values())
 
 
 def _require_something_judged(values: dict[str, Array], free: dict[str, Array]) -> None:
@@ -166,28 +248,6 @@ def _lod(value: Any) -> list[list[int]]:
     return [level.tolist() for level in value.lod] if isinstance(value, LoDTensor) else []
 
 
-def _errors(expectation: Expectation, name: str, expected: Array, actual: Array) -> Array:
-    errors: Array = np.abs(actual - expected)
-    is_finite, nearest_is_right = np.isfinite(errors.max(initial=0)), expectation.allowance.rounds_to_nearest
-    if is_float(rows_of(expectation.tensors[name]).dtype) and (nearest_is_right or not is_finite):
-        # The nearest number of the dtype is right under any rule, even if that is an infinity.
-        same = actual == widened(expected.astype(expectation.rounding.dtype))
-        errors = np.where(same if nearest_is_right else same & ~np.isfinite(errors), 0.0, errors)
-    if not is_finite:
-        errors = np.where(
-            np.isnan(errors), np.where(np.isnan(actual) & np.isnan(expected), 0.0, np.inf), errors
-        )
-    errors, limit = _zeroed(errors, expectation.free(name)), expectation.rounding.largest / 2
-    # A parameter's gradient can overflow though no sequence does.
-    if expectation.backward and not expectation.peak(name) <= limit:
-        errors = _zeroed(errors, ~(np.abs(expected) <= limit))
-    return errors
-
-
-def _zeroed(values: Array, places: Array) -> Array:
-    return np.where(places, 0.0, values) if places.any() else np.asarray(values)
-
-
 def _shares(errors: Array, allowance: Array) -> Array:
     shares: Array = errors / allowance
     if np.isnan(shares.max(initial=0)):
@@ -195,21 +255,24 @@ def _shares(errors: Array, allowance: Array) -> Array:
     return shares
 
 
-def _undecidable(
-    expectation: Expectation, name: str, errors: Array, first: Allowances, allowances: Allowances
-) -> Array:
+def _undecidable(deviation: Deviation, name: str, first: Allowances, allowances: Allowances) -> Array:
     """Elements that only an allowance as large as the values would let pass."""
+    expectation, allowance = deviation.expectation, allowances[name]
     if allowances is first:
         return np.zeros((), bool)
-    scale = expectation.allowance.scale(expectation, name, first[name])  # it may overflow
-    # Where nothing is expected and neither noise nor an overflow moves anything, the result is certain.
-    certain = (
-        (scale == 0) & (allowances[name] <= first[name]) & ~expectation.marked(name, expectation.overflowing)
-    )
-    too_wide = ((allowances[name] > TOO_WIDE * scale) & ~certain) | np.isinf(allowances[name])
-    must_be_nan = np.isnan(expectation.values[name])
-    undecidable: Array = too_wide & (errors > first[name]) & ~must_be_nan
-    return undecidable
+    overflowing, rounding = expectation.marked(name, expectation.overflowing), expectation.rounding
+    # Where neither noise nor an overflow moves anything, the result is certain. So is one that must be NaN.
+    doubtful = (deviation.errors[name] > first[name]) & ((allowance > first[name]) | overflowing)
+    doubtful = doubtful & ~np.isnan(expectation.values[name])
+    scale = first[name] / (rounding.units * rounding.epsilon)
+    if (doubtful := doubtful & ((allowance > TOO_WIDE * scale) | np.isinf(allowance))).any():
+        # A result may cancel to nothing, or be absorbed, and still be judged at the scale of the problem.
+        scale = expectation.upstream_scale(name) if expectation.backward else expectation.scale.output(name)
+        is_counted = expectation.operator.tensors[name].integer
+        doubtful = doubtful & (
+            (allowance > TOO_WIDE * scale) | np.isinf(allowance) | overflowing | is_counted
+        )
+    return np.asarray(doubtful)
 
 
 def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
@@ -221,7 +284,9 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
             actual, expected = values[tensor.name], expectation.values[tensor.name]
             # Only where it is nearly right: a value that is far off is reported as a wrong value.
             near = np.abs(actual - expected) <= expectation.rounding.units * expectation.rounding.epsilon
-            if (outside := ((actual < low) | (actual > high)) & near).any():
+            # A comparison may read a denormal as 0, and so let it through.
+            reach = expectation.rounding.smallest
+            if (outside := ((actual <= low - reach) & (actual < low) | (actual > high)) & near).any():
                 index = tuple(np.argwhere(outside)[0].tolist())
                 message = (
                     f"{tensor.name}{list(index)} is {actual[index]:.17g}, outside [{low:g}, {high:g}]; "
@@ -233,7 +298,7 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
 def _check_sign(expectation: Expectation, name: str, actual: Array, ulps: tuple[Ulps, ...]) -> None:
     """A value that is out of range is reported as that."""
     expected = expectation.values[name]
-    flipped = (np.sign(actual) * np.sign(expected) < 0) & ~expectation.free(name)
+    flipped = (np.sign(actual) * np.sign(expected) < 0) & ~expectation.undefined(name)
     if not expectation.backward and (within := expectation.operator.tensors[name].within):
         flipped &= (within[0] <= actual) & (actual <= within[1])
     if flipped.any():

@@ -1,16 +1,19 @@
 """What the reference says about one pass of one case, and which elements a backend is held to."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import tee
+from typing import Any
 
 import numpy as np
 
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.tolerance.problem_scale import ProblemScale
 from lodcheck.conformance.tolerance.rounding import Rounding
 from lodcheck.conformance.tolerance.sharing import Entry
 from lodcheck.reference.lod_tensor import Array, like, rows_of
@@ -31,18 +34,23 @@ class Allowance:
     keeps_sign = False  # nothing cancels, so a result of the other sign is wrong however near it is
     rounds_to_nearest = True  # the nearest number of the dtype counts as no error at all
     follows_the_result = False  # its estimates depend on `Expectation.shares`
+    follows_one_algorithm = False  # the reference's, so a right kernel with another may scatter beyond it
 
     def estimates(self, expectation: "Expectation") -> Iterator[Allowances]:
         """Ever wider and costlier allowances. A result is wrong only if it is beyond the last."""
         raise NotImplementedError
 
-    def scale(self, expectation: "Expectation", name: str, first: Array) -> Array:
-        """The size of the values, beside which an allowance is wide or not. `first` is the first estimate."""
-        return first / (expectation.rounding.units * expectation.rounding.epsilon)
+    def steady_floors(self, expectation: "Expectation") -> Allowances:
+        """The steady error that each element may have however small its value is, as when a term is absorbed."""
+        return {name: np.zeros(()) for name in expectation.values}
 
     def spoilt(self, expectation: "Expectation") -> list[Array]:
         """For each of some tensors, the sequences in which any result is right."""
         return expectation.spoilt_by_non_finite()
+
+    def required_nans(self, expectation: "Expectation") -> dict[str, Array]:
+        """The elements that must be NaN even in such a sequence."""
+        return {}
 
 
 class Expectation:
@@ -57,6 +65,8 @@ class Expectation:
         self.overflowing: list[
             Array
         ] = []  # sequences whose steps may leave the dtype's range, as found so far
+        self.memo: dict[Any, Any] = {}  # for the allowance to remember what it found out about this case
+        self.view: Callable[[str, Array], Array] = lambda name, values: values  # see `through`
         run = partial(self._run, self.case)
         context = phase, case.dtype, operator.forward, operator.followed
         self._entry = rounding.shared.entry(self.case, context, run) if rounding.shared else Entry(run())
@@ -104,9 +114,31 @@ class Expectation:
         grouping = self.groupings[name]
         return grouping.spread(grouping.gather(self.upstream_by_group))
 
-    def free(self, name: str) -> Array:
+    @cached_property
+    def scale(self) -> ProblemScale:
+        return ProblemScale(self.operator, self.case, self.groupings, self.evaluate)
+
+    def undefined(self, name: str) -> Array:
         """Where any value is right, as docs/reference/operators.md has it for non-finite values."""
-        return self.marked(name, self._spoilt_groups)
+        places, limit = self.marked(name, self._spoilt_groups), self.rounding.largest / 2
+        if self._spoilt_groups and name in self._required_nans:
+            places = places & ~self._required_nans[name]
+        if (
+            self.backward and not self.peak(name) <= limit
+        ):  # a parameter's can overflow though no sequence does
+            places = places | ~(np.abs(self.values[name]) <= limit)
+        return places
+
+    @cached_property
+    def _required_nans(self) -> dict[str, Array]:
+        return self.allowance.required_nans(self)
+
+    def through(self, view: Callable[[str, Array], Array]) -> "Expectation":
+        """One that sees its own values, and those of noise runs, through that function of a name and an array."""
+        seen = copy(self)
+        seen.view, seen.values = view, {name: view(name, values) for name, values in self.values.items()}
+        seen.rounding, seen.overflowing = replace(self.rounding, shared=None), []
+        return seen
 
     def marked(self, name: str, marks: list[Array]) -> Array:
         """The elements whose sequence is marked in any of these. A parameter's gradient belongs to all."""
@@ -146,7 +178,7 @@ class Expectation:
                 continue
             grouping = self.groupings[name]
             if self.backward and grouping.scope is Scope.SHARED:
-                continue  # see `free`: a parameter's gradient follows the sequences, and never leads them
+                continue  # see `undefined`: a parameter's gradient follows the sequences, and never leads them
             undefined = np.isnan(values) & (not has_nan or self.backward)
             inherited = np.isinf(values) & given_infinity & (not recurrent)
             spoilt.append(grouping.largest(undefined | ((np.abs(values) > limit) & ~inherited)))

@@ -67,3 +67,9 @@ def noise_rounds(epsilon: float, leans: bool, few: bool = False) -> Iterator[lis
     yield [plain] * (1 if few else FIRST_RUNS)
     leaning = [noise(lean=sign) for sign in (-1, 1) if leans]
     yield [plain] * (0 if few else CONFIRMING_RUNS) + [loud] * (1 if few else LOUD_RUNS) + leaning
+
+
+def steady_runs(epsilon: float, leans: bool) -> list[Noise]:
+    """Those of the first round, and the two whose errors keep their sign."""
+    first, second = noise_rounds(epsilon, leans)
+    return first + [noise for noise in second if noise.lean]

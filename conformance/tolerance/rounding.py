@@ -30,6 +30,16 @@ class Rounding:
     def units(self) -> int:
         return units_at(self.epsilon)
 
+    @property
+    def function_epsilon(self) -> float:
+        """Of the arithmetic inside a function such as tanh."""
+        return max(self.accumulator_epsilon, self.product_epsilon)
+
+    @property
+    def steady_bound(self) -> float:
+        """The steady relative error that rounded constants, fast functions and truncated operands may explain."""
+        return self.epsilon + 3 * self.product_epsilon + 2 * UNITS * self.accumulator_epsilon
+
 
 def units_at(epsilon: float) -> int:
     return COARSE_UNITS if epsilon > 1e-4 else UNITS

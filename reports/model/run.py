@@ -51,6 +51,7 @@ INTERMITTENT = (
     "The same case also passed: suspect a race, uninitialised memory, or state left by earlier calls."
 )
 NEEDS_CONTIGUOUS = "needs contiguous arrays"
+FEW_UNDECIDED = 2  # cases: so many are chance, even in a small check
 MOSTLY = 0.75  # the least `failing_share` that is called so
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
@@ -76,6 +77,7 @@ class Mismatch:
     allowance: float
     wrong: int  # elements beyond their allowance
     size: int
+    steady: float | None = None  # the relative error of the tensor or a slice of it, if that is steady
 
     @property
     def is_non_finite(self) -> bool:
@@ -90,6 +92,7 @@ class Worst:
     expected: float
     actual: float
     case: str = ""  # in words
+    steady: float | None = None  # the relative error of its tensor or a slice of it, if that is steady
 
     @property
     def pair(self) -> str:
@@ -105,6 +108,7 @@ class Worst:
     def size(self) -> str:
         """For example "5% too large", "off in digit 7" or "NaN for 0"."""
         share = (self.actual - self.expected) / self.expected if self.expected else math.inf
+        share = self.steady or share
         if not 0 < abs(share) < 0.5:
             return self.pair
         if abs(share) < 0.001:
@@ -248,6 +252,10 @@ class Accuracy:
     # The longest sequence, rounded up to a power of two -> the worst share among the cases that passed.
     by_length: dict[str, float] = field(default_factory=dict)
     ulps: list[Ulps] = field(default_factory=list)  # one for each pass, among all judged cases
+    scattered: int = (
+        0  # cases that passed since nearby calls showed an error beyond the allowance to be scatter
+    )
+    scatter: float = 0.0  # the largest such error, over the allowance
 
 
 @dataclass
@@ -289,6 +297,13 @@ class Result:
     cut_short: bool = False  # the run's budget ended before its last case
     few_shapes: bool = False  # its cases share a few shapes, since the kernel compiles for each
     family: str = ""  # of its operator, by which reports group
+    values: int = 0  # that the backend returned in the cases that passed
+    undefined: int = 0  # of those, the ones for which anything is right, as beside an overflow
+
+    @property
+    def left_much_out(self) -> bool:
+        """Whether over a tenth of the cases were inconclusive, or over three quarters of the values undefined."""
+        return self.inconclusive > max(FEW_UNDECIDED, self.cases / 9) or self.undefined > 0.75 * self.values
 
     def fails_at(self, least: Severity) -> bool:
         """Whether it has a new failure that is at least so grave. One without details counts as major."""
@@ -414,7 +429,7 @@ def has_gaps(result: Result) -> bool:
     left_out = (
         not result.cases or result.declined or result.unsupported or result.forward_only or result.cut_short
     )
-    return bool(left_out) and not result.optional
+    return bool(left_out or result.left_much_out) and not result.optional
 
 
 def first_status(statuses: list[Status]) -> Status:

@@ -20,7 +20,7 @@ from lodcheck.reports.model.run import (
 # Label -> its symbol and its meaning.
 LABELS = {
     "pass": ("✓", "right in every case judged"),
-    "pass in part": ("½", "right where judged; some cases, outputs or checks were left out"),
+    "pass in part": ("½", "right where judged; some cases, values, outputs or checks were left out"),
     "forward only": ("→", "the forward pass is right; no gradient was judged"),
     "known": ("K", "fails as a known-failures file expects"),
     "inconclusive": ("?", "ran, but no case could be judged"),
@@ -59,7 +59,10 @@ def label_of(results: Sequence[Result]) -> str:
         return "pass in part" if judged_gradients else "forward only"
     return (
         "pass in part"
-        if any(r.status != "pass" or r.unsupported or r.declined or r.cut_short for r in results)
+        if any(
+            r.status != "pass" or r.unsupported or r.declined or r.cut_short or r.left_much_out
+            for r in results
+        )
         else "pass"
     )
 
@@ -85,6 +88,10 @@ def case_counts(results: Sequence[Result]) -> str:
     for what in ("declined", "inconclusive", "skipped"):
         if (total := sum(getattr(result, what) for result in results)) or what != "skipped":
             parts.append(f"{total:,} {what}")
+    if undefined := sum(result.undefined for result in results):
+        parts.append(f"{counted(undefined, 'value')} undefined")
+    if scattered := sum(result.accuracy.scattered for result in results if result.accuracy):
+        parts.append(f"{scattered:,} passed as scatter")
     return ", ".join(parts)
 
 

@@ -64,7 +64,7 @@ FC = declare(
     reference.fc,
     reference.fc_grad,
     fill=_fill_fc,
-    allowance=lambda case: Summed(_terms_of_fc),
+    allowance=lambda case: Summed(_terms_of_fc, added_last="bias"),
     variants={"lod_depth": _LOD_DEPTHS},
     sizes={"output_width": (1, 2, 3, 8, 17, 32, 33, 65)},
     regimes=ROW_REGIMES,

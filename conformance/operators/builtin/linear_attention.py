@@ -76,4 +76,5 @@ def linear_attention(
     return _right(q, k, v, log_decay, beta, h0, scale)
 
 
-LINEAR_ATTENTION = built_in(linear_attention, effort=0.6)
+# Kernels add log_decay up along a chunk, so one vast value would cost the rest of the chunk all its digits.
+LINEAR_ATTENTION = built_in(linear_attention, effort=0.6, without_extremes=("log_decay",))

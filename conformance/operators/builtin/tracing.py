@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -29,10 +30,12 @@ class Recurrent(Perturbed):
 
     def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
         kinds = _kinds(expectation.operator, expectation.case)
-        activations = {name: _NoisyActivation(kind, ACTIVATIONS[kind], noise) for name, kind in kinds.items()}
+        rounding = expectation.rounding
+        noisy = partial(_NoisyActivation, noise=noise, fineness=rounding.function_epsilon / rounding.epsilon)
+        activations = {name: noisy(kind, ACTIVATIONS[kind]) for name, kind in kinds.items()}
         for name in _CLIPS:
             if clip := read_clip(name, expectation.case.attributes.get(name)):
-                activations[name] = _NoisyActivation("clip", clip, noise)
+                activations[name] = noisy("clip", clip)
         return expectation.evaluate(noise.on_inputs(expectation.case).with_attributes(**activations))
 
 
@@ -73,12 +76,15 @@ class _NoisyActivation:
     kind: str
     exact: Activation
     noise: Noise
+    fineness: float  # the epsilon of the arithmetic inside a function, over that of what is stored
 
     def function(self, x: Array) -> Array:
         exact, noise = self.exact.function, self.noise
+        # Small values are stored with small errors. Only the accumulator adds 1 to them.
+        scale = 1.0 if self.fineness >= 1 else max(self.fineness, min(1.0, float(np.abs(x).max(initial=0))))
         if self.kind in _SMOOTH:
-            return exact(x + noise.draw(x)) + noise.error(x)
-        return self._rounded(exact(x + noise.draw(x) * self._may_cross(x)))
+            return exact(x + scale * noise.draw(x)) + noise.error(x) * (scale if self.kind == "tanh" else 1)
+        return self._rounded(exact(x + scale * noise.draw(x) * self._may_cross(x)))
 
     def derivative(self, x: Array) -> Array:
         exact, noise = self.exact.derivative, self.noise

@@ -1,36 +1,33 @@
 """The allowance of any definition, from noise in each of its steps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.grouping import Grouping
-from lodcheck.conformance.operators.case import float_arrays
+from lodcheck.conformance.operators.case import float_arrays, map_floats
 from lodcheck.conformance.operators.defining.batching import Mathematics
-from lodcheck.conformance.operators.defining.running_sums import overflowing
 from lodcheck.conformance.operators.evaluation import StepNoise
-from lodcheck.conformance.tolerance.allowance import Perturbed, covering
+from lodcheck.conformance.tolerance.allowance import Noisy, Perturbed, absorbing, covering
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
-from lodcheck.conformance.tolerance.expectation import Allowance, Allowances, Expectation, Provisional
-from lodcheck.conformance.tolerance.noise import Noise, noise_rounds
+from lodcheck.conformance.tolerance.expectation import Allowances, Expectation, Provisional
+from lodcheck.conformance.tolerance.noise import Noise, noise_rounds, steady_runs
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reference.signature import Scope
 
 _AT_ONCE = 256  # sequences
 _MANY_ROWS = 2000  # among so many values, one run finds the largest move as well as several do
+_UNCHANGED = 1e-9  # of a gradient or its upstream one: far above the rounding of float64
 _HEADROOM = 4  # a kernel that scales at another step overflows a little sooner
 
 
 @dataclass(frozen=True)
-class EveryStep(Allowance):
-    """A number of units, where a unit is how far the noise moves a sequence's result.
-
-    Noise runs are costly, so only the sequences with the largest errors get them.
-    """
+class EveryStep(Noisy):
+    """Noise runs are costly, so only the sequences with the largest errors get them."""
 
     mathematics: Mathematics
-    rounds_to_nearest = False
     follows_the_result = True
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
@@ -62,6 +59,10 @@ class EveryStep(Allowance):
                             yield Provisional(allowances)
                     yield allowances
                     sequences = _doubtful(expectation, ~waiting, 1)
+            if len(sequences):
+                allowances = absorbing(expectation, allowances)
+                yield allowances
+                sequences = _doubtful(expectation, ~waiting, 1)
             if len(sequences):  # wrong for certain. The sequences that still wait are not called wrong
                 yield {
                     name: np.where(expectation.marked(name, [waiting]), np.inf, allowance)
@@ -69,14 +70,28 @@ class EveryStep(Allowance):
                 }
                 return
 
-    def scale(self, expectation: Expectation, name: str, first: Array) -> Array:
-        """A result may cancel to nothing, as attention's gradient does for one key, and still be judged."""
-        if expectation.operator.tensors[name].integer:
-            return np.zeros(())
-        least = expectation.upstream_scale(name) if expectation.backward else 1.0
-        # Beside an overflow there is no such floor. One that moves nothing, as in 1 / (1 + exp(-x)), excuses nothing.
-        least = np.where(expectation.marked(name, expectation.overflowing), 0.0, least)
-        return np.asarray(np.maximum(expectation.magnitude(name), least))
+    def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
+        every = np.arange(len(expectation.case.lengths))
+        for noise in steady_runs(expectation.rounding.epsilon, leans=True):
+            yield noise, self._noisy(expectation, noise, every)
+
+    def required_nans(self, expectation: Expectation) -> dict[str, Array]:
+        """Those of the reference's that depend on a NaN in an input. A kernel may skip a 0 x NaN."""
+        case = expectation.case
+        if expectation.backward or not any(
+            np.isnan(rows).any() for rows in float_arrays(case.inputs).values()
+        ):
+            return {}
+
+        def results_with(number: float) -> dict[str, Array]:
+            inputs = map_floats(case.inputs, lambda rows: np.where(np.isnan(rows), number, rows))
+            return expectation.evaluate(within_bounds(expectation.operator, replace(case, inputs=inputs)))
+
+        low, high = results_with(-1.3), results_with(0.7)
+        return {
+            name: np.isnan(values) & (np.abs(high[name] - low[name]) > _UNCHANGED)
+            for name, values in expectation.values.items()
+        }
 
     def spoilt(self, expectation: Expectation) -> list[Array]:
         """Kernels rightly differ in how far a NaN or an overflow spreads within its own sequence."""
@@ -94,7 +109,7 @@ class EveryStep(Allowance):
         if masked and backward:  # the gradients count wherever the outputs do
             marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
         marks += self._overflowing_unseen(expectation) if backward else []
-        marks += overflowing(expectation.operator, case, expectation.rounding.largest)
+        marks += _with_overflowing_products(expectation)
         tame = None
         for name, values in expectation.values.items():
             if tensors[name].scope is Scope.SHARED or expectation.peak(name) <= expectation.rounding.largest:
@@ -116,6 +131,28 @@ class EveryStep(Allowance):
                 self._noisy(forward, noise, suspects[:_AT_ONCE])
         return forward.overflowing
 
+    def _needs_extremes(self, expectation: Expectation, sequences: Array) -> bool:
+        """Whether these sequences' gradients change if maxima and minima count as constants.
+
+        If not, kernels take them for constants. A gradient through one would take back the errors before it.
+        """
+        key, case = ("needs extremes", sequences.tobytes()), expectation.case
+        if key not in expectation.memo:
+            quiet = StepNoise(np.random.default_rng(0), 0.0, 0.0, 0.0, np.inf, passes_extremes=False)
+            without = self.mathematics.backward(case.grads, case.arguments, quiet, sequences.tolist()).arrays
+            chosen = [np.isin(np.arange(len(case.lengths)), sequences)]
+            whole = expectation.values
+            if not chosen[0].all():
+                whole = self.mathematics.backward(case.grads, case.arguments, None, sequences.tolist()).arrays
+            expectation.memo[key] = any(
+                (
+                    np.abs(own - whole[name])
+                    > _UNCHANGED * np.maximum(expectation.magnitude(name), expectation.upstream_scale(name))
+                ).any()
+                for name, own in without.items()
+            )
+        return bool(expectation.memo[key])
+
     def _noisy(self, expectation: Expectation, noise: Noise, sequences: Array) -> dict[str, Array]:
         """The results of these sequences with noise, and the expected ones of the others."""
         case, rounding, count = expectation.case, expectation.rounding, len(expectation.case.lengths)
@@ -128,6 +165,8 @@ class EveryStep(Allowance):
             noise.loudness,
             noise.lean,
             reach=rounding.units * rounding.epsilon,
+            crosses_exact_ties=expectation.backward,
+            passes_extremes=not expectation.backward or self._needs_extremes(expectation, sequences),
         )
         if expectation.backward:
             noisy = self.mathematics.backward(case.grads, case.arguments, steps, sequences.tolist())
@@ -158,6 +197,22 @@ def _vast_and_unreached(expectation: Expectation) -> Array:
     for upstream in expectation.upstream_by_group if vast.any() else ():
         reached |= upstream > 0
     return np.flatnonzero(vast & ~reached)
+
+
+def _with_overflowing_products(expectation: Expectation) -> list[Array]:
+    """The sequences in which a product of two inputs' rows leaves the range. Chunked kernels store those."""
+    tensors = expectation.operator.tensors
+    peaks = [
+        Grouping.of(Scope.ROWS, expectation.case.inputs[name]).largest(
+            np.where(np.isfinite(rows), np.abs(rows), 0)
+        )
+        for name, rows in float_arrays(expectation.case.inputs).items()
+        if tensors[name].scope is Scope.ROWS and not tensors[name].lod
+    ]
+    if len(peaks) < 3:  # with fewer, the definition's own order of products is the only one
+        return []
+    *_, second, first = np.sort(peaks, axis=0)
+    return [beyond] if (beyond := 2 * first * second > expectation.rounding.largest).any() else []
 
 
 def _unused(expectation: Expectation, name: str, places: Array) -> Array:

@@ -9,11 +9,6 @@ from typing import Any, Literal
 import numpy as np
 
 from lodcheck.conformance.operators.case import Tensors
-from lodcheck.conformance.operators.defining.running_sums import (
-    past_the_state,
-    through_sums,
-    with_cancellation,
-)
 from lodcheck.conformance.operators.evaluation import DefinitionError, Evaluation, StepNoise, evaluate
 from lodcheck.conformance.operators.evaluation.errors import at_definition
 from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic
@@ -49,12 +44,8 @@ class Mathematics:
         result = Batched({tensor.name: batch.zeros(tensor) for tensor in self.signature.outputs})
         for n in range(batch.count) if sequences is None else sequences:
             with batch.naming(n):
-                done = evaluate(
-                    self.function, self.library, batch.inputs(n, noise), batch.attributes, noise=noise
-                )
+                done = evaluate(self.function, self.library, batch.inputs(n), batch.attributes, noise=noise)
                 outputs = {tensor.name: array for tensor, array in self._outputs(done, batch, n)}
-            if noise and batch.erases:
-                outputs = past_the_state(self.signature, batch.inputs(n), outputs, noise)
             for name, array in outputs.items():
                 result.arrays[name][batch.place(self.signature.tensors[name], n)] = array
             result.overflowing += [n] * done.overflowed
@@ -78,9 +69,6 @@ class Mathematics:
             upstream = {name: d[batch.place(self.signature.tensors[name], n)] for name, d in grads.items()}
             with batch.naming(n):
                 gradients, overflowed = self._gradients(upstream, batch, n, floats, noise)
-            gradients = with_cancellation(floats, batch.inputs(n), gradients, noise)
-            if noise and batch.erases:
-                gradients = past_the_state(self.signature, upstream, gradients, noise)
             for tensor in floats:
                 total, own = result.arrays[tensor.name], gradients[tensor.name]
                 if tensor.scope is Scope.SHARED:
@@ -108,7 +96,7 @@ class Mathematics:
             done = evaluate(
                 self.function,
                 self.library,
-                batch.inputs(n, noise),
+                batch.inputs(n),
                 batch.attributes,
                 differentiate=names,
                 noise=noise,
@@ -121,7 +109,7 @@ class Mathematics:
             if not tensor.integer
         }
         function = _with_upstream_first(self.gradient)
-        done = evaluate(function, self.library, batch.inputs(n, noise) | every, batch.attributes, noise=noise)
+        done = evaluate(function, self.library, batch.inputs(n) | every, batch.attributes, noise=noise)
         if not isinstance(done.outputs, dict):
             problem = "The gradient function did not return a dict."
             raise at_definition(self.gradient, problem, "Return each float input's gradient under its name.")
@@ -181,7 +169,6 @@ class _Batch:
 
     def __init__(self, signature: Signature, arguments: Tensors) -> None:
         self.given = [tensor for tensor in signature.inputs if arguments.get(tensor.name) is not None]
-        self.erases = any(tensor.erases for tensor in self.given)
         self.attributes = {name: arguments[name] for name in signature.attributes if name in arguments}
         self.count = len(arguments[signature.leader("").name].lengths)
         self._arrays = {tensor.name: rows_of(arguments[tensor.name]) for tensor in self.given}
@@ -199,9 +186,8 @@ class _Batch:
             return (place.stop - place.start, *whole[1:])
         return whole if tensor.scope is Scope.SHARED else whole[1:]
 
-    def inputs(self, n: int, noise: StepNoise | None = None) -> dict[str, Array]:
-        own = {tensor.name: self._arrays[tensor.name][self.place(tensor, n)] for tensor in self.given}
-        return through_sums(self.given, own, noise)
+    def inputs(self, n: int) -> dict[str, Array]:
+        return {tensor.name: self._arrays[tensor.name][self.place(tensor, n)] for tensor in self.given}
 
     def reached_by(self, grads: Mapping[str, Array]) -> Array:
         """Which sequences have an upstream gradient. Those of the others are zeros, at no cost."""

@@ -3,7 +3,6 @@
 Steps go by the names of numpy's functions, for definitions in either library.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.tape.arithmetic import Arithmetic
-from lodcheck.conformance.operators.evaluation.terms import Terms, finite, is_same
+from lodcheck.conformance.operators.evaluation.terms import Terms, finite
 from lodcheck.reference.lod_tensor import Array
 
 _FINEST = 2.0**-50  # finer noise would itself be rounded away in float64
 _FLOAT32 = np.finfo(np.float32)
+_LARGEST_PLACED = 8
 _LARGEST_POOL = 1 << 14
 
 # Kernels compute these from each other or from 1 + x, and so lose the digits of a small result.
@@ -41,6 +41,8 @@ class StepNoise:
     loudness: float = 1.0  # a factor on the noise; the caller scales the moves back
     lean: int = 0  # 1 or -1: errors keep one sign, and every near tie or kink is taken that way
     reach: float = 0.0  # with `lean`: the relative distance within which a tie or kink is near
+    crosses_exact_ties: bool = True  # with `lean`. At a kink any slope is right, but only one value.
+    passes_extremes: bool = True  # False: no gradient goes through the maximum or minimum of an array
 
 
 class NoisyArithmetic(Arithmetic):
@@ -55,31 +57,19 @@ class NoisyArithmetic(Arithmetic):
         self._bias = run.lean * max(self._coarse / 16, self._fine / 4)
         self._keeps_range = bool(run.lean) or run.loudness > 1
         self._factors, self._used = np.empty(0), 0
-        self._products = Terms()
-        self._sums = Terms()  # of every kind, but only in a leaning run
-        self._exp: Any = None
-        # By shape: an array whose extreme was taken, and the size of the latest gradients added in that shape.
-        self._shifted: dict[tuple[int, ...], tuple[Array, Any]] = {}
-        self._reused: dict[tuple[int, ...], Array] = {}  # the size of the latest error of `reused`
-        self._has_logarithm = self.is_backward = self.overflowed = False
-        self._one_plus_exp: tuple[Array, Array] | None = None
-        self._weights: tuple[float, float] | None = None  # of the latest stable softmax: total, largest shift
-        self._centred: list[tuple[Array, Array]] = []  # differences, each with the statistic taken off
-
-    def begin_backward(self) -> None:
-        """Kernels keep a statistic such as a mean, rounded, and take it off the inputs again on the way back."""
-        self.is_backward = True
-        while self._centred:
-            values, statistic = self._centred.pop()
-            values += finite(statistic) * self._draw(statistic, self._coarse) / 2
+        self._sums = Terms()  # only in a leaning run
+        self.is_backward = self.overflowed = False
+        self.passes_extremes = run.passes_extremes
 
     def given(self, values: Array) -> Array:
         """A noisy copy of an input or an upstream gradient. It is in the dtype already, so it cannot overflow."""
         noisy = np.array(values, np.float64)
-        noisy *= self._factor(noisy)
+        # Values such as 0.5, 1 and 3 are placed on purpose. Their ties and comparisons stay exact.
+        is_placed = (np.frexp(noisy)[0] * 4 % 1 == 0) & (np.abs(noisy) <= _LARGEST_PLACED)
+        noisy *= np.where(is_placed, 1.0, self._factor(noisy))
         if self._keeps_range:
             self._underflow(noisy)
-        return np.where(np.abs(noisy) > self._run.largest, values, noisy)
+        return np.where(np.abs(noisy) > np.maximum(self._run.largest, np.abs(values)), values, noisy)
 
     def rounded(self, values: Any) -> Any:
         if values.dtype.kind != "f":
@@ -101,15 +91,13 @@ class NoisyArithmetic(Arithmetic):
             return [np.where(first < _LOWEST[name], 2 * _LOWEST[name] - first, first)]
         if name == "power" and np.ndim(rest[0]) == 0 and rest[0] % 1:
             return [np.abs(first), *rest]
-        if name in ("divide", "reciprocal") and self._one_plus_exp is not None:
-            self._as_sigmoid(operands[-1], *self._one_plus_exp)
         return operands
 
     def result(self, name: str, values: Array, operands: Sequence[Any]) -> Any:
         if values.dtype.kind != "f":
             return values
         if name in ("add", "subtract"):
-            return self._added(name, values, *operands)
+            return self._added(values, *operands)
         if name in _ABSOLUTE or name in _APPROXIMATED:
             error = self._draw(values, self._coarse if name in _ABSOLUTE else self._fine) / 4
             np.add(values, error, out=values, where=values != 0)
@@ -117,13 +105,6 @@ class NoisyArithmetic(Arithmetic):
         if name in _BOUNDED:
             low, high = _BOUNDED[name]
             values[...] = 2 * np.minimum(np.maximum(values, low), high) - values
-        elif name == "exp":
-            self._exp = values
-            if values.shape in self._shifted and not self.is_backward:
-                shift = finite(np.abs(self._shifted[values.shape][0]) * np.minimum(values, 1)).max(initial=0)
-                self._weights = float(values.sum()), float(shift)
-        elif name == "log" and self._shifted:
-            self._has_logarithm = True
         return values
 
     def summed(self, values: Any, magnitudes: Callable[[], Any], terms: Any) -> Any:
@@ -133,9 +114,6 @@ class NoisyArithmetic(Arithmetic):
         # In sequence, each addition rounds a partial sum. The errors add up as a random walk, or, if the terms
         # are alike, in one direction: a quarter of an epsilon each at worst, which 32 units of the last term cover.
         error = size / 2 + total * (np.sqrt(terms) / 4 + (terms / 128 if self._lean else 0))
-        if self._weights and math.isclose(values.sum(), self._weights[0], rel_tol=1e-9):
-            # Kernels keep the maximum and this total as one log-sum-exp, which has the digits of the maximum.
-            error, self._weights = error + total * min(self._weights[1], 1 / self._fine) / 2, None
         error = self._fine * error * (self._lean or self._random.uniform(-1, 1, values.shape))
         if self._keeps_range:  # if the terms of one sign overflow the accumulator, so does some order
             error = np.where(
@@ -146,22 +124,6 @@ class NoisyArithmetic(Arithmetic):
         if self._lean:
             self._sums.note(values, size / np.sqrt(np.maximum(terms, 1)))
         return values
-
-    def contracted(self, values: Any, magnitudes: Callable[[], Any], terms: int) -> Any:
-        if values.dtype.kind != "f" or not values.size:
-            return values
-        size = magnitudes()
-        values = self.summed(values, lambda: size, terms)
-        self._products.note(values, size / math.sqrt(max(terms, 1)))
-        return values
-
-    def reused(self, gradient: Array) -> Array:
-        """Kernels work a sum of products out again by another route, as attention's backward pass does."""
-        if (size := self._products.behind(gradient)) is None:
-            return gradient
-        error = self._reused[gradient.shape] = np.where(np.isfinite(size) & (gradient != 0), size, 0)
-        noisy: Array = gradient + error * self._random.uniform(-0.25, 0.25, gradient.shape) * self._coarse
-        return noisy
 
     def scatter(self, total: Array, index: Any, values: Any) -> None:
         before = total[index].copy()
@@ -179,7 +141,10 @@ class NoisyArithmetic(Arithmetic):
         if not self._lean:
             return a
         a, b = np.asarray(a), np.asarray(b)
-        return a + self._lean * np.maximum(self._near(a), self._near(b))
+        # Values that noise has left equal are exact, as an input is that equals a constant.
+        return a + self._lean * np.maximum(self._near(a), self._near(b)) * (
+            self._run.crosses_exact_ties | (a != b)
+        )
 
     def ranked(self, a: Array) -> Array:
         if not self._lean:
@@ -188,9 +153,6 @@ class NoisyArithmetic(Arithmetic):
         tilt = (np.arange(a.size).reshape(a.shape) * 0.6180339887498949) % 1 * 2 - 1
         tilted: Array = a + self._lean * tilt * self._near(a)
         return tilted
-
-    def note_extreme(self, a: Array) -> None:
-        self._shifted[a.shape] = a, 0.0
 
     def winners(self, a: Array, best: Array, axis: Any) -> Array:
         if not self._lean or not a.size:
@@ -210,43 +172,14 @@ class NoisyArithmetic(Arithmetic):
             size = np.maximum(size, finite(terms))
         return self._run.reach * np.maximum(size, size.sum() / max(size.size, 1)) + 1e-300
 
-    def _added(self, name: str, values: Array, a: Any, b: Any) -> Any:
+    def _added(self, values: Array, a: Any, b: Any) -> Any:
         if np.count_nonzero(a) + np.count_nonzero(b) == getattr(a, "size", 1) + getattr(b, "size", 1):
             values = self.rounded(values)
         else:  # adding zero is exact
             np.copyto(values, self.rounded(values.copy()), where=(a != 0) & (b != 0))
-        if self.is_backward and values.shape in self._shifted:
-            self._as_without_shift(values, a, b)
-        if name == "subtract" and not self.is_backward and isinstance(b, np.ndarray) and b.size < values.size:
-            self._centred.append((values, b.copy()))
-        if name == "add" and self._exp is not None:
-            for one, exp in ((a, b), (b, a)):
-                if getattr(one, "size", 1) == 1 and one == 1 and is_same(exp, self._exp):
-                    self._one_plus_exp = values, exp
         if self._lean:
             self._sums.note(values, np.maximum(np.abs(a), np.abs(b)))
         return values
-
-    def _as_without_shift(self, values: Array, a: Any, b: Any) -> None:
-        """For a sum of two gradients of scores whose maximum was taken, as a stable softmax takes it.
-
-        The gradient through the maximum is zero but for the errors before it, which it therefore takes back.
-        Kernels treat the maximum as a constant and keep them: those of the sum before this one, and those of a
-        stored log-sum-exp, from which they work the weights out again.
-        """
-        scores, earlier = self._shifted[values.shape]
-        size = earlier + finite(np.abs(values * scores)) if self._has_logarithm else earlier
-        np.add(values, size * self._draw(values, self._coarse) / 2, out=values, where=(a != 0) & (b != 0))
-        cancelled = finite(np.minimum(np.abs(a), np.abs(b)))
-        self._shifted[values.shape] = scores, np.maximum(cancelled, self._reused.pop(values.shape, 0.0))
-
-    def _as_sigmoid(self, divisor: Any, one_plus_exp: Array, exp: Array) -> None:
-        """Give 1 / (1 + exp(z)) a sigmoid's error, also in the two arrays from which its slope will be made."""
-        if is_same(divisor, one_plus_exp):
-            self._one_plus_exp = None
-            sigmoid = np.asarray(np.maximum(1 / one_plus_exp, 1e-150))
-            one_plus_exp[...] = 1 / np.maximum(self.result("sigmoid", sigmoid, ()), 1e-150)
-            exp[...] = one_plus_exp.reshape(exp.shape) - 1
 
     def _factor(self, like: Array) -> Any:
         """1 plus a rounding error, for each element. They are drawn in bulk: a draw costs more than a small step."""
@@ -265,6 +198,10 @@ class NoisyArithmetic(Arithmetic):
 
     def _in_range(self, values: Any) -> Any:
         values = np.asarray(values)
+        if (
+            self.is_backward and self.overflowed
+        ):  # kernels write a slope so that it is 0 here, and not 0 x inf
+            values[np.isnan(values)] = 0
         size = np.abs(values)
         if np.count_nonzero(over := size > self._run.largest):
             self.overflowed |= bool(np.isfinite(values[over]).any())
@@ -314,9 +251,6 @@ class NoisyConstants(Arithmetic):
         return self.rounded(values)
 
     def summed(self, values: Any, magnitudes: Callable[[], Any], terms: Any) -> Any:
-        return self.rounded(values)
-
-    def contracted(self, values: Any, magnitudes: Callable[[], Any], terms: int) -> Any:
         return self.rounded(values)
 
     def _moved(self, values: Array) -> Any:

@@ -106,7 +106,7 @@ class Evaluation:
             if d.shape != self._arrays[key].shape:
                 raise ValueError(f"upstream[{key!r}] has shape {d.shape}; expected {self._arrays[key].shape}")
         if self._noise:
-            self._noise.begin_backward()
+            self._noise.is_backward = True
         with _guarded(self._function, self._inputs):
             reached = self._run.pullback(
                 [(self._returned[key], _given(d, self._noise)) for key, d in gradients.items()]

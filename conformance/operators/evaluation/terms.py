@@ -35,13 +35,5 @@ def finite(values: Any) -> Any:
     return np.where(np.isfinite(values), values, 0.0)
 
 
-def is_same(a: Any, b: Array) -> bool:
-    return isinstance(a, np.ndarray) and (a.shape, a.strides, _address(a)) == (
-        b.shape,
-        b.strides,
-        _address(b),
-    )
-
-
 def _address(values: Array) -> int:
     return int(values.__array_interface__["data"][0])

@@ -20,16 +20,23 @@ _WIDER = {
     torch.complex64: torch.complex128,
 }
 _CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+_EXTREMES = ("max", "min", "amax", "amin")
 _WRITERS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__get__", "__set__")
 
 
 class _InFloat64(TorchFunctionMode):  # type: ignore[misc]
     """Definitions ask for float32 to gain precision over 16 bits. Here it would lose some."""
 
+    def __init__(self, passes_extremes: bool) -> None:
+        super().__init__()
+        self._passes_extremes = passes_extremes
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _CASTS:
             return args[0].double()
         name = getattr(func, "__name__", "")
+        if name in _EXTREMES and not self._passes_extremes and sum(map(torch.is_tensor, args)) == 1:
+            args = (args[0].detach(), *args[1:])
         keeps_first = name in _WRITERS or (name.endswith("_") and not name.endswith("__"))
         wide = [arg if keeps_first and k == 0 else _widened(arg) for k, arg in enumerate(args)]
         return func(*wide, **{key: v if key == "out" else _widened(v) for key, v in (kwargs or {}).items()})
@@ -46,7 +53,7 @@ def _widened(value: Any) -> Any:
 
 
 @contextmanager
-def _modes(steps: Steps | None) -> Iterator[None]:
+def _modes(steps: Steps | None, passes_extremes: bool = True) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float64)
@@ -54,7 +61,7 @@ def _modes(steps: Steps | None) -> Iterator[None]:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))  # in steps, not fused
         if steps is not None:
             stack.enter_context(steps)
-        stack.enter_context(_InFloat64())
+        stack.enter_context(_InFloat64(passes_extremes))
         yield
 
 
@@ -69,7 +76,7 @@ def run_torch(
     tensors = {name: torch.from_numpy(rows) for name, rows in inputs.items()}
     leaves = {name: tensors[name].requires_grad_() for name in differentiate}
     steps = Steps(noises, tensors.values()) if noises or count_work else None
-    with _modes(steps):
+    with _modes(steps, not noises or noises[0].passes_extremes):
         # A leaf cannot be written to, as a definition may do.
         returned = function(**tensors | {name: leaf.clone() for name, leaf in leaves.items()}, **attributes)
 

@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lodcheck.backends.tape.variable import flat
 from lodcheck.conformance.operators.evaluation import torch_names as names
 from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic, NoisyConstants
-from lodcheck.conformance.operators.evaluation.terms import finite
 
 
 class Steps(TorchDispatchMode):  # type: ignore[misc]
@@ -63,20 +62,10 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _disturbed(self, noise: NoisyArithmetic, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        if name in ("max", "min", "amax", "amin"):
-            noise.note_extreme(_array(args[0]))
         if noise.leans and (name in names.SIDED or name in names.RANKING):
             return self._leaning(noise, name, func, args, kwargs)
         if name in names.FUSED or (noise.leans and name in names.KINKED):
-            result = self._in_steps(name, func, args, kwargs)
-            if name == "_softmax_backward_data":  # whose steps read the gradient only once
-                gradient = _array(args[0])
-                _array(result)[...] += finite(noise.reused(gradient) - gradient) * _array(args[1])
-            return result
-        if noise.is_backward and name in ("mul", "div", "neg") and not func._schema.is_mutable:
-            gradient = _array(args[0])
-            if _is_float(args[0]) and (seen := noise.reused(gradient)) is not gradient:
-                args = (_tensor(seen), *args[1:])
+            return self._in_steps(name, func, args, kwargs)
         return self._arithmetic(noise, name, func, args, kwargs)
 
     def _arithmetic(
@@ -188,9 +177,7 @@ def _sum(
             terms = args[0].shape[args[1]] if args[0].ndim else 1
         else:
             terms = args[0].numel() // tensor.numel()
-        if name in names.PRODUCTS:
-            noise.contracted(values, size.copy, terms)
-        elif terms > 1 or name != "sum":
+        if terms > 1 or name != "sum":
             noise.summed(values, size.copy, terms)
 
 

@@ -8,6 +8,7 @@ import pytest
 from lodcheck import reference
 from lodcheck.conformance import Case, make_case
 from lodcheck.conformance.checks.output import compare_outputs
+from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.execution.verdict import Stop
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
@@ -43,7 +44,8 @@ def test_a_selection_is_exact():
 
 def test_a_sum_passes_in_any_order_and_has_no_floor():
     cancelling = pool([1e8, 1.5, -1e8], [3], "sum")
-    assert verdict(cancelling, out(0)) == verdict(cancelling, out(1.5)) == "Passed"
+    assert verdict(cancelling, out(8)) == verdict(cancelling, out(1.5)) == "Passed"
+    assert verdict(cancelling, out(0)) == "Inconclusive"  # nothing but zeros is never a pass
     assert verdict(pool([1e-20, 1e-20], [2], "sum"), out(1e-20)) == "Failure"
 
 
@@ -127,7 +129,7 @@ def test_chaos_is_inconclusive_as_a_whole_and_judged_a_step_at_a_time():
     case = case.with_inputs(weight=case.inputs["weight"] * 20)
     hidden = reference.gru(**case.arguments)
     assert verdict(case, {"hidden": hidden}) == "Inconclusive"
-    arguments = OPERATORS["gru"], case, rounding_of("float32")
+    arguments = InProcessSession(reference, OPERATORS), OPERATORS["gru"], case
     assert compare_outputs(*arguments, {"hidden": hidden}).share < 1
     hidden.data[200, 5] += 1e-3
     with pytest.raises(Stop) as stop:

@@ -34,6 +34,8 @@ def rounded(array, dtype):
 
 
 class Judge:
+    passes_extremes = True
+
     def __init__(self, definition, library, inputs, dtype, seed=0):
         self.definition, self.library, self.dtype = definition, library, dtype
         self.inputs = {name: rounded(array, dtype) for name, array in inputs.items()}
@@ -51,7 +53,7 @@ class Judge:
 
     def units(self, runs=CONFIRMING):
         for k in range(len(self._moves), len(runs)):
-            noise = noise_for(self.dtype, k, **runs[k])
+            noise = noise_for(self.dtype, k, passes_extremes=self.passes_extremes, **runs[k])
             moved = self.run(noise)
             self._moves.append(
                 {key: _distance(moved[key], self.expected[key]) / noise.loudness for key in moved}

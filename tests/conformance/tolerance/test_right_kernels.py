@@ -1,0 +1,206 @@
+"""Right kernels that round at other steps than the reference does are not blamed."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from calibration.tiled.variants import VARIANTS
+from lodcheck.conformance import Rows, assert_conforms, make_case, operator
+from lodcheck.conformance.assertions import judge_case
+from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.execution.session import InProcessSession
+from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.explain.trials import Trial
+from lodcheck.conformance.operators.registry import load_registry
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.tally import Tally
+from lodcheck.conformance.search.planning import PROFILES, Cell
+from lodcheck.reference import LoDTensor
+from lodcheck.reports.model.verdicts import case_counts
+from tests.conformance.builtin import OPERATORS
+
+ROWS = {"inputs": {"x": Rows("D")}, "outputs": {"out": Rows("D")}}
+
+
+def variant(name, folder):
+    return next(each for each in VARIANTS if each.name.startswith(name)).load(folder)
+
+
+def right_kernel(name):
+    pytest.importorskip("torch")
+    if "transformers" in name:
+        pytest.importorskip("transformers")
+    from calibration.subtle.right import RIGHT
+
+    return next(each for each in RIGHT if each.name == name).load()
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "dtype", "lengths", "choices"),
+    [
+        (
+            *("linear attention in chunks", "linear_attention", "float64", [1]),
+            {"H": 3, "K": 2, "V": 3585, "has_log_decay": True, "upstream": "last_state", "seed": 626},
+        ),
+        (
+            *("attention in tiles", "sequence_attention", "float32", [1, 2]),
+            {"G": 3, "R": 3, "V": 6656, "causal": True, "keys_lengths": "shorter", "seed": 435},
+        ),
+        (
+            *("linear attention with 16-bit", "linear_attention", "float32", [1]),
+            {"H": 3, "K": 3, "V": 2048, "has_beta": True, "has_log_decay": True, "scale": 0.3, "seed": 306},
+        ),
+    ],
+)
+def test_a_gradient_that_cancels_over_thousands_of_columns_raises_no_alarm(
+    name, op, dtype, lengths, choices, tmp_path
+):
+    case = make_case(op, dtype, lengths, **{"upstream": "all"} | choices)
+    assert_conforms(variant(name, tmp_path), case, checks=["gradient", "scale", "purity", "layout"])
+
+
+def test_a_chunked_delta_rule_may_lose_the_digits_of_what_it_erases(tmp_path):
+    """With one key column the state's gradient nearly cancels. Some of these cases are beyond the allowance."""
+    session = InProcessSession(variant("linear attention with 16-bit", tmp_path), OPERATORS)
+    choices = {"has_beta": True, "has_h0": True, "upstream": "last_state", "values": "large"}
+    cases = (make_case("linear_attention", "float32", [40], seed=seed, **choices) for seed in range(12))
+    verdicts = [judge_case(session, case, "gradient") for case in cases]
+    assert [each for each in verdicts if not isinstance(each, Passed)] == []
+
+
+@pytest.mark.parametrize(
+    ("lengths", "choices"),
+    [([1], {"upstream": "last_state"}), ([2], {"upstream": "last_state"}), ([1, 4], {"values": "large"})],
+)
+def test_a_chunked_scan_with_fast_decay_is_not_blamed(lengths, choices):
+    backend = right_kernel("transformers' chunked Mamba-2 scan")
+    from calibration.subtle.definitions import mamba_scan
+
+    for seed in range(8):
+        case = make_case(
+            mamba_scan, "float32", lengths, has_h0=True, seed=seed, **{"upstream": "all"} | choices
+        )
+        dt = case.inputs["dt"].with_data(np.float32(1.9) - case.inputs["dt"].data / 10)
+        assert_conforms(backend, case.with_inputs(dt=dt, rate=np.float32([-14])))
+
+
+def test_scatter_passes_as_accuracy_until_it_costs_half_of_the_digits():
+    @operator(**ROWS)
+    def variance(x):
+        return (x - x.mean(1, keepdims=True)) ** 2
+
+    def in_one_pass(x):
+        mean = x.data.mean(1, keepdims=True)
+        return x.data * x.data - 2 * x.data * mean + mean * mean
+
+    session = InProcessSession(SimpleNamespace(variance=in_one_pass), load_registry(None, [variance]))
+    case = make_case(variance, "float32", [3], D=8)
+    near, far = (
+        judge_case(session, case.with_inputs(x=case.first.with_data(case.first.data + offset)), "output")
+        for offset in (300, 1100)
+    )
+    assert "It is unstable" in far.message
+    tally = Tally("kernel", variance.declaration, Cell("variance", "float32", "output"), ())
+    tally.add(Trial(variance.declaration, Recipe("variance", "float32", (3,), {}), case, near))
+    assert tally.result.accuracy.scatter > 1 and case_counts([tally.finish()]).endswith("1 passed as scatter")
+
+
+SIGMOIDS = {
+    "a quotient": lambda x: 1 / (1 + np.exp(-x)),
+    "a power": lambda x: (1 + np.exp(-x)) ** -1,
+    "tanh": lambda x: (1 + np.tanh(x / 2)) / 2,
+}
+
+
+def through_tanh(x):
+    return (1 + np.tanh(x / 2)) / 2
+
+
+def naive_slope(x):
+    return np.exp(-x) / (1 + np.exp(-x)) ** 2
+
+
+@pytest.mark.parametrize("spelling", SIGMOIDS)
+@pytest.mark.parametrize(
+    ("function", "slope", "statuses"),
+    [
+        (through_tanh, None, "pass pass"),
+        (SIGMOIDS["a quotient"], None, "pass pass"),
+        (lambda x: through_tanh(np.clip(x, -8, 8)), None, "fail fail"),
+        (through_tanh, naive_slope, "pass fail"),
+    ],
+    ids=["from tanh", "from exp", "clamped", "a slope that overflows"],
+)
+def test_three_spellings_of_a_definition_give_the_same_verdicts(spelling, function, slope, statuses):
+    @operator(**ROWS)
+    def gate(x):
+        return SIGMOIDS[spelling](x)
+
+    def gate_grad(grads, x):
+        return {"x": grads["out"] * (slope(x.data) if slope else function(x.data) * (1 - function(x.data)))}
+
+    backend = SimpleNamespace(gate=lambda x: function(x.data), gate_grad=gate_grad)
+    session = InProcessSession(backend, load_registry(None, [gate]))
+    options = Options(PROFILES["standard" if slope else "quick"], explain=False)
+    *plain, extremes = (
+        search(session, Cell("gate", "float32", check), options).status
+        for check in ("output", "gradient", "extremes")
+    )
+    # Past 709 the gradient of a spelling with exp is NaN itself, so `extremes` may judge less by it.
+    assert " ".join(plain) == statuses and extremes in plain
+
+
+@pytest.mark.parametrize("detached", [False, True])
+def test_fused_attention_passes_where_its_softmax_is_saturated(detached):
+    torch = pytest.importorskip("torch")
+    from lodcheck.backends.torch_backend import wrap
+
+    @operator(inputs=dict.fromkeys("qkv", Rows("D")), outputs={"out": Rows("D")}, library="torch")
+    def attend(q, k, v):
+        scores = q @ k.T / q.shape[1] ** 0.5
+        peak = scores.amax(1, keepdim=True)
+        weights = (scores - (peak.detach() if detached else peak)).exp()
+        return weights / weights.sum(1, keepdim=True) @ v if len(q) else v
+
+    def fused(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(*(each[None, None] for each in (q, k, v)))[
+            0, 0
+        ]
+
+    session = InProcessSession(wrap(attend=fused, dtypes=["bfloat16"]), load_registry(None, [attend]))
+    cases = (make_case(attend, "bfloat16", [2], D=16, upstream="out", seed=seed) for seed in range(20))
+    steep = (
+        case.with_inputs(**{n: x.with_data(x.data * 4) for n, x in case.inputs.items()}) for case in cases
+    )
+    verdicts = [type(judge_case(session, case, "gradient")) for case in steep]
+    assert Failure not in verdicts and Passed in verdicts  # the rest are too near a tie to be judged
+
+
+def test_a_logsumexp_may_make_its_weights_from_a_stored_result():
+    pytest.importorskip("torch")
+    from calibration.defined import definitions, torch_kernels
+
+    x = LoDTensor.from_lengths(np.float16([[32.0], [27.75]]), [[2]])
+    assert_conforms(torch_kernels.backend, definitions.segment_logsumexp, x)
+
+
+def test_a_product_may_be_stored_before_its_bias_is_added():
+    backend = right_kernel("eager fc")
+    for seed in range(20):
+        assert_conforms(backend, make_case("fc", "bfloat16", [40], output_width=17, has_bias=True, seed=seed))
+
+
+def test_a_compiled_function_gets_its_gradients_judged():
+    backend = right_kernel("a softmax under torch.compile")
+    assert_conforms(backend, make_case("softmax", "float32", [5], width=9), checks=["gradient", "purity"])
+
+
+def test_a_clamp_may_let_a_denormal_through_and_nothing_larger():
+    def clamp(reach):
+        return SimpleNamespace(relu6=lambda x: np.where(x < -reach, 0, np.minimum(x, 6)).astype(x.dtype))
+
+    assert_conforms(clamp(1.1e-38), "relu6", np.float32([-2e-39, 1]))
+    with pytest.raises(AssertionError, match=r"outside \[0, 6\]"):
+        assert_conforms(clamp(1e-30), "relu6", np.float32([-2e-38, 1]))
