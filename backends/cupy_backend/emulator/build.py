@@ -11,6 +11,13 @@ from pathlib import Path
 from lodcheck.backends.cupy_backend.sources import kernels_in, read_source
 from lodcheck.backends.errors import BackendError, BackendUnavailable
 
+
+def _has_optional_fma() -> bool:
+    """On x86-64 the fused multiply-add is an extension, which the compiler uses only if told to."""
+    features = Path("/proc/cpuinfo")
+    return platform.machine() == "x86_64" and features.exists() and "fma" in features.read_text().split()
+
+
 # Hidden symbols keep each library's scheduler to itself. CUDA code reinterprets pointers freely.
 FLAGS = (
     "-std=c++17",
@@ -20,6 +27,8 @@ FLAGS = (
     "-fvisibility=hidden",
     "-fno-strict-aliasing",
     "-fno-math-errno",
+    "-ffp-contract=fast",  # NVRTC fuses a product into the sum that uses it
+    *(["-mfma"] if _has_optional_fma() else []),
     # An index past a kernel's own array ends the process. Unchecked, it may spoil nothing on the host.
     "-fsanitize=bounds",
     "-fsanitize-undefined-trap-on-error",
@@ -36,7 +45,7 @@ def build(file: str, folder: Path) -> Path:
     source = read_source(file, folder, PLATFORM) + "".join(
         f'extern "C" __attribute__((visibility("default"))) const char* launch_{number}'
         "(const emulator::Launch* shape, const char* arguments, const char* const* guards) "
-        f"{{ return emulator::launch<{kernel}>(shape, arguments, guards); }}\n"
+        f"{{ return emulator::launch<{kernel}, {int('double' not in kernel)}>(shape, arguments, guards); }}\n"
         for number, kernel in enumerate(kernels_in(file))
     )
     key = hashlib.sha256(repr((source, FLAGS, platform.machine(), platform.libc_ver())).encode()).hexdigest()

@@ -8,7 +8,7 @@
 
 #include "scheduler.h"
 
-using std::erfc, std::exp, std::expm1, std::fabs, std::log, std::log1p, std::sqrt, std::tanh;
+using std::erfc, std::exp, std::expm1, std::fabs, std::log1p, std::sqrt, std::tanh;
 using i64 = long long;
 using u64 = unsigned long long;
 
@@ -21,6 +21,11 @@ inline char* shared_memory() { return emulator::block->shared.data() + emulator:
 inline float reciprocal(float x) { return 1 / x; }
 inline double reciprocal(double x) { return 1 / x; }
 inline void prefetch(const void*) {}
+
+// The host's logarithm scales a denormal up by a multiplication, which gives nonsense once that is flushed.
+template <class T>
+inline T flushed_log(T x) { return x == 0 ? -T(INFINITY) : std::log(x); }
+#define log flushed_log
 
 inline void require(bool holds, const char* otherwise) {
   if (holds) return;

@@ -4,6 +4,7 @@
 // another fiber. A kernel without barriers therefore needs one. Blocks run one at a time, unless the launch
 // is cooperative: then each runs ahead until it waits for another, or gives way.
 #include "context.h"
+#include "denormals.h"
 
 #include <cstdlib>
 #include <cstring>
@@ -40,7 +41,7 @@ struct Block {
 static void (*kernel)(const char* arguments);
 static const char* arguments;
 static const char* failure;
-static uint64_t random_state;
+static uint64_t random_state, kernel_mode;
 static bool progressed;
 static Context scheduler;
 static Block* block;
@@ -95,6 +96,7 @@ inline bool is_poison(const char* guard) {
 
 static void run_threads() {
   for (;;) {
+    set_float_mode(kernel_mode);  // here, since a portable context has a mode of its own
     while (!block->unstarted.empty()) {
       threadIdx.x = fiber->thread = draw(block->unstarted);
       kernel(arguments);
@@ -218,14 +220,17 @@ struct Launch {
   uint64_t blocks, threads, shared_bytes, cooperative, seed, argument_bytes, guard_count;
 };
 
-// Returns what went wrong, or null.
-template <auto function>
+// Returns what went wrong, or null. The host flushes both float types or neither, and a GPU never flushes float64.
+template <auto function, bool in_float32>
 const char* launch(const Launch* shape, const char* packed, const char* const* bands) {
   if (!sizes_match(function, packed, shape->argument_bytes)) return "an argument has the wrong size";
   kernel = [](const char* values) { call(function, values); };
   arguments = packed, failure = nullptr, random_state = shape->seed, blockDim.x = shape->threads;
   guards = bands, guard_count = shape->guard_count;
+  const uint64_t callers_mode = float_mode();
+  kernel_mode = in_float32 ? callers_mode | FLUSHING : callers_mode;
   run_grid(shape->blocks, shape->shared_bytes, shape->cooperative);
+  set_float_mode(callers_mode);
   for (uint64_t i = 0; i < guard_count; ++i) {
     if (!is_poison(guards[i])) fail("a write fell outside an array");
   }

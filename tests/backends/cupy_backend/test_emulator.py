@@ -1,5 +1,6 @@
 """The emulator finds faults that are planted in the kernels, and builds safely."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -121,6 +122,15 @@ def test_a_misaligned_vector_is_detected(emulator):
             alpha=0.0,
             beta=0.0,
         ).run(1)
+
+
+@pytest.mark.skipif(
+    "-mfma" not in build.FLAGS and platform.machine() == "x86_64", reason="the host has no fused multiply-add"
+)
+def test_a_product_is_fused_into_its_sum(planted):
+    backend = planted("combine<float, 1>", "values[i] * others[i]", "values[i] * others[i] - 1", ["-O2"])
+    x, y = np.float32([[1 + 2**-13]]), np.float32([[1 - 2**-13]])
+    assert (backend.multiply(x, y).item(), (x * y - 1).item()) == (-(2**-26), 0)
 
 
 def test_threads_can_share_a_backend(emulator):

@@ -1,5 +1,6 @@
 """Pooling, the activations, and the sequence and dense operators."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -110,11 +111,23 @@ def test_16_bit_results_round_as_numpy_does(backend, dtype):
         for factor in (1, 1.5, 0.3):
             y = np.full(x.shape, factor, dtype)
             expected = reference.multiply(x, y).astype(np.float32)
-            normal_floats = ~(
-                np.minimum(abs(expected), abs(x.astype(np.float32))) < 2.0**-126
-            )  # a GPU flushes
+            # A denormal product is flushed before it can round up to the least normal value.
+            normal_floats = ~(np.minimum(abs(expected), abs(x.astype(np.float32))) <= 2.0**-126)
             actual = backend.multiply(x, y).astype(np.float32)
             np.testing.assert_array_equal(actual[normal_floats], expected[normal_floats])
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_denormals_are_flushed_only_in_float32_arithmetic(backend, dtype):
+    least = np.full((1, 1), ml_dtypes.finfo(dtype).smallest_normal, dtype)
+    half, four = np.full_like(least, 0.5), np.full_like(least, 4)
+    result, denormal = backend.multiply(least, half), least * half
+    assert denormal.item() > 0  # the caller's own arithmetic is as it was
+    kept = dtype.name in ("float64", "float16")  # a float16 denormal is a normal float32
+    assert result.item() == kept * denormal.item()
+    assert backend.multiply(denormal, four).item() == kept * 2 * least.item()
+    assert np.isposinf(backend.cross_entropy(denormal, [0]).item()) != kept
+    assert backend.sequence_reverse(LoDTensor(denormal, [[0, 1]])).data.item() == denormal.item()
 
 
 def test_strided_and_misaligned_views_on_the_device(backend):
