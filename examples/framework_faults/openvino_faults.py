@@ -55,6 +55,7 @@ if __name__ == "__main__":
     show("Clip of NaN", lambda: run("Clip", [[np.nan]], opset=10, min=0.0, max=6.0), np.nan)
     show("Softmax of [NaN, 0]", lambda: run("Softmax", [[[np.nan, 0]]]), [np.nan, np.nan])
     show("Gelu of -inf", lambda: run("Gelu", [[-np.inf]]), 0)
+    show("Gelu of 3e38", lambda: run("Gelu", [[3e38]]), 3e38)
     show("Swish of -inf", lambda: run("Swish", [[-np.inf]], opset=24), 0)
     show("Softsign of inf", lambda: run("Softsign", [[np.inf]]), 1)
     show("Softplus of -17.79", lambda: run("Softplus", [[-17.79]]), math.exp(-17.79), 1)

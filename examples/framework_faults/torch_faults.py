@@ -45,6 +45,11 @@ def show_activations() -> None:
         return function(torch.tensor([value], dtype=dtype)).tolist()
 
     show("gelu of -inf", lambda: of(functional.gelu, -math.inf), 0)
+    show(
+        "gelu of 3e38, 64 times, the largest",
+        lambda: functional.gelu(torch.full((64,), 3e38)).max().item(),
+        3e38,
+    )
     show("silu of -inf", lambda: of(functional.silu, -math.inf), 0)
     show("softsign of inf", lambda: of(functional.softsign, math.inf), 1)
     show(

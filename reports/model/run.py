@@ -195,9 +195,18 @@ class Finding:
         return self.phase, self.symptom
 
     @property
+    def size_of_error(self) -> str:
+        """A value that has cancelled or vanished may lose all its digits, so a slight error there is given as it is."""
+        if self.worst is None:
+            return ""
+        error = abs(self.worst.actual - self.worst.expected)
+        is_slight = self.severity == "precision" and error >= abs(self.worst.expected) / 100
+        return f"off by {error:.2g}" if is_slight else self.worst.size
+
+    @property
     def rating(self) -> str:
         """For example "major: 5% too large"; empty if it was never rated."""
-        return ": ".join(filter(None, [self.severity, self.worst.size if self.worst else ""]))
+        return ": ".join(filter(None, [self.severity, self.size_of_error]))
 
     @property
     def shows_by_chance(self) -> bool:

@@ -43,7 +43,11 @@ def clamped_sigmoid(x):
         ({"tanh": lambda x: np.tanh(x) / 2}, {"checks": "extremes"}, "major"),
         ({"tanh": lambda x: np.tanh(x, out=x).copy()}, {"checks": "purity"}, "major"),
         ({"tanh": lambda x: np.tanh(x).astype("f8")}, {}, "major"),
-        ({"sigmoid": clamped_sigmoid}, {"dtypes": "float64", "checks": ["output", "extremes"]}, "precision"),
+        (
+            {"sigmoid": clamped_sigmoid},
+            {"dtypes": "float64", "checks": ["output", "extremes"]},
+            "precision: off",
+        ),
     ],
 )
 def test_severity_is_measured(kernel, options, rating):

@@ -52,7 +52,9 @@ def test_paddles_clamped_sigmoid():
 
 def test_paddles_pooling_is_blamed_only_for_its_crash_and_its_nan():
     findings = found("paddle", "sequence_pool", "float32", ["output", "gradient", "extremes"])
-    assert findings.pop("when there are fewer rows than sequences").kind == "crash"
+    crash = findings.pop("when there are fewer rows than sequences")
+    assert (crash.kind, crash.severity) == ("crash", "major")
+    assert [finding.severity for finding in findings.values()] == ["edge"]
     (conditions,) = findings
     assert conditions == "when a column starts with a number and holds a NaN and pool_type is max"
 
@@ -74,6 +76,15 @@ def test_pytorchs_tied_maxima_and_16_bit_sums():
 @pytest.mark.parametrize("op", ["lstm", "gru"])
 def test_onnx_runtime_loses_a_nan(op):
     assert all("NaN" in conditions for conditions in found("onnxruntime", op, "float32", "extremes"))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_onnx_runtimes_gelu_loses_digits_in_float64_alone_and_its_nan_is_another_finding(seed):
+    need("onnxruntime")
+    options = {"checks": ["output", "extremes"], "profile": "quick", "jobs": 1, "cases_dir": None}
+    *edges, digits = causes(run("onnxruntime", ops="gelu", seed=seed, **options).results)
+    assert {cause.severity for cause in edges} == {"edge"} and digits.severity == "precision"
+    assert "in float64" in digits.finding.when and "float16" not in digits.finding.when
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,8 @@ def press(page, selector, key="Enter"):
 
 @pytest.mark.parametrize("name", ["stored", "verdicts", "hostile"])
 def test_it_fits_is_legible_and_needs_nothing_else(show, view, name):
+    if "FIREFOX" in os.environ and view[1]["color_scheme"] == "dark":
+        pytest.skip("Playwright cannot make a stock Firefox dark")
     facts = show(name).evaluate(MEASURE)
     assert (facts.pop("brightness") > 0.5) == (view[1]["color_scheme"] == "light")
     assert facts.pop("contrast") >= 4.5  # WCAG AA
@@ -446,6 +448,9 @@ def test_a_hostile_name_is_shown_and_filtered_as_it_is(show):
     assert "<script>alert(1)</script>" in page.title()
 
 
+@pytest.mark.skipif(
+    "FIREFOX" in os.environ, reason="Playwright cannot turn off the scripts of a stock Firefox"
+)
 def test_it_reads_without_scripts(chromium, pages):
     with chromium.new_context(java_script_enabled=False) as context:
         page = context.new_page()

@@ -153,7 +153,9 @@ function tellIfMissing() {
   const start = id.slice(0, id.lastIndexOf("-") + 1), others = all(".finding .body").filter(body => body.id.startsWith(start));
   show(notice.querySelector("span"), others.length);
   notice.querySelector("ul").replaceChildren(...others.map(body => {
-    const item = document.createElement("li"), textContent = body.parentElement.querySelector("h4").textContent;
+    const item = document.createElement("li"), title = body.parentElement.querySelector("h4");
+    const when = title.querySelector(".when")?.textContent ?? "";
+    const textContent = `${title.textContent.replace(when, "").trim()}. ${when}`;
     item.append(Object.assign(document.createElement("a"), {href: `#${body.id}`, textContent}));
     return item;
   }));
