@@ -92,11 +92,12 @@ def _size(case: Case, failure: Failure) -> tuple[float, bool]:
         return 0.0 if failure.symptom in _IN_LAST_DIGITS else math.inf, False
     if mismatch.is_non_finite:
         return math.inf, False
-    if mismatch.steady:
-        return abs(mismatch.steady), False
     inputs = _amplitude(float_arrays(case.inputs).values())
     if failure.phase == "backward":
         inputs = _amplitude(float_arrays(case.grads).values()) * max(inputs, 1.0)
+    has_vanished = max(abs(mismatch.expected), abs(mismatch.actual)) < A_PERCENT * VANISHING * inputs
+    if mismatch.steady and not has_vanished:
+        return abs(mismatch.steady), False
     # Beside its neighbours, a value that cancels to nearly 0 has no first digits to lose.
     neighbours = [rows_of(failure.actual[mismatch.tensor])] if mismatch.tensor in failure.actual else []
     epsilon = float(finfo(case.dtype).eps)

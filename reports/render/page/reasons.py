@@ -61,6 +61,8 @@ def _gaps(column: Column, result: Result) -> Iterator[str]:
         yield "The result file gives no details of the failure."
     if result.forward_only and result.status == "pass":
         yield "Only the forward pass was judged: the backend gave no gradient."
+    if result.status == "pass" and result.left_much_out and not result.inconclusive:
+        yield "Most of its values were undefined, as beside an overflow, so that anything was right there."
     if result.unsupported:
         yield f"The backend does not return {listed(result.unsupported, 'or')}, so that was not judged."
 

@@ -87,6 +87,13 @@ def test_products_that_are_rounded_to_16_bits_before_their_sum_cost_only_precisi
     assert {cause.severity for cause in faults} == {"precision"}
 
 
+def test_a_steady_error_in_values_that_have_vanished_is_slight():
+    def sigmoid(x):
+        return reference.sigmoid(x) * np.where(x < -15, 2, 1)
+
+    assert {cause.severity for cause in found("sigmoid", dtypes="float64", sigmoid=sigmoid)} == {"precision"}
+
+
 def test_a_slight_fault_is_not_major_where_it_overlaps_a_gross_one():
     def sigmoid(x):
         return clamped_sigmoid(x) * (0.5 if x.shape[-1] % 8 == 0 else 1)

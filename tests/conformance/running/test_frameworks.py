@@ -78,11 +78,13 @@ def test_onnx_runtime_loses_a_nan(op):
     assert all("NaN" in conditions for conditions in found("onnxruntime", op, "float32", "extremes"))
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_onnx_runtimes_gelu_loses_digits_in_float64_alone_and_its_nan_is_another_finding(seed):
     need("onnxruntime")
     options = {"checks": ["output", "extremes"], "profile": "quick", "jobs": 1, "cases_dir": None}
-    *edges, digits = causes(run("onnxruntime", ops="gelu", seed=seed, **options).results)
+    *edges, digits = causes(
+        run("onnxruntime", ops="gelu", dtypes=["float64", "float16"], seed=seed, **options).results
+    )
     assert {cause.severity for cause in edges} == {"edge"} and digits.severity == "precision"
     assert "in float64" in digits.finding.when and "float16" not in digits.finding.when
 

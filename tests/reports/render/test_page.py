@@ -68,3 +68,9 @@ def test_coverage_shows_every_size_of_any_operator():
     ]
     page = render_html(report_of(Run([defined, result(coverage={"width": {"130": 1}})])))
     assert "2 operators, D 1 to 130, heads 2" in page
+
+
+def test_a_pass_whose_values_were_mostly_undefined_says_so():
+    assert "Most of its values were undefined" in render_html(
+        report_of(Run([result(values=10, undefined=9)]))
+    )
