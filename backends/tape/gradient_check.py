@@ -1,10 +1,12 @@
 """A function's gradients on the tape, against central differences of its forward pass."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.tape.differences import central_difference, norm
 from lodcheck.backends.tape.recording import Tape, leaves, mapped, read_parameters
 from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, like
@@ -50,23 +52,21 @@ def check_gradients(
     if not np.isfinite(values).all():
         raise AssertionError("the function's outputs are not finite at these parameters")
     gradients = run.gradients(upstream)
-    rounding = ROUNDING_ALLOWANCE * np.linalg.norm(weights * np.maximum(abs(values), 1)) / STEP
+    rounding = 2 * ROUNDING_ALLOWANCE * norm(weights * np.maximum(abs(values), 1))
 
-    def outputs_at(name: str, array: Array) -> Array:
-        return _vector(tape.run(function, point | {name: like(point[name], array)}, *args).outputs)
+    def outputs_at(name: str, array: Array) -> dict[str, Array]:
+        return {"all": _vector(tape.run(function, point | {name: like(point[name], array)}, *args).outputs)}
 
     shares = dict.fromkeys(point, 0.0)
     for name, array in arrays.items():
         for where, direction in _directions(array.shape, rng):
-            ahead, behind = (outputs_at(name, array + sign * STEP * direction) for sign in (1, -1))
-            expected, moved = weights @ (ahead - behind) / (2 * STEP), direction != 0
-            terms = gradients[name][moved] * direction[moved]
-            allowance = RELATIVE_ALLOWANCE * np.linalg.norm(terms) + rounding
-            share = float(abs(terms.sum() - expected) / allowance)
+            ends = (np.asarray(array + sign * STEP * direction) for sign in (1, -1))
+            found = central_difference(partial(outputs_at, name), {"all": weights}, gradients[name], *ends)
+            share = float(found.error / (RELATIVE_ALLOWANCE * found.terms + rounding))
             if not share <= 1:
                 raise AssertionError(
-                    f"the gradient of {name}{where} is {terms.sum():.9g} on {tape!r}, but finite differences "
-                    f"give {expected:.9g}: {share:.3g} times the allowance"
+                    f"the gradient of {name}{where} is {found.predicted / (2 * STEP):.9g} on {tape!r}, but finite "
+                    f"differences give {found.measured / (2 * STEP):.9g}: {share:.3g} times the allowance"
                 )
             shares[name] = max(shares[name], share)
     return shares

@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 
+from lodcheck.backends.tape.differences import central_difference, norm
 from lodcheck.conformance.cases.bounds import clipped_to
 from lodcheck.conformance.checks.sameness import Sameness
 from lodcheck.conformance.checks.upstream import with_usable_upstream
@@ -83,36 +84,35 @@ class _Differences:
         return self._operator.run_backward(self._forward.case)
 
     def check(self, name: str, gradient: Array, own: bool) -> None:
-        rows = widened(rows_of(self._case.inputs[name]))
+        rows, upstream = widened(rows_of(self._case.inputs[name])), self._forward.case.grads
         direction = np.random.default_rng(rows.size).choice([-1.0, -0.5, 0.5, 1.0], rows.shape)
         # A long row of a weight matrix moves a sum by the root of its length.
-        size = self.rounding.epsilon ** (1 / 3) * min(1.0, _norm(rows) / math.sqrt(rows.size) or 1.0)
+        size = self.rounding.epsilon ** (1 / 3) * min(1.0, norm(rows) / math.sqrt(rows.size) or 1.0)
         for factor in STEP_FACTORS:
             ends = [(rows + sign * factor * size * direction).astype(self.rounding.dtype) for sign in (1, -1)]
             ends = [clipped_to(self._operator.tensors[name], np.asarray(end)) for end in ends]
-            cases = [self._case.with_inputs(**{name: like(self._case.inputs[name], end)}) for end in ends]
-            step = widened(ends[0]) - widened(ends[1])
-            measured, stored = self._change(*map(self._backend_outputs, cases))
-            predicted, scale = float((gradient * step).sum()), _norm(gradient * step)
-            rounding = stored + self.rounding.units * self.rounding.epsilon * scale
-            error = abs(measured - predicted)
-            if error <= self._noise + rounding and self._noise <= TOO_WIDE * max(
-                scale, self._unit_change(step)
-            ):
+            unit = self._unit_change(widened(ends[0]) - widened(ends[1]))
+            found = central_difference(partial(self._backend_outputs, name), upstream, gradient, *ends)
+            rounding = self.rounding.epsilon * (2 * found.outputs + self.rounding.units * found.terms)
+            if found.error <= self._noise + rounding and self._noise <= TOO_WIDE * max(found.terms, unit):
                 return
 
             # The reference's own differences show how much of the error is curvature, a kink or a tie.
-            exact = widened(self.reference_gradients[name]) * step
-            change, _ = self._change(*(self._forward.evaluate(each.map_floats(widened)) for each in cases))
-            allowance = self._confirmed_noise + rounding + 2 * abs(change - exact.sum())
-            if not allowance <= TOO_WIDE * max(_norm(exact), self._unit_change(step)):
+            exact = central_difference(
+                partial(self._reference_outputs, name),
+                upstream,
+                widened(self.reference_gradients[name]),
+                *ends,
+            )
+            allowance = self._confirmed_noise + rounding + 2 * exact.error
+            if not allowance <= TOO_WIDE * max(exact.terms, unit):
                 continue
-            if error <= allowance:
+            if found.error <= allowance:
                 return
             source = "its gradient" if own else "the reference's gradient"
             message = (
-                f"Along a random direction of {name}, its forward pass changes the loss by {measured:.6g}, but "
-                f"{source} of {name} predicts {predicted:.6g}; the allowance is {allowance:.3g}."
+                f"Along a random direction of {name}, its forward pass changes the loss by {found.measured:.6g}, "
+                f"but {source} of {name} predicts {found.predicted:.6g}; the allowance is {allowance:.3g}."
             )
             raise Stop(
                 Failure(
@@ -125,24 +125,20 @@ class _Differences:
             )
         raise Stop(Inconclusive("no step is both clear of kinks and above rounding"))
 
-    def _backend_outputs(self, case: Case) -> Tensors:
-        outputs = self._session.forward(case)
-        for name in case.grads:
-            if name not in outputs:
-                raise Stop(Declined(f"it does not always return {name}"))
-            dtype = self._operator.dtype_of(name, self.rounding.dtype)
-            check_structure(name, self._forward.tensors[name], outputs[name], dtype, "forward")
-        return outputs
+    def _with(self, name: str, rows: Array) -> Case:
+        return self._case.with_inputs(**{name: like(self._case.inputs[name], rows)})
 
-    def _change(self, after: Tensors, before: Tensors) -> tuple[float, float]:
-        """The loss's change, and the part of it that storing the two results may account for."""
-        change = stored = 0.0
-        for name, upstream in self._forward.case.grads.items():
-            # What has no weight may be infinite, as an empty maximum is by some conventions.
-            high, low = (np.where(upstream == 0, 0.0, widened(rows_of(own[name]))) for own in (after, before))
-            change += float((upstream * (high - low)).sum())
-            stored += 2 * self.rounding.epsilon * _norm(upstream * (np.abs(high) + np.abs(low)))
-        return change, stored
+    def _reference_outputs(self, name: str, rows: Array) -> Tensors:
+        return self._forward.evaluate(self._with(name, rows).map_floats(widened))
+
+    def _backend_outputs(self, name: str, rows: Array) -> Tensors:
+        outputs = self._session.forward(self._with(name, rows))
+        for output in self._case.grads:
+            if output not in outputs:
+                raise Stop(Declined(f"it does not always return {output}"))
+            dtype = self._operator.dtype_of(output, self.rounding.dtype)
+            check_structure(output, self._forward.tensors[output], outputs[output], dtype, "forward")
+        return outputs
 
     def _unit_change(self, step: Array) -> float:
         """The change that a derivative of 1 on one element would make: the scale where the gradient vanishes."""
@@ -151,12 +147,8 @@ class _Differences:
 
     def _loss_noise(self, allowances: dict[str, Array]) -> float:
         """Errors have random signs under random upstream gradients, so they add as squares."""
-        return sum(_norm(rows * allowances[name]) for name, rows in self._forward.case.grads.items())
+        return sum(norm(rows * allowances[name]) for name, rows in self._forward.case.grads.items())
 
     @cached_property
     def _confirmed_noise(self) -> float:
         return max([self._noise, *map(self._loss_noise, islice(self._estimates, 1))])
-
-
-def _norm(array: Array) -> float:
-    return float(np.linalg.norm(array.reshape(-1)))

@@ -29,7 +29,7 @@ class ProblemScale:
     def mild_values(self) -> dict[str, Array]:
         """The magnitudes of the results with the inputs clipped to [-1, 1], where nothing saturates.
 
-        A result far below them may be absorbed, as a small sigmoid is in (1 + tanh) / 2. A large input is also
+        A result far below them may be absorbed, as one is that a kernel takes from 1. A large input is also
         clipped alone, since the others may multiply what was absorbed.
         """
         large = [[name] for name, sizes in self._inputs.items() if sizes.max(initial=0) > ORDINARY / 2]

@@ -32,7 +32,7 @@ class Rounding:
 
     @property
     def function_epsilon(self) -> float:
-        """Of the arithmetic inside a function such as tanh."""
+        """Of the arithmetic inside an activation."""
         return max(self.accumulator_epsilon, self.product_epsilon)
 
     @property

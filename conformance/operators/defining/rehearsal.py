@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.tape.differences import central_difference
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.lods import relation_axis, up_to
@@ -21,7 +22,7 @@ from lodcheck.conformance.operators.evaluation import DefinitionError, StepNoise
 from lodcheck.conformance.operators.evaluation.errors import at_definition
 from lodcheck.conformance.operators.evaluation.running import STEP_WORK
 from lodcheck.conformance.tolerance.expectation import Allowance
-from lodcheck.reference.lod_tensor import like, rows_of
+from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reference.signature import Scope
 
 _STEP_COSTS = {"numpy": 1.0, "torch": 3.0}
@@ -126,25 +127,21 @@ def _check_gradient(mathematics: Mathematics, case: Case) -> None:
     """A wrong gradient in the definition would be held against every right kernel."""
     gradients = mathematics.backward(case.grads, case.arguments).arrays
 
-    def loss(name: str, change: Any) -> float:
-        moved = like(case.inputs[name], rows_of(case.inputs[name]) + change)
-        outputs = mathematics.forward(case.arguments | {name: moved}).arrays
-        return sum(
-            float((d * np.nan_to_num(outputs[key], posinf=0, neginf=0)).sum())
-            for key, d in case.grads.items()
-        )
+    def outputs_at(name: str, rows: Array) -> dict[str, Array]:
+        return mathematics.forward(case.arguments | {name: like(case.inputs[name], rows)}).arrays
 
     for name, rows in float_arrays(case.inputs).items():
         direction = np.random.default_rng(0).standard_normal(rows.shape)
-        terms = gradients[name] * direction
-        measured = [
-            (loss(name, h * direction) - loss(name, -h * direction)) / (2 * h) for h in _DIFFERENCE_STEPS
-        ]
-        if not any(abs(each - terms.sum()) <= _AGREEMENT * (1 + np.abs(terms).sum()) for each in measured):
+        along = partial(central_difference, partial(outputs_at, name), case.grads, gradients[name])
+        found = {
+            h: along(*(np.asarray(rows + end * direction) for end in (h, -h))) for h in _DIFFERENCE_STEPS
+        }
+        if not any(each.error <= _AGREEMENT * (2 * h + each.terms) for h, each in found.items()):
+            h, first = next(iter(found.items()))
             raise at_definition(
                 mathematics.gradient,
-                f"The given gradient of {name} predicts a change of {terms.sum():.6g} along a random direction, "
-                f"and the definition changes by {measured[0]:.6g}.",
+                f"The given gradient of {name} predicts a change of {first.predicted / (2 * h):.6g} along a random "
+                f"direction, and the definition changes by {first.measured / (2 * h):.6g}.",
                 "Correct it, or leave out gradient= to have it derived.",
             )
 
