@@ -30,7 +30,7 @@ class ProblemScale:
         """The magnitudes of the results with the inputs clipped to [-1, 1], where nothing saturates.
 
         A result far below them may be absorbed, as one is that a kernel takes from 1. A large input is also
-        clipped alone, since the others may multiply what was absorbed.
+        clipped alone, since the others may scale what was absorbed.
         """
         large = [[name] for name, sizes in self._inputs.items() if sizes.max(initial=0) > ORDINARY / 2]
         runs = [self._with_clipped(names) for names in [list(self._inputs), *large * (len(large) > 1)]]
