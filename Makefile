@@ -6,7 +6,7 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test test-slow lint detection explanations known-failures mutation false-alarms defined tiled budgeted gpu-check gpu-rehearsal
+.PHONY: run test test-slow lint detection explanations known-failures mutation false-alarms defined tiled subtle budgeted gpu-check gpu-rehearsal
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -50,6 +50,11 @@ tiled: $(VENV)/.installed
 	-$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype bfloat16
 	$(ONE_THREAD) $(BIN)/python -m calibration.detection --tiled --dtype float32 --wide --match attention
 	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms --tiled --cases 30000
+
+# It also needs transformers, and a C++ compiler for torch.compile.
+subtle: $(VENV)/.with-torch $(VENV)/.with-jax
+	$(ONE_THREAD) $(BIN)/python -m calibration.subtle
+	$(ONE_THREAD) $(BIN)/python -m calibration.false_alarms --libraries --profile quick --cases 1
 
 budgeted: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.budgeted

@@ -12,12 +12,18 @@ from pathlib import Path
 import click
 from tabulate import tabulate
 
+from calibration import subtle
 from calibration.defined import DEFINITIONS, KERNELS
 from calibration.edits import Edited
 from calibration.tiled.variants import VARIANTS as TILED
 from calibration.variants import VARIANTS
 from lodcheck.conformance import run
+from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.operators.registry import load_registry
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.runner import selected_cells
+from lodcheck.conformance.search.planning import PROFILES
 from lodcheck.reports import Result
 from lodcheck.reports.render.terminal import render_finding
 
@@ -42,6 +48,18 @@ def defined_results_of(kernels: str, seed: int, profile: str, ops: tuple[str, ..
         in_process=True,
     )
     return [replace(result, backend=kernels) for result in done.results]
+
+
+def library_results_of(number: int, seed: int, profile: str) -> list[Result]:
+    from calibration.subtle.right import RIGHT  # it needs PyTorch
+
+    kernel, operators = RIGHT[number], load_registry(subtle.DEFINITIONS)
+    session, options = (
+        InProcessSession(kernel.load(), operators),
+        Options(PROFILES[profile], seed, explain=False),
+    )
+    cells = selected_cells(operators, kernel.op, None, kernel.checks)
+    return [replace(search(session, cell, options), backend=kernel.name) for cell in cells]
 
 
 def _run(profile: str, seeded: tuple[int, Callable[..., list[Result]]]) -> list[Result]:
@@ -72,8 +90,16 @@ def _table(results: list[Result], column: str) -> str:
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
 @click.option("--defined", is_flag=True, help="The kernels of the defined operators.")
 @click.option("--tiled", is_flag=True, help="The variants of attention and the operators beside it.")
+@click.option("--libraries", is_flag=True, help="The right kernels of calibration/subtle.")
 def main(
-    cases: int, profile: str, ops: tuple[str, ...], first_seed: int, jobs: int, defined: bool, tiled: bool
+    cases: int,
+    profile: str,
+    ops: tuple[str, ...],
+    first_seed: int,
+    jobs: int,
+    defined: bool,
+    tiled: bool,
+    libraries: bool,
 ) -> None:
     results: list[Result] = []
     work: list[Callable[..., list[Result]]] = [
@@ -82,6 +108,14 @@ def main(
     if defined:
         names = ops or load_registry(DEFINITIONS).defined
         work = [partial(defined_results_of, kernels, ops=(op,)) for op in names for kernels in KERNELS]
+    if libraries:
+        from calibration.subtle.right import RIGHT
+
+        work = [
+            partial(library_results_of, n)
+            for n, kernel in enumerate(RIGHT)
+            if kernel.op in (ops or [kernel.op])
+        ]
     runs = enumerate(cycle(work), first_seed)  # each run has a seed, and so cases, of its own
     with Pool(jobs) as pool:
         for done, own in enumerate(pool.imap(partial(_run, profile), islice(runs, _MOST_RUNS)), 1):

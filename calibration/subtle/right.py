@@ -12,6 +12,7 @@ from torch.nn import functional
 from calibration.subtle import eager
 from lodcheck.backends import load
 from lodcheck.backends.torch_backend import wrap
+from lodcheck.conformance.checks import DEFAULT_CHECKS
 
 EVERY_DTYPE = ("float32", "float64", "float16", "bfloat16")
 UP_TO_FLOAT32 = ("float32", "float16", "bfloat16")  # for a kernel that casts to float32
@@ -23,6 +24,11 @@ class RightKernel:
     op: str
     load: Callable[[], Any]
     set_aside: bool = False
+
+    @property
+    def checks(self) -> list[str]:
+        """A framework's backend has faults on extreme values, which docs/reference/framework-faults.md lists."""
+        return [check for check in DEFAULT_CHECKS if check != "extremes" or self.load not in (_TORCH, _JAX)]
 
 
 def wrapped(op: str, function: Any, dtypes: tuple[str, ...] = EVERY_DTYPE, **limits: Any) -> Any:

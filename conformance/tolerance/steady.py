@@ -22,6 +22,8 @@ FEWEST_VALUES = 32  # of a slice other than the whole tensor
 # A few values do not average out the roundings that stay. For one value, the bound is this many times as high, and
 # its steady error has to be this many times its scatter.
 _LONE_BOUND, _LONE_SCATTER = 1.5, 3.0
+_STAYING = 2  # times the square of the scatter; about 1.4 was the most in PyTorch's 16-bit recurrences
+_HIGHEST_FLOOR = 1.25  # bounds. Above it, right kernels had steady errors of several times the floor.
 _CLEAR_OF_DENORMALS = 64  # times the smallest normal number
 
 
@@ -92,6 +94,7 @@ class _Suspect:
         self.name, self._weights, self._slices = name, weights, Slices(deviation.expectation, name)
         sums, errors = self._slices.sums, _weighted(deviation.signed[name], weights)
         self._counts, self._values, self._along = sums(values != 0), sums(values**2), sums(errors * values)
+        self._expected = values
         self._total, self._calls = errors, 1  # the sum of all calls' errors
         self._steady = self._errors = sums(errors**2)
         self._bounds = deviation.expectation.rounding.steady_bound**2 * self._values
@@ -110,8 +113,9 @@ class _Suspect:
         return self.remains()
 
     def is_above(self, floor: Array) -> bool:
-        """A slice whose floor is above its bound cancels or absorbs. Its bound then grows as the floor's square."""
+        """A slice whose floor is above its bound cancels or absorbs. Its bound grows, or it is given up."""
         floors = self._slices.sums(_weighted(floor, self._weights, np.inf) ** 2)
+        self._remaining &= floors <= _HIGHEST_FLOOR**2 * self._bounds
         self._bounds = np.maximum(self._bounds, floors**2 / self._bounds)
         return self.remains()
 
@@ -120,6 +124,11 @@ class _Suspect:
         self._steady = (self._slices.sums(self._total**2) - self._errors) / pairs
         scatter = self._errors / self._calls - self._steady
         self._remaining &= self._steady * self._counts > _LONE_SCATTER**2 * scatter
+        # A kernel that rounds often also has some roundings that stay. Unlike a wrong factor, they err both ways.
+        in_proportion = self._slices.sums(self._total * self._expected / self._calls) ** 2 / self._values
+        self._remaining &= (
+            np.maximum(in_proportion, self._steady - _STAYING * scatter) > self._bounds * self._margins
+        )
         return self.remains()
 
     def worst(self) -> SteadyError:

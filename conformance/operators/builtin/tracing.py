@@ -32,7 +32,10 @@ class Recurrent(Perturbed):
         kinds = _kinds(expectation.operator, expectation.case)
         rounding = expectation.rounding
         noisy = partial(_NoisyActivation, noise=noise, fineness=rounding.function_epsilon / rounding.epsilon)
-        activations = {name: noisy(kind, ACTIVATIONS[kind]) for name, kind in kinds.items()}
+        activations = {
+            name: noisy(kind, ACTIVATIONS[kind], is_gate=name == "gate_activation")
+            for name, kind in kinds.items()
+        }
         for name in _CLIPS:
             if clip := read_clip(name, expectation.case.attributes.get(name)):
                 activations[name] = noisy("clip", clip)
@@ -77,6 +80,7 @@ class _NoisyActivation:
     exact: Activation
     noise: Noise
     fineness: float  # the epsilon of the arithmetic inside a function, over that of what is stored
+    is_gate: bool = False  # its result may be taken from 1
 
     def function(self, x: Array) -> Array:
         exact, noise = self.exact.function, self.noise
@@ -101,4 +105,4 @@ class _NoisyActivation:
 
     def _rounded(self, y: Array) -> Array:
         y = y * (1 + self.noise.error(y))
-        return y if self.kind in _SELECTING else y + self.noise.error(y)
+        return y if self.kind in _SELECTING and not self.is_gate else y + self.noise.error(y)

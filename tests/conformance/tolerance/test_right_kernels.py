@@ -204,3 +204,33 @@ def test_a_clamp_may_let_a_denormal_through_and_nothing_larger():
     assert_conforms(clamp(1.1e-38), "relu6", np.float32([-2e-39, 1]))
     with pytest.raises(AssertionError, match=r"outside \[0, 6\]"):
         assert_conforms(clamp(1e-30), "relu6", np.float32([-2e-38, 1]))
+
+
+def test_a_kernel_that_rounds_every_step_may_keep_some_of_those_errors():
+    choices = {
+        "direction": "bidirectional",
+        "width": 19,
+        "input_size": 5,
+        "projection_size": 17,
+        "lod_depth": 2,
+    }
+    choices |= dict.fromkeys(["has_h0", "has_c0", "has_bias_ih", "has_weight_hr"], True)
+    choices |= {"values": "memory", "upstream": "last_hidden", "upstream_values": "large"}
+    assert_conforms(
+        right_kernel("PyTorch's LSTM"), make_case("lstm_layer", "float16", [127, 3], seed=1628, **choices)
+    )
+
+
+def test_gates_that_stay_open_may_absorb_a_little_at_every_step():
+    choices = {
+        "width": 16,
+        "input_size": 17,
+        "upper_layers": 2,
+        "values": "memory",
+        "upstream": "last_hidden",
+    }
+    choices |= dict.fromkeys(["has_h0", "has_bias_ih", "has_bias_hh", "has_upper_weight_ih"], True)
+    assert_conforms(
+        right_kernel("PyTorch's GRU"),
+        make_case("gru_layer", "bfloat16", [31, 3, 3, 1, 31], seed=3032, **choices),
+    )
