@@ -1,20 +1,23 @@
 """The forms in which a kernel may take a ragged batch, and a call's way into such a form and back."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from lodcheck.backends.errors import Malformed
+from lodcheck.backends.storage import Storage
 from lodcheck.reference.arguments import Shape, is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
-from lodcheck.reference.signature import Scope, Signature
+from lodcheck.reference.signature import Form, Scope, Signature
 
 FORMS = ("lod", "flat", "padded", "padded_time_major")
 _LOD_PARTS = ("offsets", "lengths", "lod")
+_MOST_DRAWN = 2**16 + 1  # values of junk. More of them repeat.
 
 Tensors = dict[str, Any]
 Move = Callable[[Any], Any]
@@ -26,6 +29,12 @@ class Padding:
 
     fill: Literal["zeros", "junk", "nan"] = "zeros"
     spare: int = 0  # rows after the longest sequence; in a flat batch, after the last
+    # For pages and pools, of which `spare` stay unused; as many sequences have the padding slot.
+    seed: int = 0  # of the table and the slots
+    unseen: tuple[
+        int, ...
+    ] = ()  # rows of the paged inputs that no result depends on, and so hold the fill too
+    tamed: str = ""  # a hazard to leave out, for an explanation; see storing.py
 
 
 HOSTILE = Padding("junk", 2)
@@ -36,6 +45,7 @@ class BatchForm:
     name: str = "lod"
     slack: bool = False  # whether a flat batch may have rows after its last offset
     parts: tuple[str, ...] = ()  # the parameters, such as `lengths`, that the kernel's functions have
+    storage: Storage = field(default_factory=Storage)
 
     @property
     def is_padded(self) -> bool:
@@ -44,6 +54,15 @@ class BatchForm:
     @property
     def has_padding(self) -> bool:
         return self.is_padded or self.slack
+
+    @property
+    def has_junk(self) -> bool:
+        return self.has_padding or self.storage.is_indexed
+
+    @property
+    def is_arranged(self) -> bool:
+        """Whether the kernel gets other arguments than the reference does."""
+        return self.name != "lod" or self.storage.changes_arguments
 
     def shape(self, lengths: Array, spare: int = 0) -> Shape:
         """The axes that take the place of the axis of rows."""
@@ -118,9 +137,11 @@ class Arrangement:
 
     def arguments(self) -> Tensors:
         """With the parts of LoDs that the kernel asks for."""
-        arranged = self._arranged(self._given, self._inputs)
-        for parameter in self._form.parts:
-            name, part = lod_parameters(self._signature)[parameter]
+        paged, meanings = self._form.storage.pages, lod_parameters(self._signature)
+        unpaged = {name: lengths for name, lengths in self._inputs.items() if name not in paged}
+        arranged = self._arranged(self._given, unpaged)
+        for parameter in filter(meanings.__contains__, self._form.parts):
+            name, part = meanings[parameter]
             ragged = (
                 name in self._inputs if self._form.is_padded else isinstance(self._given.get(name), LoDTensor)
             )
@@ -147,8 +168,18 @@ class Arrangement:
             yield name, rows
 
     @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        """Of the outputs, as the kernel gives them."""
+        shapes = {name: form.shape for name, form in self._forms.items()}
+        return shapes | {name: self._padded(own, shapes[name]) for name, own in self._outputs.items()}
+
+    @cached_property
+    def _forms(self) -> dict[str, Form]:
+        return self._signature.forms(self._given)
+
+    @cached_property
     def _outputs(self) -> dict[str, Array]:
-        forms = self._signature.forms(self._given) if self._pads else {}
+        forms = self._forms if self._pads else {}
         tensors = self._signature.tensors
         return {
             name: np.diff(form.lod[-1])
@@ -164,12 +195,15 @@ class Arrangement:
         arranged = {name: rows_of(value) for name, value in tensors.items()}
         for name in ragged.keys() & tensors.keys():
             lengths, rows = ragged[name], self._on_host(arranged[name])
-            # An output with lengths of its own has as many rows as it needs, and so has its gradient.
-            spare = self._padding.spare * any(np.array_equal(lengths, own) for own in self._inputs.values())
-            whole = self._filler(name, (*self._form.shape(lengths, spare), *rows.shape[1:]), rows)
+            whole = self._filler(name, self._padded(lengths, rows.shape), rows)
             whole[self._form.places(lengths)] = rows
             arranged[name] = self._to_device(whole)
         return arranged
+
+    def _padded(self, lengths: Array, shape: Shape) -> Shape:
+        # An output with lengths of its own has as many rows as it needs, and so has its gradient.
+        spare = self._padding.spare * any(np.array_equal(lengths, own) for own in self._inputs.values())
+        return (*self._form.shape(lengths, spare), *shape[1:])
 
     def _filler(self, name: str, shape: Shape, rows: Array) -> Array:
         if self._padding.fill == "zeros" or not (is_float(rows.dtype) or rows.size):
@@ -178,12 +212,14 @@ class Arrangement:
             return np.resize(rows[::-1], shape)
         if self._padding.fill == "nan":
             return np.full(shape, np.nan, rows.dtype)
-        junk = np.random.default_rng(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+        junk = np.random.default_rng(zlib.crc32(name.encode())).uniform(
+            -1, 1, min(math.prod(shape), _MOST_DRAWN)
+        )
         junk += np.copysign(0.5, junk)
         tensor = self._signature.tensors[name]
         if tensor.within and tensor in self._signature.inputs:
             junk = junk.clip(*tensor.within)
-        return junk.astype(rows.dtype)
+        return np.resize(junk.astype(rows.dtype), shape)
 
     def _restored(self, results: Mapping[str, Any], ragged: Mapping[str, Array]) -> Tensors:
         restored = dict(results)

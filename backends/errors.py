@@ -18,6 +18,14 @@ class Malformed(BackendError):
     """A function of a backend returned something other than the interface asks for."""
 
 
+class Misplaced(Exception):
+    """A kernel wrote where it must not, or left out a place that it must write."""
+
+    def __init__(self, symptom: str, tensor: str, message: str) -> None:
+        super().__init__(message)
+        self.symptom, self.tensor = symptom, tensor
+
+
 class Unsupported(NotImplementedError):
     """A backend lacks `what`, which a call of the operator `op` needs."""
 

@@ -17,11 +17,13 @@ from lodcheck.backends.batches import (
     lengths_parameters,
     lod_parameters,
 )
+from lodcheck.backends.codes import CODE_DTYPES
 from lodcheck.backends.derived import is_derived
 from lodcheck.backends.errors import BackendError, Malformed, Unsupported, did_you_mean
 from lodcheck.backends.limits import Limit, read_limit
 from lodcheck.backends.loader import load
-from lodcheck.reference.lod_tensor import LoDTensor
+from lodcheck.backends.storage import BLOCK_TABLE, SLOTS, TABLES, read_storage, remedy_for
+from lodcheck.reference.lod_tensor import LoDTensor, rows_of
 from lodcheck.reference.signature import Signature, python_signature
 
 Arguments = Mapping[str, Any]
@@ -62,6 +64,10 @@ class Backend:
         self.to_device: Callable[[Any], Any] | None = getattr(self.members, "to_device", None)
         self.to_host: Callable[[Any], Any] | None = getattr(self.members, "to_host", None)
         self.synchronize: Callable[[], None] = getattr(self.members, "synchronize", None) or (lambda: None)
+        self.reserve: Callable[[Any, Any], Any] | None = (
+            self.function("reserve") if self.to_device else np.zeros
+        )
+        self.has_immutable_arrays = self._declared("immutable_arrays", bool) is True
         self._kernels: dict[str, Kernel] = {}
 
     @cached_property
@@ -98,10 +104,38 @@ class Backend:
         declared: bool | None = self._declared("few_shapes", bool)
         return declared
 
-    def form_of(self, op: str) -> BatchForm:
+    @cached_property
+    def storage_tables(self) -> dict[str, dict[str, Any]]:
+        """`pages`, `pools` and `overwrites`. A dict of functions or numbers by such a name is the backend's own."""
+        tables = {name: dict(self._declared(name, Mapping) or {}) for name in TABLES}
+        return {
+            name: table if any(isinstance(entry, Collection) for entry in table.values()) else {}
+            for name, table in tables.items()
+        }
+
+    def form_of(self, signature: Signature) -> BatchForm:
+        op = signature.name
         name = self.batches if isinstance(self.batches, str) else self.batches.get(op, "lod")
-        slack = self._declared("slack_rows", bool | list | tuple | set) or ()
-        return BatchForm(name, name == "flat" and (slack is True or op in slack))
+        storage = read_storage(
+            signature,
+            **{member: table[op] for member, table in self.storage_tables.items() if op in table},
+            padding_slot=getattr(self.members, "padding_slot", None),
+            tensor_dtypes=self.tensor_dtypes_of(signature),
+            batch_invariant=self._holds_for("batch_invariant", op),
+        )
+        if storage.is_indexed and name == "lod":
+            raise BackendError(f'{op} has pages or pools, which are plain arrays; declare batches = "flat"')
+        return BatchForm(name, name == "flat" and self._holds_for("slack_rows", op), storage=storage)
+
+    def tensor_dtypes_of(self, signature: Signature) -> dict[str, str]:
+        where = f"tensor_dtypes[{signature.name!r}]"
+        return read_tensor_dtypes(
+            signature, _table(self.tensor_dtypes.get(signature.name) or {}, where), where
+        )
+
+    def _holds_for(self, member: str, op: str) -> bool:
+        declared = self._declared(member, bool | list | tuple | set) or ()
+        return declared is True or op in declared
 
     def _declared(self, name: str, kinds: Any) -> Any:
         """A backend of the first release may have a member of this name that means something else."""
@@ -130,7 +164,7 @@ class Unbound:
     """Stands for a backend's function until its operator's signature is known."""
 
     name: str
-    bind: Callable[[Signature], Callable[..., Any]]
+    bind: Callable[[Signature], Callable[..., Any] | None]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise BackendError(
@@ -151,15 +185,16 @@ class Kernel:
 
     def __init__(self, backend: Backend, signature: Signature) -> None:
         self.backend, self.signature = backend, signature
-        form = backend.form_of(signature.name)
-        self._lod_parameters = lod_parameters(signature) if form.name != "lod" else {}
+        form = backend.form_of(signature)
         self.functions = {
-            route: _read_function(_bound(function, signature), signature, route, form)
+            route: _read_function(function, signature, route, form)
             for route in ROUTES
-            if (function := backend.function(self.title(route))) is not None
+            if (function := _bound(backend.function(self.title(route)), signature)) is not None
         }
         taken = {name for function in self.functions.values() for name in function.taken}
-        self.form = replace(form, parts=tuple(name for name in self._lod_parameters if name in taken))
+        storage = form.storage.for_parameters(signature, taken - lod_parameters(signature).keys())
+        parts = [*(name for name in _parts_offered(signature, form) if name in taken), *storage.buffers]
+        self.form = replace(form, parts=tuple(parts), storage=storage)
         vjp = backend.function(self.title("vjp"))
         # Those with code of their own.
         self.routes = tuple(route for route, own in self.functions.items() if not is_derived(own.call, vjp))
@@ -167,6 +202,33 @@ class Kernel:
         self.forward_route = (
             "vjp" if "vjp" in self.functions and "forward" not in self.functions else "forward"
         )
+        if storage.is_forward_only and self.functions:
+            self._require_storage_parameters()
+
+    def _require_storage_parameters(self) -> None:
+        signature, storage = self.signature, self.form.storage
+        if self.gradient_routes:
+            raise BackendError(
+                f"{self.title(self.gradient_routes[0])} cannot be judged, since pages, pools and 8-bit inputs "
+                "have no gradients; move it to a backend without them"
+            )
+        function = self.functions["forward"]
+        needed = {name: [name] for name in (*storage.pages, *storage.pools, *storage.codes)}
+        needed |= {SLOTS: [SLOTS]} if storage.pools else {}
+        if storage.pages:
+            lod = signature.tensors[storage.pages[0]].lod or ""
+            alike = [
+                name
+                for name, (owner, _) in lod_parameters(signature).items()
+                if signature.tensors[owner].lod == lod
+            ]
+            needed |= {BLOCK_TABLE: [BLOCK_TABLE], lengths_parameters(signature)[lod]: alike}
+        for name, spellings in needed.items():
+            if {signature.inputs[0].name, *function.taken}.isdisjoint(spellings):
+                raise BackendError(
+                    function.fault
+                    or f"{signature.name} lacks the parameter {name!r}, which its storage form needs; add it"
+                )
 
     def title(self, route: str) -> str:
         return self.signature.name + ROUTES[route]
@@ -186,9 +248,7 @@ class Kernel:
     @cached_property
     def tensor_dtypes(self) -> dict[str, str]:
         """The inputs and outputs that it keeps in a wider dtype than a 16-bit call's."""
-        where = f"tensor_dtypes[{self.signature.name!r}]"
-        table = _table(self.backend.tensor_dtypes.get(self.signature.name) or {}, where)
-        return read_tensor_dtypes(self.signature, table, where)
+        return wider_only(self.backend.tensor_dtypes_of(self.signature))
 
     def dtype_of(self, name: str, dtype: Any) -> np.dtype[Any]:
         """In which it takes or returns a tensor, and its gradient, that would otherwise have `dtype`."""
@@ -214,7 +274,7 @@ class Kernel:
             return arrangement.outputs(self.forward(arrangement.arguments()))
         if self.forward_route == "vjp":
             return self.with_pullback(arguments, "vjp")[0]
-        return self._outputs(self._call("forward", arguments))
+        return self._outputs(self._call("forward", arguments), self._written("forward", arguments))
 
     def with_pullback(
         self, arguments: Arguments, route: str | None = None
@@ -232,7 +292,8 @@ class Kernel:
         pair = self._call("vjp", arguments)
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and callable(pair[1])):
             raise Malformed(f"{self.title('vjp')} returned {type_of(pair)}; expected (outputs, pullback)")
-        return self._outputs(pair[0]), lambda grads: self._gradients(pair[1](dict(grads)))
+        outputs = self._outputs(pair[0], self._written("vjp", arguments))
+        return outputs, lambda grads: self._gradients(pair[1](dict(grads)))
 
     def _arrangement(self, arguments: Arguments) -> Arrangement | None:
         if self.form.name == "lod" or not any(isinstance(value, LoDTensor) for value in arguments.values()):
@@ -257,8 +318,22 @@ class Kernel:
                 raise LacksParameter(signature.name, f"parameter {name} in {self.title(route)}")
         return function.call(*leading, given[first], **{name: given[name] for name in function.taken})
 
-    def _outputs(self, result: Any) -> Mapping[str, Any]:
+    def _written(self, route: str, arguments: Arguments) -> dict[str, Any]:
+        """The pools and buffers, by output. They are what is judged, whatever the function returns for them."""
+        written, taken = self.form.storage.written, self.functions[route].taken
+        if not written or self.backend.has_immutable_arrays:
+            return {}
+        return {output: rows_of(arguments[name]) for name, output in written.items() if name in taken}
+
+    def _outputs(self, result: Any, written: Mapping[str, Any]) -> Mapping[str, Any]:
         returned = self.signature.returned
+        if written and not isinstance(result, Mapping):
+            if not (isinstance(result, tuple | list) and len(result) == len(returned)):
+                returned = [name for name in returned if name not in written]
+            return {**(self._named(result, returned) if returned else {}), **written}
+        return {**self._named(result, returned), **written}
+
+    def _named(self, result: Any, returned: list[str]) -> Mapping[str, Any]:
         if isinstance(result, Mapping):
             return {name: value for name, value in result.items() if value is not None}
         if len(returned) == 1:
@@ -280,9 +355,27 @@ def read_tensor_dtypes(signature: Signature, table: Mapping[str, Any], where: st
     for name, dtype in table.items():
         if name not in floats:
             raise BackendError(f"{where} has the key {name!r:.60}; {did_you_mean(str(name), floats)}")
-        if dtype not in (*WIDE_DTYPES, np.float32, np.float64):
-            raise BackendError(f"{where}[{name!r}] is {dtype!r:.60}; expected 'float32' or 'float64'")
-    return {name: np.dtype(dtype).name for name, dtype in table.items()}
+        if dtype not in (*WIDE_DTYPES, *CODE_DTYPES, np.float32, np.float64):
+            raise BackendError(
+                f"{where}[{name!r}] is {dtype!r:.60}; expected 'float32' or 'float64', "
+                f"or for an input one of {', '.join(CODE_DTYPES)}"
+            )
+    return {name: dtype if isinstance(dtype, str) else np.dtype(dtype).name for name, dtype in table.items()}
+
+
+def wider_only(tensor_dtypes: Mapping[str, str]) -> dict[str, str]:
+    return {name: dtype for name, dtype in tensor_dtypes.items() if dtype in WIDE_DTYPES}
+
+
+def buffers_among(signature: Signature, parameters: Mapping[str, inspect.Parameter]) -> list[str]:
+    """The parameters that are named as outputs. One with a default such as False is the function's own."""
+    outputs = [parameters[tensor.name] for tensor in signature.outputs if tensor.name in parameters]
+    own = [*(tensor.name for tensor in signature.inputs), *signature.attributes, *lod_parameters(signature)]
+    return [p.name for p in outputs if (p.default is None or p.default is p.empty) and p.name not in own]
+
+
+def _parts_offered(signature: Signature, form: BatchForm) -> list[str]:
+    return [*(lod_parameters(signature) if form.name != "lod" else ()), *form.storage.parameters]
 
 
 def type_of(value: Any) -> str:
@@ -291,7 +384,7 @@ def type_of(value: Any) -> str:
     return "None" if value is None else f"of type {type(value).__name__}"
 
 
-def _bound(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
+def _bound(function: Callable[..., Any] | None, signature: Signature) -> Callable[..., Any] | None:
     """A framework's wrapper learns only here what an operator that is not built in takes and returns."""
     return function.bind(signature) if isinstance(function, Unbound) else function
 
@@ -304,10 +397,13 @@ def _read_function(
     leading = ["grads", first] if route == "grad" else [first]
     # What a function is given if it does not say what it takes.
     unnamed = [*known, *(lengths_parameters(signature).values() if form.is_padded else ())]
+    if form.storage.is_indexed:
+        unnamed += [*lengths_parameters(signature).values(), BLOCK_TABLE, SLOTS]
+    offered = [*known, *_parts_offered(signature, form)]
     try:
         parameters = list(python_signature(function).parameters.values())
     except ValueError:  # a compiled function need not have a signature
-        return _Function(function, unnamed)
+        return _Function(function, [name for name in offered if name in unnamed])
     kinds = {p.kind for p in parameters}
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][
         : len(leading)
@@ -317,13 +413,13 @@ def _read_function(
         for p in parameters
         if p not in positional and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     }
-    offered = [*known, *(lod_parameters(signature) if form.name != "lod" else ())]
+    offered += buffers_among(signature, named) if route != "grad" else []
     taken = [
         name
         for name in offered
         if name in named or (inspect.Parameter.VAR_KEYWORD in kinds and name in unnamed)
     ]
-    untaken = [name for name in known if name not in named]
+    untaken = [name for name in (*known, *form.storage.parameters) if name not in named]
     if form.name != "lod" and not any(name in lod_parameters(signature) for name in taken):
         untaken += ["lengths", "offsets"]
     strange = [name for name in named if name not in offered]
@@ -341,6 +437,7 @@ def _read_function(
             hint = (
                 'a kernel that takes plain arrays declares batches = "flat", "padded" or "padded_time_major"'
             )
+        hint = remedy_for(signature, wrong[0]) or hint
         fault = f"{title} has the parameter {wrong[0]!r}, which {signature.name} does not have; {hint}"
     elif needed := [name for name in known if name not in taken and name not in signature.defaults]:
         fault = f"{title} lacks the parameter {needed[0]!r}, which has no default"

@@ -11,7 +11,7 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.backends.batches import BatchForm, lengths_parameters, lod_parameters
 from lodcheck.backends.errors import BackendError
-from lodcheck.backends.interface import Backend, Unbound
+from lodcheck.backends.interface import Backend, Unbound, buffers_among
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reference.signature import Scope, Signature, python_signature
 
@@ -26,11 +26,18 @@ class Function:
         self.inputs = [name for name, p in expected.items() if p.kind != p.KEYWORD_ONLY]
         self.operator, self.form, self._first = operator, form, self.inputs[0]
         self._function, self._own = function, own
+        self.lod_parts: dict[
+            str, tuple[Array, Any]
+        ] = {}  # of the latest call: as they were, and as it has them
         if not own.parameters:
             raise BackendError(
                 f"the function for {operator.name} has no parameter; expected {self._first} first"
             )
         _, *rest = own.parameters.values()
+        self.buffers = buffers_among(operator, {p.name: p for p in rest})
+        # Automatic differentiation does not follow a write into a given array.
+        needs_buffer = any(own.parameters[name].default is not None for name in self.buffers)
+        self.is_forward_only = form.storage.is_forward_only or needs_buffer
 
         # In any other form the LoD comes as arguments already.
         parts = lod_parameters(operator) if form.name == "lod" else {}
@@ -51,12 +58,15 @@ class Function:
             self._unwanted = []
 
     def __call__(self, arguments: Mapping[str, Any], to_device: Callable[[Array], Any]) -> Any:
+        self.lod_parts.clear()
         keywords = self._defaults | {
             name: rows_of(value) for name, value in arguments.items() if name not in self._unwanted
         }
         for parameter, (name, part) in self._lod_requests.items():
             value = getattr(arguments[name], part) if isinstance(arguments.get(name), LoDTensor) else None
             keywords[parameter] = value if value is None or part == "lod" else to_device(value)
+            if isinstance(value, np.ndarray):
+                self.lod_parts[parameter] = value, keywords[parameter]
         # Custom gradients and builtins often take positional arguments only.
         positional = [keywords.pop(self._first)]
         for p in list(self._own.parameters.values())[1:]:
@@ -95,6 +105,10 @@ class Wrapper:
         if not functions:
             raise BackendError("wrap was given no operator; expected for example wrap(sequence_pool=my_pool)")
         vars(self).update({name: value for name, value in declared.items() if value is not None})
+        if not isinstance(batches := declared.get("batches") or {}, str):
+            tables = Backend(self).storage_tables
+            if indexed := dict.fromkeys([*tables["pages"], *tables["pools"]], "flat"):
+                self.batches = {op: form for op, form in indexed.items() if op in functions} | dict(batches)
         for op, function in functions.items():
             _refuse_misspelt(op)
             for name, method in ((op, self._forward), (f"{op}_vjp", self._vjp)):
@@ -125,8 +139,14 @@ class Wrapper:
 
     def _entry(
         self, method: Callable[..., Any], given: Any, name: str, operator: Signature
-    ) -> Callable[..., Any]:
-        function = Function(operator, Backend(self).form_of(operator.name), *self._read(operator, given))
+    ) -> Callable[..., Any] | None:
+        function = Function(operator, Backend(self).form_of(operator), *self._read(operator, given))
+        signature = function.signature
+        if name != operator.name:
+            if function.is_forward_only:
+                return None
+            kept = [p for p in signature.parameters.values() if p.name not in function.buffers]
+            signature = signature.replace(parameters=kept)
 
         def entry(*inputs: Any, **keywords: Any) -> Any:
             arguments = dict(zip(function.inputs[: len(inputs)], inputs, strict=True)) | keywords
@@ -135,7 +155,9 @@ class Wrapper:
             )
 
         entry.__name__ = entry.__qualname__ = name
-        vars(entry).update(__signature__=function.signature, asks_for=getattr(given, "asks_for", None))
+        vars(entry).update(
+            __signature__=signature, asks_for=getattr(given, "asks_for", None), lod_parts=function.lod_parts
+        )
         return entry
 
     def _placed(self, value: Any) -> Any:

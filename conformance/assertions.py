@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lodcheck.backends.errors import did_you_mean
+from lodcheck.backends.storage import PAGE_SIZE
 from lodcheck.conformance.cases.building import build, upstream_gradients
 from lodcheck.conformance.cases.choices import recipe_of
 from lodcheck.conformance.cases.files import check_arguments, load_case
@@ -82,6 +83,10 @@ def assert_conforms(
         case = _own_case(
             operators.named(op.op), (), op.arguments, (op.grads or None) if grads is None else grads
         )
+        if PAGE_SIZE in op.choices:
+            case = replace(
+                case, choices=operators[case.op].choices_of(case) | {PAGE_SIZE: op.choices[PAGE_SIZE]}
+            )
     else:
         case = _own_case(operators.named(op), inputs, arguments, grads)
     with definitions_within(timeout), open_session(backend, operators, timeout) as session:

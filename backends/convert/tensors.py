@@ -1,4 +1,4 @@
-"""Between numpy arrays and PyTorch tensors, including bfloat16, which `torch.from_numpy` does not know."""
+"""Between numpy arrays and PyTorch tensors, including bfloat16 and float8, which `torch.from_numpy` does not know."""
 
 import sys
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from lodcheck.reference.lod_tensor import Array
+
+_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "int8", "float8_e5m2": "int8"}  # integers of the same size
 
 
 def is_tensor(value: Any) -> bool:
@@ -21,8 +23,8 @@ def as_tensor(value: Any, device: Any = None) -> Any:
     array = np.array(value, order="C")
     if not array.size:  # numpy gives it strides of 0, which no tensor of PyTorch's own has
         return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device=device)
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device)
+    if carrier := _CARRIERS.get(array.dtype.name):
+        return torch.from_numpy(array.view(carrier)).view(getattr(torch, array.dtype.name)).to(device)
     return torch.from_numpy(array).to(device)
 
 
@@ -34,6 +36,6 @@ def as_array(value: Any) -> Array:
     import torch
 
     tensor = value.detach().to("cpu", copy=True)
-    if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    if carrier := _CARRIERS.get(name := str(tensor.dtype).removeprefix("torch.")):
+        return np.asarray(tensor.view(getattr(torch, carrier)).numpy().view(getattr(ml_dtypes, name)))
     return np.asarray(tensor.numpy())

@@ -16,6 +16,7 @@ class Wrapped(Wrapper):
     """With gradients by `jax.vjp`."""
 
     few_shapes = True  # even eager JAX compiles each operation for each shape
+    immutable_arrays = True  # so a function returns its pools
 
     def to_device(self, array: Array) -> Any:
         with jax.enable_x64(array.dtype == np.float64):
@@ -75,6 +76,11 @@ def wrap(
     slack_rows: bool | None = None,
     conventions: Mapping[str, str] | None = None,
     tensor_dtypes: Mapping[str, Mapping[str, str]] | None = None,
+    pages: Mapping[str, Sequence[str]] | None = None,
+    pools: Mapping[str, Mapping[str, str]] | None = None,
+    padding_slot: int | None = None,
+    overwrites: Mapping[str, Sequence[str]] | None = None,
+    batch_invariant: bool | Sequence[str] | None = None,
     **operators: Any,
 ) -> Any:
     """A backend from JAX functions, each given under its operator's name. They run on JAX's default device.
@@ -82,12 +88,18 @@ def wrap(
         backend = wrap(sequence_pool=my_pool, batches="padded")
 
     A function is written as for `lodcheck.backends.torch_backend.wrap`, and may be jitted or have a `custom_vjp`.
-    Integers come as int32. The other arguments are a backend's members of those names.
+    Integers come as int32, and it returns the pools that it updates.
+    The other arguments are a backend's members of those names.
     """
     declared = {
         "batches": batches,
         "slack_rows": slack_rows,
         "conventions": conventions,
         "tensor_dtypes": tensor_dtypes,
+        "pages": pages,
+        "pools": pools,
+        "padding_slot": padding_slot,
+        "overwrites": overwrites,
+        "batch_invariant": batch_invariant,
     }
     return Wrapped(operators, dtypes=dtypes, supports=supports, precision=precision, **declared)

@@ -33,6 +33,9 @@ class Wrapped(Wrapper):
     def to_host(self, array: Any) -> Array:
         return as_array(array)
 
+    def reserve(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        return torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._device)
+
     def synchronize(self) -> None:
         if self._device.type != "cpu":
             torch.accelerator.synchronize(self._device)
@@ -68,6 +71,9 @@ class Wrapped(Wrapper):
         arguments = {name: map_rows(_leaf, value) for name, value in arguments.items()}
         leaves = {name: rows_of(value) for name, value in arguments.items() if _is_float(rows_of(value))}
         with torch.enable_grad(), self._settings():
+            # Autograd refuses a write into a leaf.
+            for name in arguments.keys() & leaves.keys() & set(function.form.storage.overwrites):
+                arguments[name] = map_rows(torch.clone, arguments[name])
             result = function(arguments, self.to_device)
         outputs = function.named(result)
 
@@ -129,6 +135,11 @@ def wrap(
     slack_rows: bool | None = None,
     conventions: Mapping[str, str] | None = None,
     tensor_dtypes: Mapping[str, Mapping[str, str]] | None = None,
+    pages: Mapping[str, Sequence[str]] | None = None,
+    pools: Mapping[str, Mapping[str, str]] | None = None,
+    padding_slot: int | None = None,
+    overwrites: Mapping[str, Sequence[str]] | None = None,
+    batch_invariant: bool | Sequence[str] | None = None,
     **operators: Any,
 ) -> Any:
     """A backend from PyTorch functions or `autograd.Function`s, each given under its operator's name.
@@ -147,5 +158,10 @@ def wrap(
         "slack_rows": slack_rows,
         "conventions": conventions,
         "tensor_dtypes": tensor_dtypes,
+        "pages": pages,
+        "pools": pools,
+        "padding_slot": padding_slot,
+        "overwrites": overwrites,
+        "batch_invariant": batch_invariant,
     }
     return Wrapped(operators, device, dtypes=dtypes, supports=supports, precision=precision, **declared)

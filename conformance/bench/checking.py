@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lodcheck import reference
+from lodcheck.backends.storage import Storage
 from lodcheck.backends.timed import Results, Task
 from lodcheck.conformance.bench.affording import affordable_sequences
 from lodcheck.conformance.bench.built_in import GATES, MODEL, model_parameters
@@ -33,6 +34,8 @@ class _Declared(NamedTuple):
 
     precision: str | None
     tensor_dtypes: tuple[tuple[str, str], ...]
+    codes: tuple[tuple[str, str], ...]
+    scaled: tuple[str, ...]
 
 
 class Checker:
@@ -52,7 +55,7 @@ class Checker:
         precision = process.ask("precision", self._workload.dtype)
         if precision is not None and precision not in PRECISIONS:
             raise Refusal("crash", f"its precision is {precision!r}; expected one of {', '.join(PRECISIONS)}")
-        declared = _Declared(precision, tuple(process.ask("tensor_dtypes").items()))
+        declared = _Declared(precision, tuple(process.ask("tensor_dtypes").items()), *process.ask("codes"))
         results = process.ask("results")
         try:
             self._compare(process, results, declared, of_more=not self._chosen.all())
@@ -99,7 +102,8 @@ class Checker:
     def _expectation_for(self, task: Task, phase: Phase, declared: _Declared) -> Expectation:
         dtype, grads = self._workload.dtype, self._workload.by_output(task.upstream)
         case = Case(task.op, dtype, dict(task.inputs), dict(task.attributes), grads)
-        operator = replace(self._operator, tensor_dtypes=dict(declared.tensor_dtypes))
+        storage = Storage(codes=dict(declared.codes), scaled=declared.scaled)
+        operator = replace(self._operator, tensor_dtypes=dict(declared.tensor_dtypes), storage=storage)
         return Expectation(operator, case, rounding_of(dtype, declared.precision), phase)
 
     def _nearby(

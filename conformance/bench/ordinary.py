@@ -1,14 +1,22 @@
 """A workload on a backend's ordinary functions, with its inputs already on the device."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from lodcheck.backends.batches import Padding
 from lodcheck.backends.errors import Unsupported
 from lodcheck.backends.interface import Backend, Kernel
+from lodcheck.backends.storage import PAGE_SIZE, USUAL_PAGE_SIZE
+from lodcheck.backends.storing import StoredArrangement
 from lodcheck.backends.tape import Tape, stacked_lstm
 from lodcheck.backends.timed import Prepared, Results, Task
 from lodcheck.conformance.bench.built_in import MODEL, model_parameters
 from lodcheck.conformance.bench.workload import Workload
+from lodcheck.conformance.cases.domain import ASKED_SIZES
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.reference import SIGNATURES
 from lodcheck.reference.lod_tensor import like, rows_of
 
@@ -24,6 +32,8 @@ def _operator(backend: Backend, workload: Workload, task: Task) -> Prepared:
         task.upstream is not None,
     )
     kernel.require_support({**task.inputs, **task.attributes}, workload.dtype)
+    if kernel.form.storage.changes_arguments or kernel.form.storage.overwrites:
+        return _stored(kernel, workload, task)
     arguments = {**_moved(backend.to_device, _as_taken(kernel, task.inputs)), **task.attributes}
     upstream = _moved(backend.to_device, _as_taken(kernel, workload.by_output(task.upstream)))
     project = None
@@ -45,6 +55,51 @@ def _operator(backend: Backend, workload: Workload, task: Task) -> Prepared:
         return {name: _pick(returned, name) for name in outputs}, gradients
 
     return run, lambda result: (_moved(backend.to_host, result[0]), _moved(backend.to_host, result[1]))
+
+
+def _stored(kernel: Kernel, workload: Workload, task: Task) -> Prepared:
+    """Pages, pools and codes are made beforehand. Timed calls go on from what earlier ones left in the arguments."""
+    backend, given = kernel.backend, {**_as_taken(kernel, task.inputs), **task.attributes}
+    if task.inputs.keys() - kernel.signature.tensors.keys():
+        raise NotImplementedError("a recurrent layer is not timed in a storage form")
+    if task.upstream is not None and not kernel.gradient_routes:
+        raise NotImplementedError("it has no backward pass")
+    dtype_of = partial(kernel.dtype_of, dtype=DTYPES[workload.dtype])
+    stored = StoredArrangement(
+        kernel.signature, kernel.form, given, Padding(), dtype_of, _page_size(kernel, workload)
+    )
+    arguments, upstream = (
+        stored.arguments(),
+        stored.upstream(_as_taken(kernel, workload.by_output(task.upstream))),
+    )
+
+    def placed(tensors: Mapping[str, Any]) -> dict[str, Any]:
+        arrays = {name: value for name, value in tensors.items() if isinstance(rows_of(value), np.ndarray)}
+        return {**tensors, **_moved(backend.to_device, _moved(np.copy, arrays))}
+
+    def call(own: Mapping[str, Any], grads: Mapping[str, Any]) -> Results:
+        if task.upstream is None:
+            return kernel.forward(own), {}
+        outputs, pullback = kernel.with_pullback(own)
+        return outputs, pullback(grads)
+
+    def collect(_: Results) -> Results:
+        """So what is checked is a call on fresh arguments."""
+        results = call(placed(arguments), placed(upstream))
+        backend.synchronize()
+        outputs, gradients = (_moved(backend.to_host, each) for each in results)
+        restored = stored.outputs(outputs)
+        return {name: _pick(restored, name) for name in workload.outputs}, stored.inputs(gradients)
+
+    return partial(call, placed(arguments), placed(upstream)), collect
+
+
+def _page_size(kernel: Kernel, workload: Workload) -> int:
+    """The workload's, or else the nearest to the usual one that the kernel has."""
+    wanted = [workload.sizes[PAGE_SIZE]] if PAGE_SIZE in workload.sizes else ASKED_SIZES
+    if not (allowed := [size for size in wanted if size in kernel.limits.get(PAGE_SIZE, wanted)]):
+        raise NotImplementedError(f"it has no {kernel.signature.name} with {PAGE_SIZE}={wanted[0]}")
+    return min(allowed, key=lambda size: abs(size - USUAL_PAGE_SIZE))
 
 
 def _projection(backend: Backend, x: Any, weight: Any, backward: bool) -> Callable[[], Any]:

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.errors import BackendError, message_of
+from lodcheck.backends.errors import BackendError, Misplaced, message_of
 from lodcheck.backends.interface import Backend
+from lodcheck.backends.storage import Storage
 from lodcheck.backends.timed import Prepare, Results, Task, timed_forms
 from lodcheck.conformance.bench import cuda
 from lodcheck.conformance.bench.gauges import MemoryGauge, seconds_per_call, settle
@@ -93,6 +94,13 @@ class Worker:
         """Of the ordinary functions. A form of its own returns the workload's dtype."""
         return self._backend.kernel(self._workload.signature).tensor_dtypes if self._is_ordinary else {}
 
+    def codes(self) -> tuple[tuple[tuple[str, str], ...], tuple[str, ...]]:
+        """The ordinary functions' 8-bit inputs with their dtypes, and those that have a scale."""
+        storage = (
+            self._backend.kernel(self._workload.signature).form.storage if self._is_ordinary else Storage()
+        )
+        return tuple(storage.codes.items()), storage.scaled
+
     def sample(self, queued: bool) -> float:
         return seconds_per_call(self._call, self._synchronize, self._calls, queued)
 
@@ -142,7 +150,7 @@ def main(connection: Connection) -> None:
             reply = "done", getattr(worker, request)(*arguments)
         except NotImplementedError as error:
             reply = "unsupported", message_of(error) or "it raised NotImplementedError"
-        except BackendError as error:
+        except (BackendError, Misplaced) as error:
             reply = "crash", message_of(error)
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]

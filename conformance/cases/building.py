@@ -13,6 +13,7 @@ from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.steering import own_inputs, steered
+from lodcheck.conformance.cases.stored import for_storage
 from lodcheck.conformance.cases.values import EDGE_SEEDS, STEEP, Values
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import MASKS, Operator
@@ -32,6 +33,7 @@ def build(operator: Operator, recipe: Recipe) -> Case:
         for tensor in operator.inputs
         if tensor.axis is None or recipe[tensor.axis]
     }
+    inputs |= for_storage(operator, inputs, recipe)
     if values["values"] == EVERY_VALUE:
         inputs |= _with_every_value(operator, inputs, recipe)
     elif values["values"] == STEEP:

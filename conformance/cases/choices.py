@@ -8,12 +8,14 @@ import numpy as np
 
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import as_choice, word
+from lodcheck.backends.storage import PAGE_SIZE
 from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain, Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.lods import EVERY_RELATION, relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.stored import possible_axes
 from lodcheck.conformance.cases.values import STEEP
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.operators.declaration import Operator
@@ -40,7 +42,7 @@ def checked_choice(operator: Operator, axis: str, value: Any) -> Value:
         return float(value)
     if axis in operator.size_limits and value not in (allowed := operator.size_limits[axis]):
         raise UsageError(f"{axis} is {value!r:.60}; {operator.name} declares only {list(allowed)!s:.100}")
-    if axis in operator.sizes:
+    if axis in operator.sizes or (axis == PAGE_SIZE and axis not in operator.axes):
         return whole_number(axis, value, least=min(drawn))
     for found in drawn if not np.ndim(value) else ():
         if found == value or (isinstance(value, str) and word(found).lower() == value.lower()):
@@ -67,6 +69,7 @@ def every_axis(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
     """The operator's own, with those that the checks add."""
     outputs = [tensor.name for tensor in operator.outputs if not tensor.integer]
     return operator.axes | {
+        **{axis: drawn for axis, drawn in possible_axes(operator).items() if axis not in operator.axes},
         **dict.fromkeys(map(relation_axis, operator.other_lods), EVERY_RELATION),
         "values": (
             *operator.regimes,

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.storage import pageable
 from lodcheck.conformance.cases.choices import every_axis
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.on_demand import OnDemand
+from lodcheck.conformance.cases.stored import PAGE_FEATURES, page_features
 from lodcheck.conformance.operators.case import Case, finite, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor
@@ -112,7 +114,9 @@ def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
         SOME_MAGNITUDE: 0.0,
         **({ZERO_ROW: False, **_peak_features(None)} if operator.ragged else {}),
     }
-    shape |= _joint_features(operator, {}, [])
+    shape |= _joint_features(operator, {}, []) | dict.fromkeys(
+        PAGE_FEATURES * bool(pageable(operator)), False
+    )
     return {
         "dtype": tuple(DTYPES),
         **{axis: drawn for axis, drawn in every_axis(operator).items() if axis != "upstream"},
@@ -133,7 +137,7 @@ def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Fea
         features.pop(relation_axis(lod), None)  # how they were made says less than what they are
         if (leader := case.inputs.get(operator.leader(lod).name)) is not None:
             features |= other_lod_features(lod, leader.lengths.tolist(), lengths)
-    features |= _joint_features(operator, features, lengths)
+    features |= _joint_features(operator, features, lengths) | page_features(operator, case)
     inputs = [widened(rows) for rows in float_arrays(case.inputs).values()]
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)

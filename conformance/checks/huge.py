@@ -27,6 +27,10 @@ _OUT_OF_MEMORY = ("MemoryError", "SIGKILL")  # in a symptom
 def check_huge(session: Session, operator: Operator, case: Case) -> Passed:
     if session.support(case.op).form.is_padded:
         raise Stop(Declined("a huge batch is not built in a padded form"))
+    if operator.storage.changes_arguments:
+        raise Stop(
+            Declined("a huge batch is not built in a storage form; `layout` tries far pages and slots")
+        )
     require_memory(operator, case)
     inputs, outputs = (_of_sequences(operator, each) for each in (case.inputs, operator.blank_outputs(case)))
     # Other values, so that an offset which wraps around reads something else.

@@ -1,6 +1,6 @@
-"""`layout`: views, read-only arrays and batches with no spare padding give the results that plain arrays do."""
+"""`layout`: views, read-only arrays, far pages and tight batches give the results that plain arrays do."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 
@@ -9,8 +9,9 @@ from lodcheck.conformance.checks.passes import Passes
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
+from lodcheck.conformance.execution.far_pages import at_far_pages
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Failure, Passed, Stop, all_judged
+from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop, all_judged
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import listed
@@ -26,7 +27,7 @@ class _Unsteady(Exception):
 
 def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
     passes = Passes(session, operator, case)
-    _check_pass(session, operator, case, None, passes.outputs)
+    forward = _check_pass(session, operator, case, None, passes.outputs)
 
     def backward() -> Passed:
         usable = with_usable_upstream(session, operator, case, passes.outputs)
@@ -36,10 +37,12 @@ def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
             lambda route: _check_pass(session, operator, usable, route, passes.gradients(usable, route)),
         )
 
-    return and_backward(Passed(), backward)
+    return and_backward(forward, backward)
 
 
-def _check_pass(session: Session, operator: Operator, case: Case, route: str | None, plain: Tensors) -> None:
+def _check_pass(
+    session: Session, operator: Operator, case: Case, route: str | None, plain: Tensors
+) -> Passed:
     sameness = Sameness(session, operator, case, scenarios.phase_of(route))
 
     def failure(layout: str, names: Collection[str]) -> Failure | None:
@@ -83,10 +86,30 @@ def _check_pass(session: Session, operator: Operator, case: Case, route: str | N
                 raise
             found = stop.verdict
         if found:
-            raise because(found, "needs spare padding", "With no more padding than the lengths call for")
+            circumstance = "With no more padding than the lengths call for"
+            if operator.storage.is_indexed:
+                circumstance = "With every page and slot in use, page 0 and slot 0 too"
+            raise because(found, "needs spare padding", circumstance)
 
-    spare = [check_without_spare_rows] if session.support(case.op).form.has_padding else []
+    def check_far_pages() -> Passed:
+        entries = "pages" if operator.storage.pages else "slots"
+        try:
+            found = sameness.difference(plain, session.call(at_far_pages, case, None))
+        except Stop as stop:
+            if isinstance(stop.verdict, Declined):
+                return Passed(untried=f"far {entries}: {stop.verdict.reason}")
+            if not isinstance(stop.verdict, Failure):
+                raise
+            found = stop.verdict
+        if found:
+            circumstance = f"With its {entries} past element 2^31 of their array, where a 32-bit offset wraps"
+            raise because(found, f"fails at far {entries}", circumstance)
+        return Passed()
+
+    form = session.support(case.op).form
+    spare: list[Callable[[], Passed | None]] = [check_without_spare_rows] if form.has_junk else []
+    spare += [check_far_pages] if form.storage.is_indexed else []
     try:
-        all_judged([*(partial(check, layout) for layout in LAYOUTS), *spare])
+        return all_judged([*(partial(check, layout) for layout in LAYOUTS), *spare])
     except _Unsteady as unsteady:
         raise Stop(unsteady.args[0]) from None

@@ -10,12 +10,13 @@ from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks.carrying import check_two_parts
 from lodcheck.conformance.checks.gradient import and_backward
-from lodcheck.conformance.checks.sameness import Sameness, because, differs
+from lodcheck.conformance.checks.invariance import check_invariance
+from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
-from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.case import Case, Tensors, differs
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.mismatch import label
 from lodcheck.reference.lod_tensor import Array
@@ -27,6 +28,8 @@ def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
     case = operator.as_given(case)
     others = _other_sizes(session, operator, case)
     outputs = _check_pass(session, operator, case, None, others)
+    if operator.storage.batch_invariant:
+        check_invariance(session, operator, case, outputs)
     if not session.memo.get(once := ("two parts", case.op, case.dtype)):
         check_two_parts(session, operator, case)
         session.memo[once] = (
@@ -46,21 +49,19 @@ def _check_pass(
     session: Session, operator: Operator, case: Case, route: str | None, others: list[Case]
 ) -> Tensors:
     phase, changed = scenarios.phase_of(route), within_bounds(operator, case.map_floats(_other_values))
+    changed = replace(changed, padding=replace(case.padding, seed=case.padding.seed + 1))
     others = [replace(other, grads={name: other.grads[name] for name in case.grads}) for other in others]
     history = session.call(scenarios.among_other_calls, case, route, changed, others)
 
-    _require_unchanged(phase, case.inputs, history.inputs_after, "changes an input", "the call changed {}")
-    _require_unchanged(
-        phase,
-        case.grads,
-        history.grads_after,
-        "changes an input",
-        "the call changed the upstream gradient of {}",
+    _require_none(phase, history.overwritten_inputs, "changes an input", "the call changed {}")
+    _require_none(
+        phase, history.overwritten_grads, "changes an input", "the call changed the upstream gradient of {}"
     )
     overwritten = f"a later call overwrote {label(phase, '{}')}, as returned by an earlier one"
-    _require_unchanged(
-        phase, history.first, history.first_read_later, "overwrites an earlier result", overwritten
+    lost = tuple(
+        name for name, value in history.first_read_later.items() if differs(history.first[name], value)
     )
+    _require_none(phase, lost, "overwrites an earlier result", overwritten)
 
     same, same_changed = (Sameness(session, operator, each, phase) for each in (case, changed))
     for sameness, plain, other, circumstance in (
@@ -86,8 +87,8 @@ def _check_pass(
     return history.first
 
 
-def _require_unchanged(phase: Phase, before: Tensors, after: Tensors, symptom: str, message: str) -> None:
-    if names := tuple(name for name, value in after.items() if differs(before[name], value)):
+def _require_none(phase: Phase, names: tuple[str, ...], symptom: str, message: str) -> None:
+    if names:
         raise Stop(Failure("fail", phase, symptom, message.format(" and ".join(names)), tensors=names))
 
 

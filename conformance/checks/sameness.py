@@ -5,12 +5,11 @@ from dataclasses import replace
 from lodcheck.conformance.checks.nearby import nearby_calls
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Inconclusive, Stop
-from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.case import Case, Tensors, differs
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import compare
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.rounding import rounding_on
-from lodcheck.reference.lod_tensor import rows_of
 from lodcheck.reports.model.run import Phase
 
 
@@ -48,8 +47,3 @@ def because(failure: Failure, symptom: str, circumstance: str) -> Stop:
 
 def identical(first: Tensors, second: Tensors) -> bool:
     return first.keys() == second.keys() and not any(differs(first[name], second[name]) for name in first)
-
-
-def differs(first: object, second: object) -> bool:
-    a, b = rows_of(first), rows_of(second)
-    return bool(a.shape != b.shape or a.dtype != b.dtype or a.tobytes() != b.tobytes())

@@ -47,9 +47,13 @@ from lodcheck.reports.render.terminal import printable
     "--tensor-dtype",
     "tensor_dtypes",
     "NAME=DTYPE",
-    "A tensor that stays wider in a 16-bit call",
+    "A tensor that stays wider in a 16-bit call, or an input of 8 bits",
     "state=float32",
 )
+@click.option("--pages", multiple=True, metavar="INPUT", help="An input that is kept in pages. Repeatable.")
+@options.pairs("--pool", "pools", "STATE=OUTPUT", "A state that is kept in a pool", "state=final_state")
+@click.option("--padding-slot", type=int, metavar="N", help="The slot of sequences that are to be skipped.")
+@click.option("--has-state", is_flag=True, help="A slot is to be read only where has_state is true.")
 @click.option(
     "--all-nearby", is_flag=True, help="Give every case nearby ones, for `verify` to tell scatter by."
 )

@@ -2,21 +2,24 @@
 
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from lodcheck.backends.batches import FORMS, Arrangement, BatchForm
+from lodcheck.backends.batches import FORMS, BatchForm
+from lodcheck.backends.codes import CODE_DTYPES
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.backends.interface import WIDE_DTYPES
+from lodcheck.backends.interface import WIDE_DTYPES, wider_only
 from lodcheck.backends.limits import word
+from lodcheck.backends.storage import PAGE_SIZE, pageable, poolable
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.stored import stored_as
 from lodcheck.conformance.checks import CHECKS, EXTREMES
 from lodcheck.conformance.checks.padding import with_nan_padding
 from lodcheck.conformance.errors import UsageError, chosen, spelt
@@ -32,15 +35,15 @@ from lodcheck.conformance.exchange.manifest import (
     read_member,
 )
 from lodcheck.conformance.exchange.nearby import NearbyPlan, nearby_name
-from lodcheck.conformance.execution.arranging import arranged
+from lodcheck.conformance.execution.arranging import arranged, arrangement_of
 from lodcheck.conformance.execution.description import Support, limits_of_form
+from lodcheck.conformance.execution.verdict import Stop
 from lodcheck.conformance.operators.case import Case, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.runner import selected_cells
 from lodcheck.conformance.running.selection import Names, selection_of
 from lodcheck.conformance.search.planning import Cell, Profile, fixed, planned, profile_named, search_space
-from lodcheck.reference.arguments import is_float
 from lodcheck.reference.signature import Tensor
 from lodcheck.reports.model.files import FileError, write_atomically
 from lodcheck.reports.model.run import Selection
@@ -75,6 +78,10 @@ def export(
     batches: str = "lod",
     slack_rows: bool = False,
     tensor_dtypes: Mapping[str, str] | None = None,
+    pages: Sequence[str] = (),
+    pools: Mapping[str, str] | None = None,
+    padding_slot: int | None = None,
+    has_state: bool = False,
     all_nearby: bool = False,
 ) -> Manifest:
     """Fill a new folder, an empty one, or that of an earlier export. Raises `UsageError` or `FileError`."""
@@ -82,9 +89,15 @@ def export(
     format, batches = chosen("format", format, FORMATS)[0], chosen("batch form", batches, FORMS)[0]
     if slack_rows and batches != "flat":
         raise UsageError("--slack-rows needs --batches flat")
+    if (padding_slot is not None or has_state) and not pools:
+        raise UsageError("--padding-slot and --has-state need --pool STATE=OUTPUT")
+    if pages or pools or set((tensor_dtypes or {}).values()) & set(CODE_DTYPES):
+        if gradients:
+            raise UsageError("pages, pools and 8-bit inputs have no gradients; leave out --gradient")
+        forward_only = True
     usual = [name for name, operator in registry.items() if not operator.compose]
     if format == "onnx":
-        if batches != "lod" or gradients or outputs or tensor_dtypes:
+        if batches != "lod" or gradients or outputs or tensor_dtypes or pages or pools:
             raise UsageError("an ONNX model has its own batch form, dtypes and outputs, and no gradients")
         usual, forward_only = list(node_tests().OPERATORS), True
         if lacking := [op for op in registry.selected(ops or registry.defined or usual) if op not in usual]:
@@ -99,9 +112,8 @@ def export(
     )
     operators = [registry[name] for name in dict.fromkeys(cell.op for cell in cells)]
     wide = _tensor_dtypes(operators, tensor_dtypes or {})
-    operators = [registry.keeping(wide)[operator.name] for operator in operators]
-    programs = _programs(operators, limits, outputs, None if forward_only else gradients)
     selection = selection_of(registry, ops, dtypes, checks)
+    paged = _by_operator("ragged input", operators, dict.fromkeys(pages, ""), pageable)
     manifest = Manifest(
         secrets.token_hex(8),
         effort.name,
@@ -112,7 +124,14 @@ def export(
         batches=batches,
         slack_rows=slack_rows,
         tensor_dtypes=wide,
+        pages={op: list(own) for op, own in paged.items()},
+        pools=_by_operator("state", operators, pools or {}, poolable),
+        padding_slot=padding_slot,
+        has_state=has_state,
     )
+    kept = registry.keeping({op: wider_only(own) for op, own in wide.items()})
+    operators = [stored_as(kept[operator.name], manifest.form(operator).storage) for operator in operators]
+    programs = _programs(operators, limits, outputs, None if forward_only else gradients)
     try:
         if format == "onnx" and folder.exists() and any(folder.iterdir()):
             # Its results carry no token, so an earlier one would pass for an answer to this export.
@@ -143,14 +162,30 @@ def _recorded_checks(given: Names, forward_only: bool) -> list[str]:
 
 
 def _tensor_dtypes(operators: list[Operator], given: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """By operator. A name applies to those that have such a tensor."""
-    floats = {each.name: [name for name, t in each.tensors.items() if not t.integer] for each in operators}
-    known = dict.fromkeys(name for own in floats.values() for name in own)
-    wide = {
-        spelt("float tensor", name, known): spelt("wide dtype", dtype, WIDE_DTYPES)
-        for name, dtype in given.items()
+    dtypes = {
+        name: spelt("tensor dtype", dtype, (*WIDE_DTYPES, *CODE_DTYPES)) for name, dtype in given.items()
     }
-    return {op: own for op, names in floats.items() if (own := {n: wide[n] for n in names if n in wide})}
+    return _by_operator(
+        "float tensor",
+        operators,
+        dtypes,
+        lambda each: [name for name, t in each.tensors.items() if not t.integer],
+    )
+
+
+def _by_operator(
+    what: str,
+    operators: list[Operator],
+    given: Mapping[str, str],
+    names_of: Callable[[Operator], Collection[str]],
+) -> dict[str, dict[str, str]]:
+    """A name applies to the operators that have such a tensor."""
+    names = {each.name: names_of(each) for each in operators}
+    known = dict.fromkeys(name for own in names.values() for name in own)
+    if given and not known:
+        raise UsageError(f"no chosen operator has a {what}; --op chooses operators")
+    spelling = {spelt(what, name, known): value for name, value in given.items()}
+    return {op: own for op in names if (own := {n: spelling[n] for n in names[op] if n in spelling})}
 
 
 def _programs(
@@ -204,14 +239,15 @@ def _written(
         entry = Entry(
             name, cell.op, cell.dtype, cell.check, manifest.token(content), results, manifest.converts
         )
-        case = with_nan_padding(case) if CHECKS[cell.check] is EXTREMES else case
+        case = with_nan_padding(operator, case) if CHECKS[cell.check] is EXTREMES else case
         if support:
             node_tests().write(folder, entry, operator, support, case)
         elif entry.converted:
             given = operator.as_given(case)
-            given = given if form.name == "lod" else arranged(operator, form, given)
+            given = arranged(operator, form, given) if form.is_arranged else given
             own = case_file.encode_tensors(given)
-            attributes = replace(given, attributes=case.attributes)
+            page_size = {PAGE_SIZE: case.choices[PAGE_SIZE]} if form.storage.pages else {}
+            attributes = replace(given, attributes=case.attributes | page_size)
             entry.lines = [*_case_lines(attributes, own), f"{_CHECKSUM} {manifest.token(own)}", *results]
             (folder / entry.input_file).write_bytes(own)
         else:
@@ -255,12 +291,15 @@ def _result_lines(
         own = program.operator.dtype_of(name, DTYPES[case.dtype]).name
         return next(code for code, dtype in case_file.DTYPE_CODES.items() if dtype == own)
 
-    arrangement = Arrangement(program.operator, form, case.arguments, replace(case.padding, fill="zeros"))
-    if CHECKS[check].forward:
-        outputs = arrangement.upstream(program.operator.blank_outputs(case))
-        for name in program.outputs:
-            rows = outputs[name]
-            yield f"result output.{name} {code(name) if is_float(rows.dtype) else 'I64'} {_shape(rows.shape)}"
+    try:
+        arrangement = arrangement_of(program.operator, form, case)
+    except Stop:  # its pages would be too many
+        return
+    for name in (
+        dict.fromkeys([*program.outputs, *form.storage.pools.values()]) if CHECKS[check].forward else ()
+    ):
+        own = "I64" if program.operator.tensors[name].integer else code(name)
+        yield f"result output.{name} {own} {_shape(arrangement.shapes[name])}"
     inputs = arrangement.arguments() if gradients else {}
     for name in gradients:
         yield f"result gradient.{name} {code(name)} {_shape(inputs[name].shape)}"

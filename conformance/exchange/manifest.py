@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import get_args
 
 from lodcheck.backends.batches import FORMS, BatchForm, lengths_parameters
+from lodcheck.backends.errors import BackendError
+from lodcheck.backends.interface import wider_only
 from lodcheck.backends.limits import word
+from lodcheck.backends.storage import HAS_STATE, read_storage
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.errors import chosen
@@ -18,7 +21,7 @@ from lodcheck.reports.model.files import FileError, read_bytes
 from lodcheck.reports.model.run import Axis
 
 FILE_NAME = "manifest.txt"
-MAGIC, VERSION = "lodcheck-manifest", 3  # an export is written in the lowest version that can hold it
+MAGIC, VERSION = "lodcheck-manifest", 4  # an export is written in the lowest version that can hold it
 FORMATS = ("safetensors", "onnx")
 SIZE_LIMIT = 64 * 2**20
 # The other checks call the backend again with inputs that depend on its answers, or need its buffers.
@@ -73,6 +76,10 @@ class Manifest:
     batches: str = "lod"
     slack_rows: bool = False
     tensor_dtypes: dict[str, dict[str, str]] = field(default_factory=dict)  # as a backend's member
+    pages: dict[str, list[str]] = field(default_factory=dict)  # likewise
+    pools: dict[str, dict[str, str]] = field(default_factory=dict)
+    padding_slot: int | None = None
+    has_state: bool = False
     # Why an operator has no case in a dtype. `export` tells that, and the file does not keep it.
     inexpressible: dict[tuple[str, str], str] = field(default_factory=dict)
 
@@ -90,14 +97,42 @@ class Manifest:
             if tensor.lod_only
             for part in ("lengths", "offsets")
         ]
-        return BatchForm(self.batches, self.slack_rows, tuple(parts) * (self.batches != "lod"))
+        op = signature.name
+        storage = read_storage(
+            signature,
+            self.pages.get(op, ()),
+            self.pools.get(op),
+            self.padding_slot,
+            (),
+            self.tensor_dtypes.get(op),
+        )
+        if storage.is_indexed and self.batches == "lod":
+            raise BackendError("pages and pools are plain arrays; give --batches flat")
+        stored = [name for name in storage.parameters if name != HAS_STATE or self.has_state]
+        parts = [*parts * (self.batches != "lod"), *stored]
+        return BatchForm(
+            self.batches, self.slack_rows, tuple(parts), storage.for_parameters(signature, stored)
+        )
+
+    @property
+    def version(self) -> int:
+        has_codes = any(own != wider_only(own) for own in self.tensor_dtypes.values())
+        return (
+            4
+            if self.pages or self.pools or has_codes
+            else 3
+            if self.tensor_dtypes
+            else 2
+            if self.converts
+            else 1
+        )
 
     def token(self, case_file: bytes) -> str:
         return hashlib.sha256(self.export.encode() + case_file).hexdigest()[:16]
 
     def text(self) -> str:
         lines = [
-            f"{MAGIC} {3 if self.tensor_dtypes else 2 if self.converts else 1}",
+            f"{MAGIC} {self.version}",
             f"export {self.export}",
             f"profile {self.profile}",
             f"seed {self.seed}",
@@ -111,6 +146,12 @@ class Manifest:
             ]
         for op, dtypes in self.tensor_dtypes.items():
             lines += [f"tensor_dtype {op} {name} {dtype}" for name, dtype in dtypes.items()]
+        lines += [f"pages {op} {name}" for op, names in self.pages.items() for name in names]
+        lines += [
+            f"pool {op} {state} {output}" for op, own in self.pools.items() for state, output in own.items()
+        ]
+        lines += [f"padding_slot {self.padding_slot}"] * (self.padding_slot is not None)
+        lines += [f"has_state {word(True)}"] * self.has_state
         lines.append(f"cases {len(self.entries)}")
         for entry in self.entries:
             lines += ["", f"case {entry.name} {entry.op} {entry.dtype} {entry.check} {entry.token}"]
@@ -172,12 +213,25 @@ def load_manifest(folder: Path) -> Manifest:
     except ValueError as error:
         raise FileError(f"{path}: {error}") from None
     manifest.slack_rows = settings.get("slack_rows") == [word(True)]
-    for words in map(str.split, settings.get("tensor_dtype", [])):
-        if len(words) != 3:
-            raise FileError(
-                f"{path} has 'tensor_dtype {' '.join(words):.60}'; expected 'tensor_dtype OP NAME DTYPE'"
-            )
-        manifest.tensor_dtypes.setdefault(words[0], {})[words[1]] = words[2]
+    manifest.has_state = settings.get("has_state") == [word(True)]
+
+    def lines_like(form: str) -> Iterator[list[str]]:
+        key, *fields = form.split()
+        for line in settings.get(key, []):
+            if len(line.split()) != len(fields) or (
+                fields == ["N"] and not re.fullmatch(r"-?\d{1,10}", line)
+            ):
+                raise FileError(f"{path} has '{key} {line:.60}'; expected '{form}'")
+            yield line.split()
+
+    for op, name, dtype in lines_like("tensor_dtype OP NAME DTYPE"):
+        manifest.tensor_dtypes.setdefault(op, {})[name] = dtype
+    for op, name in lines_like("pages OP NAME"):
+        manifest.pages.setdefault(op, []).append(name)
+    for op, state, output in lines_like("pool OP STATE OUTPUT"):
+        manifest.pools.setdefault(op, {})[state] = output
+    for (slot,) in lines_like("padding_slot N"):
+        manifest.padding_slot = int(slot)
     for entry in manifest.entries:
         entry.converted = manifest.converts
     return manifest

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from lodcheck.backends.interface import read_tensor_dtypes
+from lodcheck.backends.interface import read_tensor_dtypes, wider_only
 from lodcheck.conformance.cases import files as case_file
 from lodcheck.conformance.cases.dtypes import DTYPES
-from lodcheck.conformance.checks import CHECKS
+from lodcheck.conformance.checks import CHECKS, EXTREMES
+from lodcheck.conformance.checks.padding import with_nan_padding
 from lodcheck.conformance.exchange.formats import node_tests
 from lodcheck.conformance.exchange.manifest import FILE_NAME, Entry, Manifest, read_member
 from lodcheck.conformance.exchange.nearby import is_nearby, nearby_name
@@ -51,7 +52,8 @@ class Recording(Session):
             )
             where = f"{folder / FILE_NAME}: tensor_dtype {op}"
             wide = read_tensor_dtypes(operators[op], manifest.tensor_dtypes.get(op, {}), where)
-            supports[op] = Support(tuple(DTYPES), ("grad",), form=form, tensor_dtypes=wide)
+            routes = () if form.storage.is_forward_only else ("grad",)
+            supports[op] = Support(tuple(DTYPES), routes, form=form, tensor_dtypes=wider_only(wide))
         self._describe(Description({}, tuple(DTYPES), precision, supports, conventions=conventions))
         self._manifest, self._entries = manifest, {entry.name: entry for entry in manifest.entries}
         self._judged = ""  # the name of the case that is being judged
@@ -107,6 +109,12 @@ class Recording(Session):
 
     def declaring(self, name: str, value: str) -> str:
         return f"--convention {name}={value}"
+
+    def call(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
+        """Whatever a check asks for, the program's pool held the junk that was exported."""
+        if CHECKS[self._entries[self._judged].check] is EXTREMES:
+            case = with_nan_padding(self.operators[case.op], case)
+        return super().call(scenario, case, route, *arguments)
 
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         # `gradient` judges no output. It asks for them only to learn which may have an upstream gradient.

@@ -1,26 +1,52 @@
 """Runs a scenario in the batch form of the kernel, so that the checks see only rows."""
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lodcheck.backends.batches import Arrangement, BatchForm
-from lodcheck.backends.errors import Malformed
+from lodcheck.backends.errors import Malformed, Misplaced
+from lodcheck.backends.storage import PAGE_SIZE, USUAL_PAGE_SIZE
+from lodcheck.backends.storing import StoredArrangement
+from lodcheck.conformance.cases.domain import Limits
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.execution.scenarios import History, Training, phase_of
-from lodcheck.conformance.execution.verdict import Failure, Stop
-from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
-from lodcheck.reference.signature import Signature
+from lodcheck.conformance.execution.verdict import Declined, Failure, Stop
+from lodcheck.conformance.operators.case import Case, Tensors, elements_of, float_arrays
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reports.model.run import IN_THE_PADDING
 
+_MOST_CACHED = 2**25  # values in the pages of one call. Many short sequences in large pages are mostly junk.
 
-def arranged(signature: Signature, form: BatchForm, case: Case) -> Case:
+
+def with_page_size(limits: Limits, case: Case) -> Case:
+    """A case that was not made for pages takes the usual size, if the kernel has that."""
+    allowed = limits.get(PAGE_SIZE) or (USUAL_PAGE_SIZE,)
+    usual = USUAL_PAGE_SIZE if PAGE_SIZE in case.choices or USUAL_PAGE_SIZE in allowed else allowed[0]
+    return replace(case, choices={PAGE_SIZE: usual, **case.choices})
+
+
+def arrangement_of(operator: Operator, form: BatchForm, case: Case) -> Arrangement:
+    """Raises `Stop` if its pages would be too many."""
+    if not form.storage.changes_arguments:
+        return Arrangement(operator, form, case.arguments, case.padding)
+    page_size: Any = case.choices.get(PAGE_SIZE, USUAL_PAGE_SIZE)
+    dtype_of = partial(operator.dtype_of, dtype=DTYPES[case.dtype])
+    stored = StoredArrangement(operator, form, case.arguments, case.padding, dtype_of, page_size)
+    if stored.cached_values > max(_MOST_CACHED, 4 * elements_of(case)):
+        raise Stop(Declined(f"its pages would hold over {_MOST_CACHED:,} values", foreseen=True))
+    return stored
+
+
+def arranged(operator: Operator, form: BatchForm, case: Case) -> Case:
     """Its inputs and upstream gradients as the kernel gets them, offsets and lengths among the inputs."""
-    arrangement = Arrangement(signature, form, case.arguments, case.padding)
+    arrangement = arrangement_of(operator, form, case)
     arguments = arrangement.arguments()
-    inputs = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
+    inputs = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray | LoDTensor)}
     attributes = {name: value for name, value in arguments.items() if name not in inputs}
     return replace(case, inputs=inputs, attributes=attributes, grads=arrangement.upstream(case.grads))
 
@@ -33,11 +59,18 @@ def for_each_case(change: Callable[[Case], Case], value: Any) -> Any:
 
 
 def in_form(
-    signature: Signature, form: BatchForm, run: Callable[..., Any], case: Case, route: str | None, *more: Any
+    operator: Operator, form: BatchForm, run: Callable[..., Any], case: Case, route: str | None, *more: Any
 ) -> Any:
-    first, *others = for_each_case(partial(arranged, signature, form), [case, *more])
+    first, *others = for_each_case(partial(arranged, operator, form), [case, *more])
     result = run(first, route, *others)
-    arrangement = Arrangement(signature, form, case.arguments, case.padding)
+    arrangement = arrangement_of(operator, form, case)
+    if isinstance(result, History):  # the changed case has a table and slots of its own
+        changed = arrangement_of(operator, form, more[0])
+        own = dict.fromkeys(History.RESULTS, arrangement) | dict.fromkeys(History.CHANGED_RESULTS, changed)
+        tensors = {name: getattr(result, name) for name in own if getattr(result, name) is not None}
+        return replace(
+            result, **{name: _restored(own[name], case, route, tensors[name], False) for name in tensors}
+        )
     if isinstance(result, Training):
         outputs = _restored(arrangement, case, None, result.outputs)
         try:
@@ -48,17 +81,16 @@ def in_form(
     return _restored(arrangement, case, route, result)
 
 
-def _restored(arrangement: Arrangement, case: Case, route: str | None, result: Any) -> Any:
-    restore = arrangement.outputs if route is None else arrangement.inputs
+def _restored(
+    arrangement: Arrangement, case: Case, route: str | None, result: Tensors, judges_padding: bool = True
+) -> Any:
     try:
-        if not isinstance(result, History):
-            restored = restore(result)
-            if route is not None:
-                _require_zero_padding(arrangement, case, result, restored)
-            return restored
-        special = {"inputs_after": arrangement.inputs, "grads_after": arrangement.outputs}
-        parts = {part.name: getattr(result, part.name) for part in fields(result)}
-        return History(**{name: own and special.get(name, restore)(own) for name, own in parts.items()})
+        restored = arrangement.outputs(result) if route is None else arrangement.inputs(result)
+        if route is not None and judges_padding:
+            _require_zero_padding(arrangement, case, result, restored)
+        return restored
+    except Misplaced as error:
+        raise Stop(Failure("fail", "forward", error.symptom, str(error), tensors=(error.tensor,))) from None
     except Malformed as error:
         message = f"the gradient of {error}" if route else str(error)
         raise Stop(Failure("fail", phase_of(route), "wrong shape", message)) from None

@@ -8,6 +8,7 @@ from lodcheck.backends.errors import BackendError, did_you_mean
 from lodcheck.backends.interface import Backend, Kernel
 from lodcheck.conformance.cases.domain import Limits, allowed_values
 from lodcheck.conformance.cases.dtypes import DTYPES, PRECISIONS
+from lodcheck.conformance.cases.stored import stored_as
 from lodcheck.conformance.execution.unknown import unknown_members
 from lodcheck.conformance.operators.declaration import Declared, Outline
 from lodcheck.reports.model.conditions import Value
@@ -56,21 +57,28 @@ def describe(backend: Backend, operators: Collection[Outline]) -> Description:
     _require_among("precision names", backend.precision.values(), PRECISIONS)
     # It may also have a kernel for an operator that this run does not define.
     names = [operator.name for operator in operators]
-    for member in ("supports", "batches", "tensor_dtypes"):
-        if isinstance(table := getattr(backend, member), dict):
+    tables = {member: getattr(backend, member) for member in ("supports", "batches", "tensor_dtypes")}
+    for member, table in (tables | backend.storage_tables).items():
+        if isinstance(table, dict):
             _require_among(
                 f"{member} has the key", [name for name in table if not backend.has(str(name))], names
             )
+    if (
+        isinstance(getattr(backend.members, "padding_slot", None), int)
+        and not backend.storage_tables["pools"]
+    ):
+        raise BackendError("padding_slot is an index into a pool, and there is none; declare pools too")
     dtypes = tuple(name for name in DTYPES if name in backend.dtypes)
     supports, unknown = {}, unknown_members(backend, names)
     for operator in operators:
         if not (kernel := kernel_of(backend, operator)):
             continue
         faults = [function.fault for function in kernel.functions.values() if function.fault]
-        if faults and operator.added_later:
+        if faults and operator.added_later and not kernel.form.storage.is_forward_only:
             unknown[operator.name] = f"{faults[0]}".removesuffix(".") + "." * (not faults[0].endswith("?"))
             continue
-        supports[operator.name] = _support(kernel, operator, backend.kernel(operator), dtypes)
+        stored = stored_as(operator, kernel.form.storage)
+        supports[operator.name] = _support(kernel, stored, backend.kernel(operator), dtypes)
         for extra in dict.fromkeys(
             name for function in kernel.functions.values() for name in function.extras
         ):

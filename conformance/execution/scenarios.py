@@ -6,14 +6,14 @@ Each takes an adapter and a case, and returns host arrays. `route` is None for t
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from lodcheck.backends.storage import GRADS
 from lodcheck.conformance.execution.adapter import Adapter
 from lodcheck.conformance.execution.verdict import Declined, Stop
-from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.reference.arguments import is_float
+from lodcheck.conformance.operators.case import Case, Tensors, differs
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reports.model.run import Phase
 
@@ -61,13 +61,25 @@ def in_layout(
 ) -> Tensors:
     """One call in which the named inputs, and upstream gradients by output name, are not plain arrays."""
 
-    def upload(tensors: Tensors) -> Tensors:
-        return {
-            name: like(value, _view(adapter, rows_of(value), layout if name in names else None))
+    def upload(tensors: Tensors, plain: Collection[str]) -> Tensors:
+        views = {
+            name: like(value, _view(adapter, rows_of(value), layout))
             for name, value in tensors.items()
+            if name in names and name not in plain
         }
+        return (
+            tensors | adapter.upload({name: tensors[name] for name in tensors if name not in views}) | views
+        )
 
-    result = _run(adapter, case, route, upload(case.inputs), upload(case.grads if route else {}))
+    writable = adapter.storage.writable if layout == READ_ONLY else set()
+    inputs = upload(case.inputs, {*writable, *adapter.storage.buffers})
+    result = _run(
+        adapter,
+        case,
+        route,
+        inputs,
+        upload(case.grads if route else {}, case.grads if GRADS in writable else ()),
+    )
     return adapter.download(result, phase_of(route))
 
 
@@ -75,9 +87,13 @@ def in_layout(
 class History:
     """One pass, repeated among other calls."""
 
+    RESULTS: ClassVar = ("first", "first_read_later", "repeated", "interleaved", "pulled_again")
+    CHANGED_RESULTS: ClassVar = ("changed", "changed_in_place")
+
     first: Tensors
-    inputs_after: Tensors
-    grads_after: Tensors
+    # Those that the first call changed without leave, in the kernel's own form: padding and offsets count.
+    overwritten_inputs: tuple[str, ...]
+    overwritten_grads: tuple[str, ...]
     first_read_later: Tensors  # the first result's own buffers, after the other calls
     repeated: Tensors
     interleaved: Tensors | None  # forward A, forward B, backward A
@@ -94,7 +110,10 @@ def among_other_calls(
     inputs, grads = adapter.upload(case.inputs), _upstream(adapter, case, route)
     result = _run(adapter, case, route, inputs, grads)
     first = adapter.download(result, phase)
-    inputs_after, grads_after = adapter.download(inputs, phase), adapter.download(grads, phase)
+    writable = adapter.storage.writable
+    after = adapter.download({name: inputs[name] for name in inputs if name not in writable}, phase)
+    overwritten_inputs = (*_differing(case.inputs, after), *adapter.overwritten_lod_parts(route))
+    overwritten_grads = () if GRADS in writable else _differing(case.grads, adapter.download(grads, phase))
 
     changed_result = once(adapter, changed, route)
     for other in others:
@@ -112,6 +131,8 @@ def among_other_calls(
             backward(adapter.upload(changed.grads))
             pulled_again = adapter.download(backward(adapter.upload(case.grads)), phase)
 
+    if writable:  # what the first call left there need not be a valid input
+        inputs, grads = adapter.upload(case.inputs), _upstream(adapter, case, route)
     _run(adapter, case, route, inputs, grads)
     in_place = None
     if _overwrite(inputs, adapter.upload(changed.inputs)) and _overwrite(
@@ -120,8 +141,8 @@ def among_other_calls(
         in_place = adapter.download(_run(adapter, changed, route, inputs, grads), phase)
     return History(
         first,
-        inputs_after,
-        grads_after,
+        overwritten_inputs,
+        overwritten_grads,
         first_read_later,
         repeated,
         interleaved,
@@ -129,6 +150,10 @@ def among_other_calls(
         changed_result,
         in_place,
     )
+
+
+def _differing(before: Tensors, after: Tensors) -> tuple[str, ...]:
+    return tuple(name for name, value in after.items() if differs(before[name], value))
 
 
 def _run(adapter: Adapter, case: Case, route: str | None, inputs: Tensors, grads: Tensors) -> Tensors:
@@ -150,8 +175,8 @@ def _overwrite(buffers: Tensors, values: Tensors) -> bool:
     return True
 
 
-def _view(adapter: Adapter, array: Array, layout: str | None) -> Any:
-    if layout is None or array.ndim == 0:
+def _view(adapter: Adapter, array: Array, layout: str) -> Any:
+    if array.ndim == 0:
         return adapter.to_device(array)
     if layout == READ_ONLY:
         view = adapter.to_device(array)
@@ -162,7 +187,9 @@ def _view(adapter: Adapter, array: Array, layout: str | None) -> Any:
         return _on_device(adapter, array.swapaxes(0, -1), lambda base: base.swapaxes(0, -1))
     size = array.shape[-1]
     columns = slice(0, 2 * size, 2) if layout == STRIDED else slice(1, size + 1)
-    base = np.full((*array.shape[:-1], 2 * size + 1), np.nan if is_float(array.dtype) else 0, array.dtype)
+    base = np.full(
+        (*array.shape[:-1], 2 * size + 1), np.nan if "float" in array.dtype.name else 0, array.dtype
+    )
     base[..., columns] = array
     return _on_device(adapter, base, lambda base: base[..., columns])
 

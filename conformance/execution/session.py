@@ -9,9 +9,10 @@ from typing import Any, Self, TypeVar
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
 from lodcheck.conformance.cases.nearby import nearby_case
+from lodcheck.conformance.cases.stored import stored_as
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution import scenarios
-from lodcheck.conformance.execution.arranging import for_each_case, in_form
+from lodcheck.conformance.execution.arranging import for_each_case, in_form, with_page_size
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.repeating import at_the_end
 from lodcheck.conformance.execution.worker import Host
@@ -47,8 +48,11 @@ class Session:
         form, operator = self.support(case.op).form, self.operators[case.op]
         if operator.tensor_dtypes:
             case, arguments = operator.as_given(case), tuple(for_each_case(operator.as_given, [*arguments]))
-        if form.name == "lod" or scenario is at_the_end:  # that builds its batch beside the backend
+        if not form.is_arranged or scenario is at_the_end:  # that builds its batch beside the backend
             return self._run(scenario, case, route, *arguments)
+        if form.storage.pages:
+            paged = partial(with_page_size, self.support(case.op).limits)
+            case, arguments = paged(case), tuple(for_each_case(paged, [*arguments]))
         result: T = in_form(operator, form, partial(self._run, scenario), case, route, *arguments)
         return result
 
@@ -64,6 +68,10 @@ class Session:
         try:
             self.operators = self.operators.following(description.conventions).keeping(
                 {op: support.tensor_dtypes for op, support in description.operators.items()}
+            )
+            self.operators = self.operators.replacing(
+                stored_as(self.operators[op], support.form.storage)
+                for op, support in description.operators.items()
             )
         except UsageError as error:
             self.close()

@@ -7,9 +7,10 @@ from collections.abc import Collection
 from types import ModuleType
 from typing import Any
 
+from lodcheck.backends import storage
 from lodcheck.backends.interface import ROUTES, Backend, Unbound
 
-_HOOKS = ("to_device", "to_host", "synchronize", "info")
+_HOOKS = ("to_device", "to_host", "synchronize", "info", "reserve")
 _DECLARATIONS = (
     "dtypes",
     "supports",
@@ -20,6 +21,7 @@ _DECLARATIONS = (
     "conventions",
     "tensor_dtypes",
     "few_shapes",
+    *storage.DECLARATIONS,
 )
 # What people call each route, before or after the operator's name.
 _SYNONYMS = {

@@ -19,6 +19,7 @@ class Passed:
     values: int = 0  # that the backend returned
     undefined: int = 0  # of those, the ones for which anything is right
     scatter: float = 0.0  # the largest error over its allowance that nearby calls showed to be scatter
+    untried: str = ""  # a part of the check that the backend declined, and why
 
     def __or__(self, other: "Passed") -> "Passed":
         shares = [share for share in (self.share, other.share) if share is not None]
@@ -31,6 +32,7 @@ class Passed:
             self.values + other.values,
             self.undefined + other.undefined,
             max(self.scatter, other.scatter),
+            self.untried or other.untried,
         )
 
 

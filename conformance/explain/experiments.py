@@ -11,6 +11,7 @@ from lodcheck.conformance.cases.dtypes import PRECISIONS
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import WRONG_VALUES, Stop
+from lodcheck.conformance.explain.storage_hints import storage_hint
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.tolerance.comparison import compare
@@ -30,7 +31,8 @@ def experiments(session: Session, failing: Sequence[Trial]) -> list[str]:
         return []
     with np.errstate(all="ignore"):
         hint = (
-            _read_padding(session, failing[0])
+            storage_hint(session, failing[0])
+            or _read_padding(session, failing[0])
             or _leak(session, failing[0])
             or _lower_precision(session, failing)
         )

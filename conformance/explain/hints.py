@@ -11,6 +11,7 @@ from lodcheck.conformance.checks import GRADIENT, OUTPUT
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure, Stop
+from lodcheck.conformance.explain.storage_hints import scale_mistakes
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, widened
 from lodcheck.conformance.operators.declaration import Mistake, Operator
@@ -138,6 +139,7 @@ def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
         ignored = replace(case, grads=case.grads | {name: np.zeros_like(gradient)})
         if len(operator.outputs) > 1:
             yield Mistake(f"the upstream gradient of {name} ignored", ignored)
+    yield from scale_mistakes(operator, case)
     yield from operator.mistakes(case)
     yield from _as_one_sequence(operator, case)
     for tensor in operator.inputs:

@@ -5,6 +5,11 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+
+from lodcheck.backends.batches import BatchForm
+from lodcheck.backends.storage import PAGE_SIZE
+from lodcheck.backends.storing import StoredArrangement
 from lodcheck.conformance.cases.files import encode_case
 from lodcheck.conformance.cases.recipe import Record
 from lodcheck.conformance.explain.trials import Trial
@@ -44,9 +49,21 @@ def case_in_words(operator: Operator, case: Case) -> str:
         parts.append(f"{operator.inputs[0].name} = [{values}]")
     elif case.choices.get("values", "normal") != "normal":
         parts.append(f"{case.choices['values']} values")
+    parts += _indices_in_words(operator, case)
     if case.grads and len(operator.outputs) > 1:
         parts.append(f"upstream gradient on {' and '.join(case.grads)}")
     return ", ".join(parts)
+
+
+def _indices_in_words(operator: Operator, case: Case) -> list[str]:
+    page_size = case.choices.get(PAGE_SIZE, 0) if operator.storage.pages else 1
+    if not operator.storage.is_indexed or not isinstance(page_size, int) or not page_size:
+        return []
+    form = BatchForm("flat", storage=operator.storage)
+    stored = StoredArrangement(operator, form, case.arguments, case.padding, np.dtype, page_size)
+    indices = stored.indices() if len(case.lengths) <= _MOST_VALUES else {}
+    shown = [f"{name} {own.tolist()}" for name, own in indices.items() if own.size <= _MOST_LENGTHS]
+    return [*[f"{PAGE_SIZE} = {page_size}"] * bool(operator.storage.pages), *shown]
 
 
 def shapes_in_words(operator: Operator, case: Case) -> dict[str, str]:
@@ -80,14 +97,16 @@ def reproducer(backend: str, check: str, trial: Trial, path: Path | None) -> str
     if (unwieldy or not trial.rebuilds) and path is not None:
         return f"from lodcheck.conformance import replay\nreplay({str(path)!r}, {backend!r}{define})"
     simplest = {axis: values[0] for axis, values in operator.axes.items()} | {"upstream_values": "normal"}
+    simplest.pop(PAGE_SIZE, None)  # `make_case` has none by default
     choices = "".join(
         f", {axis}={value!r}" for axis, value in sorted(recipe.choices.items()) if value != simplest.get(axis)
     )
     alike = len(recipe.lengths) > 8 and len(set(recipe.lengths)) == 1
     lengths = f"[{recipe.lengths[0]}] * {len(recipe.lengths)}" if alike else str(list(recipe.lengths))
     grads = ", grads=case.grads" if recipe.choices.get("upstream") else ""
+    call = "case" if operator.storage.pages else f"{recipe.op!r}, **case.arguments{grads}"
     return (
         "from lodcheck.conformance import assert_conforms, make_case\n"
         f"case = make_case({recipe.op!r}, {recipe.dtype!r}, {lengths}{choices}, seed={recipe.seed}{define})\n"
-        f"assert_conforms({backend!r}, {recipe.op!r}, **case.arguments{grads}, checks={check!r}{define})"
+        f"assert_conforms({backend!r}, {call}, checks={check!r}{define})"
     )

@@ -77,6 +77,11 @@ def float_arrays(tensors: Tensors) -> dict[str, Array]:
     return {name: rows for name, value in tensors.items() if is_float((rows := rows_of(value)).dtype)}
 
 
+def differs(first: object, second: object) -> bool:
+    a, b = rows_of(first), rows_of(second)
+    return bool(a.shape != b.shape or a.dtype != b.dtype or a.tobytes() != b.tobytes())
+
+
 def widened(array: Array) -> Array:
     return np.asarray(array, np.float64)
 

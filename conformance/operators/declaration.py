@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.backends.codes import on_grid
 from lodcheck.backends.limits import as_choice
+from lodcheck.backends.storage import Storage
+from lodcheck.backends.storing import scales_of
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import EQUALS, Signature
@@ -71,6 +74,7 @@ class Outline(Signature):
     # For an operator built from others: from a backend, an object with `<name>` and `<name>_vjp` that take
     # and return host arrays. Raises NotImplementedError if the backend lacks a part.
     compose: Callable[[Any], Any] | None = None
+    storage: Storage = field(default_factory=Storage)  # as the backend at hand declares it
 
     @cached_property
     def axes(self) -> dict[str, tuple[Value, ...]]:
@@ -124,6 +128,9 @@ class Operator(Outline):
     # Says more about a wrong result. Gets a function that judges another operator's case on the same
     # backend, and returns the failure's message or None.
     diagnose: Callable[[Case, Callable[[Case], str | None]], str | None] | None = None
+
+    # From an input's name: the rows of it that no result depends on, where a cache may hold anything.
+    unseen_rows: Callable[[Case, str], Iterable[int]] = lambda case, name: ()
 
     conventions: tuple[Convention, ...] = ()
     followed: tuple[Convention, ...] = ()  # those that the backend at hand declares
@@ -180,7 +187,10 @@ class Operator(Outline):
         return len(self.inputs) == len(self.outputs) == len(forms) == 1 and self.differentiable
 
     def as_understood(self, case: Case) -> Case:
-        """The case whose reference a backend with these conventions has to give."""
+        """The case whose reference a backend with these conventions and 8-bit inputs has to give."""
+        for name, scale in scales_of(self.storage, case.inputs).items():
+            rows = on_grid(rows_of(case.inputs[name]), self.storage.codes[name], scale)
+            case = case.with_inputs(**{name: like(case.inputs[name], rows)})
         for convention in self.followed:
             case = convention.change(case) if convention.change else case
         return case

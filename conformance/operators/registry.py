@@ -67,8 +67,12 @@ class Registry(Mapping[str, Operator]):
 
     def keeping(self, tensor_dtypes: Mapping[str, Mapping[str, str]]) -> "Registry":
         """For a backend that keeps some tensors of these operators in wider dtypes."""
-        own = {op: replace(self[op], tensor_dtypes=dtypes) for op, dtypes in tensor_dtypes.items() if dtypes}
-        return Registry(self._operators | own, self._define)
+        return self.replacing(
+            replace(self[op], tensor_dtypes=own) for op, own in tensor_dtypes.items() if own
+        )
+
+    def replacing(self, operators: Iterable[Operator]) -> "Registry":
+        return Registry(self._operators | {operator.name: operator for operator in operators}, self._define)
 
     def named(self, name: Any) -> Operator:
         """The operator that a user means. Raises `UsageError`."""

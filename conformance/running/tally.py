@@ -131,9 +131,9 @@ class Tally:
                 finding.hints = [*finding.hints, f"{_PARTLY_KNOWN}{'; '.join(map(str, new))}."]
 
     def _add_pass(self, verdict: Passed, recipe: Recipe) -> None:
-        if verdict.declined:
+        if verdict.declined or verdict.untried:
             self.result.declined += 1
-            self._add_reason(BACKWARD_DECLINED + verdict.declined)
+            self._add_reason(verdict.untried or BACKWARD_DECLINED + verdict.declined)
         self._backward_pending &= not verdict.backward
         self.result.values += verdict.values
         self.result.undefined += verdict.undefined

@@ -97,7 +97,7 @@ def _common_gain(deviation: Deviation, name: str) -> float | None:
     if np.count_nonzero(expected) < _FEWEST_FOR_A_FACTOR or not 0 < squares < np.inf:
         return None
     gain = float(np.vdot(errors, expected)) / squares
-    is_common = gain**2 * squares >= 0.95 * np.vdot(errors, errors)
+    is_common = gain * gain * squares >= 0.95 * np.vdot(errors, errors)
     return gain if is_common and abs(gain) < _LARGEST_GAIN else None
 
 

@@ -56,6 +56,11 @@ _LENGTH_STATEMENTS = {
     "sort_cycles": ("the order by length differs from its inverse", "the order by length is its own inverse"),
 }
 _STATEMENTS = _LENGTH_STATEMENTS | {
+    "several_pages": ("a sequence has several pages", "no sequence has several pages"),
+    "full_last_page": ("a sequence's last page is full", "no last page is full"),
+    "partial_last_page": ("a sequence's last page is partly filled", "every last page is full"),
+    "shared_prefix": ("sequences begin with the same rows", "no sequences begin with the same rows"),
+    "zero_states": ("some given states are zeros, with has_state false", "no given state is zeros"),
     "has_nan": ("an input is NaN", "no input is NaN"),
     "has_inf": ("an input is infinite", "no input is infinite"),
     "has_non_finite": ("an input is NaN or infinite", "every input is finite"),

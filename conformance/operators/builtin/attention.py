@@ -1,11 +1,13 @@
 """sequence_attention."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.defining.definition import operator
 from lodcheck.reference.attention import INPUTS, OUTPUTS, attend, scale_of, visible
 
@@ -84,4 +86,19 @@ def sequence_attention(
     return _right(q, k, v, causal, window, scale=scale, softcap=softcap)
 
 
-SEQUENCE_ATTENTION = built_in(sequence_attention)
+def _unseen_keys(case: Case, name: str) -> Iterable[int]:
+    """Those before the window of their sequence's first query, and all of a sequence without queries."""
+    if name == "q":
+        return ()
+    queries, keys = case.inputs["q"].lengths, case.inputs["k"].lengths
+    left = (case.attributes.get("window") or (None, None))[0]
+    unseen = np.where(queries == 0, keys, 0 if left is None else np.maximum(keys - queries - left, 0))
+    starts = case.inputs["k"].offsets.tolist()
+    return (
+        row
+        for start, count in zip(starts, unseen.tolist(), strict=False)
+        for row in range(start, start + count)
+    )
+
+
+SEQUENCE_ATTENTION = built_in(sequence_attention, unseen_rows=_unseen_keys)

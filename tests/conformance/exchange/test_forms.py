@@ -144,7 +144,7 @@ def test_a_node_that_the_installed_onnx_lacks_is_named(monkeypatch):
     ("options", "message"),
     [
         ("--tensor-dtype h00=float32", "did you mean 'h0'"),
-        ("--tensor-dtype h0=float16", "unknown wide dtype 'float16'"),
+        ("--tensor-dtype h0=float16", "unknown tensor dtype 'float16'"),
         ("--format onnx --tensor-dtype h0=float32", "has its own batch form, dtypes"),
         ("--slack-rows", "--slack-rows needs --batches flat"),
         ("--batches paded", "did you mean 'padded'"),

@@ -1,0 +1,1 @@
+"""Right kernels in each storage form, and faults planted in them."""
