@@ -178,6 +178,8 @@ class _Function:
     taken: list[str]  # the operator's keyword arguments that it takes
     fault: str | None = None  # how its parameters depart from the operator's
     extras: tuple[str, ...] = ()  # its own parameters, which keep their defaults
+    needs_buffers: bool = False
+    unasked: tuple[str, ...] = ()  # the opt-in inputs that it does not name. It never gets None for one.
 
 
 class Kernel:
@@ -192,7 +194,11 @@ class Kernel:
             if (function := _bound(backend.function(self.title(route)), signature)) is not None
         }
         taken = {name for function in self.functions.values() for name in function.taken}
-        storage = form.storage.for_parameters(signature, taken - lod_parameters(signature).keys())
+        needs_buffers = any(function.needs_buffers for function in self.functions.values())
+        storage = replace(
+            form.storage.for_parameters(signature, taken - lod_parameters(signature).keys()),
+            needs_buffers=needs_buffers,
+        )
         parts = [*(name for name in _parts_offered(signature, form) if name in taken), *storage.buffers]
         self.form = replace(form, parts=tuple(parts), storage=storage)
         vjp = backend.function(self.title("vjp"))
@@ -316,14 +322,16 @@ class Kernel:
                 and not _is(value, signature.defaults.get(name, ...))
             ):
                 raise LacksParameter(signature.name, f"parameter {name} in {self.title(route)}")
-        return function.call(*leading, given[first], **{name: given[name] for name in function.taken})
+        passed = [name for name in function.taken if name not in function.unasked or given[name] is not None]
+        return function.call(*leading, given[first], **{name: given[name] for name in passed})
 
     def _written(self, route: str, arguments: Arguments) -> dict[str, Any]:
         """The pools and buffers, by output. They are what is judged, whatever the function returns for them."""
         written, taken = self.form.storage.written, self.functions[route].taken
         if not written or self.backend.has_immutable_arrays:
             return {}
-        return {output: rows_of(arguments[name]) for name, output in written.items() if name in taken}
+        given = [name for name in written if name in taken and arguments.get(name) is not None]
+        return {written[name]: rows_of(arguments[name]) for name in given}
 
     def _outputs(self, result: Any, written: Mapping[str, Any]) -> Mapping[str, Any]:
         returned = self.signature.returned
@@ -397,13 +405,14 @@ def _read_function(
     leading = ["grads", first] if route == "grad" else [first]
     # What a function is given if it does not say what it takes.
     unnamed = [*known, *(lengths_parameters(signature).values() if form.is_padded else ())]
+    opt_in = [tensor.name for tensor in signature.inputs if tensor.opt_in]
     if form.storage.is_indexed:
         unnamed += [*lengths_parameters(signature).values(), BLOCK_TABLE, SLOTS]
     offered = [*known, *_parts_offered(signature, form)]
     try:
         parameters = list(python_signature(function).parameters.values())
     except ValueError:  # a compiled function need not have a signature
-        return _Function(function, [name for name in offered if name in unnamed])
+        return _Function(function, [name for name in offered if name in unnamed], unasked=tuple(opt_in))
     kinds = {p.kind for p in parameters}
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][
         : len(leading)
@@ -413,7 +422,7 @@ def _read_function(
         for p in parameters
         if p not in positional and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     }
-    offered += buffers_among(signature, named) if route != "grad" else []
+    offered += buffers_among(signature, named)
     taken = [
         name
         for name in offered
@@ -441,7 +450,10 @@ def _read_function(
         fault = f"{title} has the parameter {wrong[0]!r}, which {signature.name} does not have; {hint}"
     elif needed := [name for name in known if name not in taken and name not in signature.defaults]:
         fault = f"{title} lacks the parameter {needed[0]!r}, which has no default"
-    return _Function(function, taken, fault, extras)
+    needs_buffers = any(named[name].default is not None for name in buffers_among(signature, named))
+    return _Function(
+        function, taken, fault, extras, needs_buffers, tuple(n for n in opt_in if n not in named)
+    )
 
 
 def _is_near(name: str, others: list[str]) -> bool:

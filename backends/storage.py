@@ -27,6 +27,7 @@ class Storage:
     batch_invariant: bool = False
     # The rest follows from the kernel's parameters.
     buffers: tuple[str, ...] = ()  # outputs
+    needs_buffers: bool = False  # whether one of them has no default
     scaled: tuple[str, ...] = ()  # 8-bit inputs
     has_state: bool = False
 
@@ -37,6 +38,11 @@ class Storage:
     @property
     def is_forward_only(self) -> bool:
         return self.is_indexed or bool(self.codes)
+
+    @property
+    def takes_plain_arguments(self) -> bool:
+        """Whether it can be called as the reference is."""
+        return not (self.is_forward_only or self.needs_buffers)
 
     @property
     def changes_arguments(self) -> bool:

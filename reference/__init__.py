@@ -30,7 +30,7 @@ from lodcheck.reference.activations import (
     tanh,
     tanh_grad,
 )
-from lodcheck.reference.attention import sequence_attention, sequence_attention_grad
+from lodcheck.reference.attention import attention_with_lse, sequence_attention, sequence_attention_grad
 from lodcheck.reference.blocks import dynamic_rnn, if_else
 from lodcheck.reference.causal_conv import sequence_causal_conv, sequence_causal_conv_grad
 from lodcheck.reference.dense_ops import (
@@ -75,6 +75,7 @@ from lodcheck.reference.sequence_ops import (
     sequence_unpad_grad,
 )
 from lodcheck.reference.signature import Signature
+from lodcheck.reference.state_space import state_space_scan, state_space_scan_grad
 
 # As a backend, the reference takes every dtype that the suite knows.
 dtypes = ("float32", "float64", "float16", "bfloat16")
@@ -84,6 +85,7 @@ __all__ = [
     "LoDTensor",
     "add",
     "add_grad",
+    "attention_with_lse",
     "cross_entropy",
     "cross_entropy_grad",
     "dynamic_rnn",
@@ -150,6 +152,8 @@ __all__ = [
     "softplus_grad",
     "softsign",
     "softsign_grad",
+    "state_space_scan",
+    "state_space_scan_grad",
     "tanh",
     "tanh_grad",
     "unpack_gru_weight",

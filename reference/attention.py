@@ -9,11 +9,16 @@ import numpy as np
 from lodcheck.reference.arguments import check_flag, read_integer, read_number
 from lodcheck.reference.declared import Call, each_sequence
 from lodcheck.reference.lod_tensor import Array, LoDTensor
-from lodcheck.reference.signature import Rows, signed
+from lodcheck.reference.signature import Rows, Shared, signed
 
 Window = tuple[int | None, int | None]
-INPUTS = {"q": Rows("G*R", "K"), "k": Rows("G", "K", lod="keys"), "v": Rows("G", "V", lod="keys")}
-OUTPUTS = {"out": Rows("G*R", "V")}
+INPUTS = {
+    "q": Rows("G*R", "K"),
+    "k": Rows("G", "K", lod="keys"),
+    "v": Rows("G", "V", lod="keys"),
+    "sinks": Shared("G*R").but(opt_in=True),
+}
+OUTPUTS = {"out": Rows("G*R", "V"), "lse": Rows("G*R").but(derived=True, opt_in=True)}
 
 
 @signed(INPUTS, OUTPUTS)
@@ -26,6 +31,7 @@ def sequence_attention(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
 ) -> Any:
     """Each query's mean of its sequence's values, weighted by the softmax of its scores. It has the LoD of `q`.
 
@@ -39,16 +45,38 @@ def sequence_attention(
         scale: The factor on `q @ k`; by default 1 / sqrt(K).
         window: (left, right): see only the keys from p - left to p + right. None on a side is no bound.
         softcap: c turns a score s into c * tanh(s / c).
+        sinks: One more score for each head, which takes part in the softmax and has no value.
 
     >>> q, v = LoDTensor(np.zeros((2, 1, 1)), [[0, 2]]), LoDTensor([[[1.0]], [[3.0]]], [[0, 2]])
     >>> sequence_attention(q, q, v, causal=True).data.ravel()
     array([1., 2.])
     """
-    call, scale, window, softcap = read_attention(q, k, v, causal, scale, window, softcap)
-    out = call.zeros("out")
-    for q_n, k_n, v_n, out_n in each_sequence(call["q"], call["k"], call["v"], out):
-        out_n[...] = attend(q_n, k_n, v_n, visible(len(q_n), len(k_n), causal, window), scale, softcap)
-    return call.rounded(out)
+    return attention_with_lse(
+        q, k, v, causal=causal, scale=scale, window=window, softcap=softcap, sinks=sinks
+    )[0]
+
+
+def attention_with_lse(
+    q: LoDTensor,
+    k: LoDTensor,
+    v: LoDTensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    window: Window | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+) -> tuple[Any, Any]:
+    """`sequence_attention`, and `lse` (Tq x H): the natural logarithm of each query's sum of exponentials.
+
+    That includes the sink, and is -inf for a query that sees nothing.
+    """
+    call, scale, window, softcap = read_attention(q, k, v, causal, scale, window, softcap, sinks)
+    out, lse = call.zeros("out"), call.zeros("lse")
+    for q_n, k_n, v_n, out_n, lse_n in each_sequence(call["q"], call["k"], call["v"], out, lse):
+        mask = visible(len(q_n), len(k_n), causal, window)
+        out_n[...], lse_n[...] = attend(q_n, k_n, v_n, mask, scale, softcap, call["sinks"])
+    return call.rounded(out), call.rounded(lse)
 
 
 def sequence_attention_grad(
@@ -61,20 +89,29 @@ def sequence_attention_grad(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
 ) -> dict[str, Array]:
-    """The gradients of `sequence_attention`."""
-    call, scale, window, softcap = read_attention(q, k, v, causal, scale, window, softcap)
-    d = {name: call.zeros(name) for name in "qkv"}
-    tensors = call["q"], call["k"], call["v"], call.upstream(grads)["out"], *d.values()
-    for q_n, k_n, v_n, d_out, d_q, d_k, d_v in each_sequence(*tensors):
+    """The gradients of `sequence_attention`. `grads` may also have one for the `lse` of `attention_with_lse`."""
+    call, scale, window, softcap = read_attention(q, k, v, causal, scale, window, softcap, sinks)
+    d, upstream = {name: call.zeros(name) for name in "qkv"}, call.upstream(grads)
+    tensors = call["q"], call["k"], call["v"], upstream["out"], upstream["lse"], *d.values()
+    d["sinks"] = call.precision.zeros(call.forms["lse"].shape[1:])
+    for q_n, k_n, v_n, d_out, d_lse, d_q, d_k, d_v in each_sequence(*tensors):
         mask = visible(len(q_n), len(k_n), causal, window)
-        if not (seeing := mask.any(axis=1)).any():
+        seeing = mask.any(axis=1)
+        d["sinks"] += d_lse[~seeing].sum(axis=0)
+        if not seeing.any():
             continue
-        queries, d_out = (_by_key_head(rows[seeing], k_n) for rows in (q_n, d_out))
+        queries, d_out, d_lse = (_by_key_head(rows[seeing], k_n) for rows in (q_n, d_out, d_lse[..., None]))
         keys, values = _by_key_head(k_n, k_n), _by_key_head(v_n, k_n)
         scores = _scores(queries, keys, scale, softcap)
-        weights, d_weights = _softmax(scores, mask[seeing]), d_out @ values.mT
-        d_scores = scale * weights * (d_weights - (weights * d_weights).sum(axis=-1, keepdims=True))
+        (weights, lse), d_weights = _softmax(scores, mask[seeing], call["sinks"]), d_out @ values.mT
+        common = (weights * d_weights).sum(axis=-1, keepdims=True) - d_lse
+        d_scores = scale * weights * (d_weights - common)
+        if sinks is not None:
+            d["sinks"] -= (
+                (np.exp(call["sinks"].reshape(*lse.shape[:2], 1, 1) - lse) * common).sum(axis=2).ravel()
+            )
         if softcap is not None:
             d_scores = d_scores * (1 - (scores / softcap) ** 2)
         d_q[seeing] = _by_row(d_scores @ keys)
@@ -90,20 +127,27 @@ def visible(queries: int, keys: int, causal: bool, window: Window | None) -> Arr
     return (-left <= ahead) & (ahead <= (0 if causal else right))
 
 
-def attend(q: Any, k: Any, v: Any, mask: Array, scale: float, softcap: float | None) -> Any:
-    """One sequence."""
-    nothing = np.zeros((1, q.shape[1], v.shape[2]), q.dtype)
+def attend(
+    q: Any, k: Any, v: Any, mask: Array, scale: float, softcap: float | None, sinks: Any
+) -> tuple[Any, Any]:
+    """One sequence: out and lse."""
+    lowest = np.full((1, q.shape[1]), -np.inf, q.dtype) if sinks is None else sinks[None]
+    blind = np.zeros((1, q.shape[1], v.shape[2]), q.dtype), lowest
     if not (seeing := mask.any(axis=1)).any():
-        return nothing.repeat(len(q), axis=0)
+        return blind[0][np.zeros(len(q), int)], blind[1][np.zeros(len(q), int)]
     scores = _scores(_by_key_head(q[seeing], k), _by_key_head(k, k), scale, softcap)
-    rows = _by_row(_softmax(scores, mask[seeing]) @ _by_key_head(v, k))
-    return rows if seeing.all() else np.concatenate([nothing, rows])[seeing.cumsum() * seeing]
+    weights, lse = _softmax(scores, mask[seeing], sinks)
+    out, lse = _by_row(weights @ _by_key_head(v, k)), _by_row(lse)[..., 0]
+    if seeing.all():
+        return out, lse
+    places = seeing.cumsum() * seeing
+    return np.concatenate([blind[0], out])[places], np.concatenate([blind[1], lse])[places]
 
 
 def read_attention(
-    q: Any, k: Any, v: Any, causal: Any, scale: Any, window: Any, softcap: Any
+    q: Any, k: Any, v: Any, causal: Any, scale: Any, window: Any, softcap: Any, sinks: Any = None
 ) -> tuple[Call, float, Window | None, float | None]:
-    call = Call(sequence_attention.signature, {"q": q, "k": k, "v": v})  # type: ignore[attr-defined]
+    call = Call(sequence_attention.signature, {"q": q, "k": k, "v": v, "sinks": sinks})  # type: ignore[attr-defined]
     check_flag("causal", causal)
     if window is not None:
         if not isinstance(window, tuple | list) or len(window) != 2:
@@ -127,11 +171,17 @@ def _scores(queries: Any, keys: Any, scale: float, softcap: float | None) -> Any
     return scores if softcap is None else softcap * np.tanh(scores / softcap)
 
 
-def _softmax(scores: Any, mask: Array) -> Any:
+def _softmax(scores: Any, mask: Array, sinks: Any) -> tuple[Any, Any]:
+    """The weights, and the logarithm of what they were divided by."""
     if not mask.all():
         scores = scores + np.where(mask, 0, -np.inf).astype(scores.dtype)
-    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+    if sinks is not None:
+        column = sinks.reshape(*scores.shape[:2], 1, 1)[:, :, np.zeros(len(mask), int)]
+        scores = np.concatenate([scores, column], axis=-1)
+    peak = scores.max(axis=-1, keepdims=True)
+    weights = np.exp(scores - peak)
+    total = weights.sum(axis=-1, keepdims=True)
+    return (weights / total)[..., : mask.shape[1]], peak + np.log(total)
 
 
 def _by_key_head(rows: Any, k: Any) -> Any:

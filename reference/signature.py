@@ -42,6 +42,8 @@ class Tensor:
     optional: bool = False
     given_with: str | None = None  # an input that is given exactly when that optional one is
     derived: bool = False  # an output that is not in the returned tuple, but may be in a returned dict
+    # Added after a release: an input for a kernel that names it, or an output that only a kernel returning it has.
+    opt_in: bool = False
     lod_only: bool = False  # an input whose values are not used
     last_optional: bool = False  # an input that may come without its last axis
 

@@ -107,7 +107,7 @@ def test_the_engine_names_no_built_in_operator_input_or_activation():
         "cell",
         "ids",
         "activation",
-        *("padded", "scale", "history", "direction", "window", "k", "v"),
+        *("padded", "scale", "history", "direction", "window", "k", "v", "b", "c", "rate", "skip"),
     }  # plain words
     found = []
     for module, path in MODULES.items():

@@ -40,6 +40,7 @@ from .sequence_ops import (
     sequence_softmax_vjp,
     sequence_unpad_vjp,
 )
+from .state_space import state_space_scan_vjp
 
 dtypes = ("float32", "float64", "float16", "bfloat16")
 
@@ -66,6 +67,8 @@ sequence_causal_conv = forward_of(sequence_causal_conv_vjp)
 sequence_causal_conv_grad = gradient_of(sequence_causal_conv_vjp)
 linear_attention = forward_of(linear_attention_vjp)
 linear_attention_grad = gradient_of(linear_attention_vjp)
+state_space_scan = forward_of(state_space_scan_vjp)
+state_space_scan_grad = gradient_of(state_space_scan_vjp)
 grouped_matmul = forward_of(grouped_matmul_vjp)
 grouped_matmul_grad = gradient_of(grouped_matmul_vjp)
 sequence_pool_grad = gradient_of(sequence_pool_vjp)

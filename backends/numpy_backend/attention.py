@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.numpy_backend.calling import Gradients, Pullback, pullback_of, quiet
+from lodcheck.backends.numpy_backend.calling import Gradients, Grads, Pullback, quiet
 from lodcheck.reference.attention import Window, read_attention
-from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 
 QUERIES, KEYS = 128, 64  # rows of a tile
 _NO_BOUND = 2**40
@@ -47,8 +47,11 @@ def sequence_attention_vjp(
     scale: float | None = None,
     window: Window | None = None,
     softcap: float | None = None,
+    sinks: Any = None,
+    lse: Any = None,
 ) -> tuple[Any, Pullback]:
-    call, factor, window, cap = read_attention(q, k, v, causal, scale, window, softcap)
+    """`lse` is a buffer of Tq x H for that output, if it is wanted."""
+    call, factor, window, cap = read_attention(q, k, v, causal, scale, window, softcap, sinks)
     left, right = (_NO_BOUND if bound is None else bound for bound in window or (None, None))
     tiles = list(_tiles(q.offsets.tolist(), k.offsets.tolist(), left, 0 if causal else right))
     groups, shape = k.data.shape[1], call.forms["out"].shape
@@ -64,6 +67,9 @@ def sequence_attention_vjp(
     out = np.zeros((*queries.shape[:3], shape[2]), queries.dtype)
     peak = np.full((*queries.shape[:3], 1), -np.inf, queries.dtype)
     total = np.zeros_like(peak)
+    if sinks is not None:  # a first key, whose value is 0
+        sink = call["sinks"].reshape(*peak.shape[:2], 1, 1).copy()
+        peak[...], total[...] = sink, 1
     for tile in tiles:
         rows, (_, scores) = np.s_[:, :, tile.queries], scores_of(tile)
         highest = np.maximum(peak[rows], scores.max(axis=-1, keepdims=True))
@@ -75,10 +81,15 @@ def sequence_attention_vjp(
     blind = total == 0
     out /= np.where(blind, 1, total)
     logarithm = np.where(blind, np.inf, peak + np.log(total))
+    if lse is not None:
+        rows_of(lse)[...] = _by_row(np.where(blind, -np.inf, logarithm))[..., 0]
 
-    def backward(d_rows: Array) -> Gradients:
-        d_out = _by_head(d_rows, groups)
+    @quiet
+    def pullback(grads: Grads) -> Gradients:
+        upstream = call.upstream(grads)
+        d_out = _by_head(upstream["out"].data, groups)
         expected = (d_out * out).sum(axis=-1, keepdims=True)
+        expected -= _by_head(upstream["lse"].data[..., None], groups)
         d_q, d_k, d_v = map(np.zeros_like, (queries, keys, values))
         for tile in tiles:
             rows, columns = np.s_[:, :, tile.queries], np.s_[:, :, tile.keys]
@@ -90,9 +101,12 @@ def sequence_attention_vjp(
             d_q[rows] += d_scores @ keys[columns]
             d_k[columns] += (d_scores.mT @ queries[rows]).sum(axis=1, keepdims=True)
             d_v[columns] += (weights.mT @ d_out[rows]).sum(axis=1, keepdims=True)
-        return {"q": _by_row(d_q), "k": _by_row(d_k), "v": _by_row(d_v)}
+        d = {"q": _by_row(d_q), "k": _by_row(d_k), "v": _by_row(d_v)}
+        if sinks is not None:
+            d["sinks"] = -(np.exp(sink - logarithm) * expected).sum(axis=2).ravel()
+        return call.gradients(d)
 
-    return q.with_data(call.rounded(_by_row(out))), pullback_of(call.precision, shape, backward)
+    return q.with_data(call.rounded(_by_row(out))), pullback
 
 
 def _by_head(rows: Array, groups: int) -> Array:

@@ -32,7 +32,7 @@ class Connection:
     def call(self, signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Run an operator as the reference would be called, and record how to get its gradients."""
         op, kernel = signature.name, self.backend.kernel(signature)
-        if kernel.form.storage.changes_arguments or kernel.form.storage.overwrites:
+        if not kernel.form.storage.takes_plain_arguments or kernel.form.storage.overwrites:
             raise self._lacks(op, f"{op} that takes plain inputs and leaves them unchanged")
         arguments, dtype = _read_arguments(kernel, args, kwargs)
         forms = signature.forms(arguments)

@@ -38,6 +38,7 @@ _SERVED = {
     "layers": _LAYERS,
     "attention": ("sequence_attention",),
     "linear_attention_op": ("linear_attention",),
+    "state_space": ("state_space_scan",),
     "causal_conv": ("sequence_causal_conv",),
     "grouped_product": ("grouped_matmul",),
     **dict.fromkeys(("segments", "sums"), ("sequence_pool", "sequence_softmax", "sequence_expand", "fc")),

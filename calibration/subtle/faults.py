@@ -56,7 +56,10 @@ class SmallFault:
 
             return _cast(outputs | self.outputs(outputs, given), rows_of(first).dtype), backward
 
-        return SimpleNamespace(__name__=self.name, dtypes=(dtype,), **{f"{self.op}_vjp": vjp})
+        asked = {t.name: [True] for t in signature.inputs if t.opt_in and t.name == self.name}
+        return SimpleNamespace(
+            __name__=self.name, dtypes=(dtype,), supports={self.op: asked}, **{f"{self.op}_vjp": vjp}
+        )
 
 
 def _cast(tensors: Tensors, dtype: Any) -> Tensors:

@@ -32,7 +32,7 @@ def _operator(backend: Backend, workload: Workload, task: Task) -> Prepared:
         task.upstream is not None,
     )
     kernel.require_support({**task.inputs, **task.attributes}, workload.dtype)
-    if kernel.form.storage.changes_arguments or kernel.form.storage.overwrites:
+    if not kernel.form.storage.takes_plain_arguments or kernel.form.storage.overwrites:
         return _stored(kernel, workload, task)
     arguments = {**_moved(backend.to_device, _as_taken(kernel, task.inputs)), **task.attributes}
     upstream = _moved(backend.to_device, _as_taken(kernel, workload.by_output(task.upstream)))

@@ -27,7 +27,7 @@ _OUT_OF_MEMORY = ("MemoryError", "SIGKILL")  # in a symptom
 def check_huge(session: Session, operator: Operator, case: Case) -> Passed:
     if session.support(case.op).form.is_padded:
         raise Stop(Declined("a huge batch is not built in a padded form"))
-    if operator.storage.changes_arguments:
+    if not operator.storage.takes_plain_arguments:
         raise Stop(
             Declined("a huge batch is not built in a storage form; `layout` tries far pages and slots")
         )

@@ -17,11 +17,11 @@ def with_usable_upstream(session: Session, operator: Operator, case: Case, retur
     """The case with upstream gradients only on outputs that the backend has. Declines it if none is left."""
     if not session.support(case.op).routes:
         raise Stop(Declined("it has no backward pass", foreseen=True))
+    implied = [tensor.name for tensor in operator.outputs if tensor.derived and not tensor.opt_in]
     grads = {
         name: gradient
         for name, gradient in case.grads.items()
-        if name in returned
-        or (operator.tensors[name].derived and _responds_to(session, operator, case, name))
+        if name in returned or (name in implied and _responds_to(session, operator, case, name))
     }
     if not grads:
         raise Stop(Declined(f"no upstream gradient on {', '.join(case.grads) or 'any output'}"))

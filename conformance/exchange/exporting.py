@@ -216,7 +216,7 @@ def _recipes(program: Program, cell: Cell, profile: Profile, seed: int) -> Itera
     support = Support((cell.dtype,), ("grad",) if program.gradients else (), program.limits, program.limits)
     domain = search_space(operator, support, check)
     if "upstream" in domain.axes:
-        own = [name for name in domain.axes["upstream"] if name in program.outputs]
+        own = [name for name in program.outputs if not operator.tensors[name].integer]
         domain = domain.with_axes(upstream=(*own, "all") if len(own) > 1 else tuple(own or [None]))
     if domain.simplest() is None:
         return iter(())

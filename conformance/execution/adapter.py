@@ -75,7 +75,7 @@ class Adapter:
     def forward(self, case: Case, inputs: Tensors) -> Tensors:
         with _guarded("forward", self._kernel.title(self._kernel.forward_route)):
             outputs = self._outputs(self._kernel.forward(inputs | case.attributes))
-            for name in self.storage.written:
+            for name in self.storage.written.keys() & inputs.keys():
                 self._require_whole_bands(name, rows_of(inputs[name]))
             return outputs
 

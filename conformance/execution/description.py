@@ -103,6 +103,10 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
         for axis, values in kernel.asks_for.items()
         if axis in operator.on_request
     }
+    unasked = [name for function in kernel.functions.values() for name in function.unasked]
+    limits |= {
+        t.axis: (False, True) for t in operator.inputs if t.axis and t.opt_in and t.name not in unasked
+    }
     for key, limit in declared.limits.items():
         if key == "dtype":
             _require_among("supports names the value", limit.one_of or (), DTYPES)

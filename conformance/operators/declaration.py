@@ -116,7 +116,7 @@ class Operator(Outline):
     ragged: bool = True  # False: a recipe has only a number of rows
 
     activations: tuple[str, ...] = ()  # attributes that name one
-    derive: Callable[[Case, Tensors], Tensors] | None = None  # the derived outputs, from the others
+    derive: Callable[[Case, Tensors], Tensors] | None = None  # the derived outputs; else `forward` has them
     # Where several gradients are right: the right ones nearest to the backend's. (case, expected, actual)
     nearest_gradients: Callable[[Case, Tensors, Tensors], Tensors] | None = None
     # A recurrence as one step on all rows at once, each from the backend's own previous state.
@@ -229,7 +229,9 @@ class Operator(Outline):
     def run_forward(self, case: Case) -> Tensors:
         """Every output of the reference, derived ones too."""
         result = self.forward(**case.arguments)
-        outputs = dict(zip(self.returned, result if isinstance(result, tuple) else (result,), strict=True))
+        results = result if isinstance(result, tuple) else (result,)
+        names = [tensor.name for tensor in self.outputs if not (tensor.derived and self.derive)]
+        outputs = dict(zip(names, results, strict=True))
         return outputs | (self.derive(case, outputs) if self.derive else {})
 
     def run_backward(self, case: Case) -> Tensors:

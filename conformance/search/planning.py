@@ -102,7 +102,8 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
     names = [tensor.name for tensor in operator.outputs if not tensor.integer]
     if check is checks.NUMERIC_GRADIENT:
         names = [name for name in names if name in operator.returned]
-    upstream = (*names, "all") if len(names) > 1 else (names[0],)
+    # A kernel without an output that is opt-in would have to decline a gradient on that alone.
+    upstream = (*(name for name in names if not operator.tensors[name].opt_in), *["all"] * (len(names) > 1))
     return domain.with_axes(upstream=upstream, upstream_values=UPSTREAM_VALUES)
 
 

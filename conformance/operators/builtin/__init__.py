@@ -33,12 +33,13 @@ from lodcheck.conformance.operators.builtin.sequence import (
     SEQUENCE_UNPAD,
 )
 from lodcheck.conformance.operators.builtin.stacked_lstm import STACKED_LSTM
+from lodcheck.conformance.operators.builtin.state_space import STATE_SPACE_SCAN
 
 _FAMILIES = {
     "Recurrent": (LSTM, GRU, LSTM_LAYER, GRU_LAYER, RNN_LAYER),
     "Pooling": (SEQUENCE_POOL,),
     "Attention, convolution and grouped products": (
-        *(SEQUENCE_ATTENTION, LINEAR_ATTENTION, SEQUENCE_CAUSAL_CONV, GROUPED_MATMUL),
+        *(SEQUENCE_ATTENTION, LINEAR_ATTENTION, STATE_SPACE_SCAN, SEQUENCE_CAUSAL_CONV, GROUPED_MATMUL),
     ),
     "Activations": (
         SIGMOID,

@@ -1,17 +1,29 @@
 """sequence_attention."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from lodcheck import reference
+from lodcheck.conformance.operators.builtin.conventions import EMPTY_LSE, LSE_BASE
 from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.defining.definition import operator
 from lodcheck.reference.attention import INPUTS, OUTPUTS, attend, scale_of, visible
+from lodcheck.reference.lod_tensor import Array
 
 _WINDOWS = [None, (0, 0), (1, 0), (2, 1), (3, None), (None, 2), (15, 0), (16, 16), (64, 0)]
+_ATTRIBUTES: dict[str, list[Any]] = {
+    "causal": [False, True],
+    "scale": [None, 0.3],
+    "window": _WINDOWS,
+    "softcap": [None, 2.0],
+}
+_SIGNATURE = reference.SIGNATURES["sequence_attention"]
 
 
 def _aligned_at_the_start(
@@ -40,8 +52,24 @@ def _heads_in_turn(q: Any, k: Any, v: Any, **rest: Any) -> Any:
     return _right(q, k[:, heads], v[:, heads], **rest)
 
 
-def _masked(q: Any, k: Any, v: Any, mask: Any, scale: Any = None, softcap: Any = None) -> Any:
-    return attend(q, k, v, mask, scale_of(scale, q), softcap)
+def _masked(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any,
+    scale: Any = None,
+    softcap: Any = None,
+    sinks: Any = None,
+    lse_base: float = math.e,
+    empty_lse: str = "-inf",
+) -> Any:
+    out, lse = attend(q, k, v, mask, scale_of(scale, q), softcap, sinks)
+    return out, _by_convention(lse, lse_base, empty_lse)
+
+
+def _by_convention(lse: Any, base: float, empty: str) -> Any:
+    lse = lse if base == math.e else lse / math.log(base)
+    return lse if empty == "-inf" else np.where(lse == -math.inf, math.inf, lse)
 
 
 def _right(q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **rest: Any) -> Any:
@@ -50,8 +78,8 @@ def _right(q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **r
 
 @operator(
     inputs=INPUTS,
-    outputs=OUTPUTS,
-    attributes={"causal": [False, True], "scale": [None, 0.3], "window": _WINDOWS, "softcap": [None, 2.0]},
+    outputs={name: tensor.but(derived=False) for name, tensor in OUTPUTS.items()},
+    attributes=_ATTRIBUTES | {"lse_base": [math.e], "empty_lse": ["-inf"]},  # conventions set these two
     sizes={"G": [1, 2, 3, 4, 8], "R": [1, 2, 3, 4]},
     equal_sizes={"V": "K"},
     mistakes={
@@ -67,6 +95,16 @@ def _right(q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **r
             for extent, sign in (("short", -1), ("long", 1))
         },
         "query head h reads key head h % G, where it should read h // R": _heads_in_turn,
+        "the sinks left out": lambda sinks, **rest: _right(**rest),
+        "the sinks left out of lse": lambda sinks, **rest: (
+            _right(sinks=sinks, **rest)[0],
+            _right(**rest)[1],
+        ),
+        "the sinks multiplied by the scale, which only the keys' scores should be": (
+            lambda q, sinks, scale=None, **rest: _right(
+                q, sinks=sinks * scale_of(scale, q), scale=scale, **rest
+            )
+        ),
         "the scale left out": lambda scale=None, **rest: _right(scale=1.0, **rest),
         "the default scale taken from V, not from K": (
             lambda q, k, v, scale=None, **rest: _right(q, k, v, scale=scale_of(scale, v), **rest)
@@ -82,8 +120,24 @@ def sequence_attention(
     scale: Any = None,
     window: Any = None,
     softcap: Any = None,
+    sinks: Any = None,
+    lse_base: float = math.e,
+    empty_lse: str = "-inf",
 ) -> Any:
-    return _right(q, k, v, causal, window, scale=scale, softcap=softcap)
+    mask = visible(len(q), len(k), causal, window)
+    return _masked(q, k, v, mask, scale, softcap, sinks, lse_base, empty_lse)
+
+
+def _forward(*inputs: Any, lse_base: float = math.e, empty_lse: str = "-inf", **arguments: Any) -> Any:
+    out, lse = reference.attention_with_lse(*inputs, **arguments)
+    return out, lse.with_data(_by_convention(lse.data, lse_base, empty_lse))
+
+
+def _backward(
+    grads: Mapping[str, Array], lse_base: float = math.e, empty_lse: str = "-inf", **arguments: Any
+) -> dict[str, Array]:
+    natural = {"lse": grads["lse"] / math.log(lse_base)} if "lse" in grads and lse_base != math.e else {}
+    return reference.sequence_attention_grad({**grads, **natural}, **arguments)
 
 
 def _unseen_keys(case: Case, name: str) -> Iterable[int]:
@@ -101,4 +155,15 @@ def _unseen_keys(case: Case, name: str) -> Iterable[int]:
     )
 
 
-SEQUENCE_ATTENTION = built_in(sequence_attention, unseen_rows=_unseen_keys)
+SEQUENCE_ATTENTION = built_in(
+    sequence_attention,
+    forward=_forward,
+    backward=skipping_silent_sequences(_SIGNATURE, _backward),
+    outputs=_SIGNATURE.outputs,
+    attributes=_SIGNATURE.attributes,
+    defaults=_SIGNATURE.defaults,
+    attribute_values={name: sequence_attention.declaration.attribute_values[name] for name in _ATTRIBUTES},
+    on_request={"has_sinks": (True,)},
+    conventions=LSE_BASE + EMPTY_LSE,
+    unseen_rows=_unseen_keys,
+)

@@ -63,3 +63,18 @@ GATE_CLIP = (
         lambda case: case.with_attributes(**{CELL_INPUT_CLIP: case.attributes.get("gate_clip")}),
     ),
 )
+LSE_BASE = (
+    Convention("lse_base", "e", "lse is a natural logarithm"),
+    Convention(
+        "lse_base", "2", "lse is a logarithm in base 2", lambda case: case.with_attributes(lse_base=2.0)
+    ),
+)
+EMPTY_LSE = (
+    Convention("empty_lse", "-inf", "lse is -inf for a query that sees nothing"),
+    Convention(
+        "empty_lse",
+        "inf",
+        "lse is inf for a query that sees nothing",
+        lambda case: case.with_attributes(empty_lse="inf"),
+    ),
+)

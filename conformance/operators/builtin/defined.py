@@ -13,4 +13,6 @@ def built_in(definition: Declared, **changes: Any) -> Operator:
     name = definition.declaration.name
     forward = getattr(reference, name)
     backward = skipping_silent_sequences(forward.signature, getattr(reference, f"{name}_grad"))
-    return replace(definition.declaration, forward=forward, backward=backward, added_later=True, **changes)
+    return replace(
+        definition.declaration, added_later=True, **{"forward": forward, "backward": backward} | changes
+    )

@@ -10,7 +10,7 @@ from tests.conformance.builtin import OPERATORS
 OPS = ["lstm", "gru", "lstm_layer", "rnn_layer", "sequence_attention", "linear_attention"]
 
 
-@pytest.mark.parametrize("op", [*OPS, "sequence_causal_conv", "grouped_matmul"])
+@pytest.mark.parametrize("op", [*OPS, "sequence_causal_conv", "grouped_matmul", "state_space_scan"])
 def test_the_gradients_are_those_of_the_whole_batch(op):
     choices = dict.fromkeys(OPERATORS[op].optional_axes, True)
     choices |= {"keys_lengths": "some_empty"} if op == "sequence_attention" else {}

@@ -8,7 +8,14 @@ from tests.conformance.builtin import OPERATORS
 from tests.conformance.commands import lodcheck, results
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="cupy-emulated needs g++")
-LACKING = ("rnn_layer", "sequence_attention", "linear_attention", "sequence_causal_conv", "grouped_matmul")
+LACKING = (
+    "state_space_scan",
+    "rnn_layer",
+    "sequence_attention",
+    "linear_attention",
+    "sequence_causal_conv",
+    "grouped_matmul",
+)
 RECURRENT = ["--op", "lstm", "--op", "gru", "--op", "stacked_lstm"]
 
 
