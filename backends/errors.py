@@ -26,6 +26,10 @@ class Misplaced(Exception):
         self.symptom, self.tensor = symptom, tensor
 
 
+class OutOfBounds(Exception):
+    """A kernel reached outside its tensors. It is a fault at any size, and never a way to decline one."""
+
+
 class Unsupported(NotImplementedError):
     """A backend lacks `what`, which a call of the operator `op` needs."""
 

@@ -11,11 +11,12 @@ from lodcheck.backends.timed import Prepare
 from lodcheck.backends.torch_backend import attention
 from lodcheck.backends.torch_backend.exactness import full_precision
 from lodcheck.backends.torch_backend.forms import forms
+from lodcheck.backends.torch_backend.interpreting import interpret_triton
 from lodcheck.backends.torch_backend.kernels import LAYERS, OPERATORS, REDUCTIONS
 from lodcheck.backends.torch_backend.layers import layer_limits, wrap_layers
 from lodcheck.backends.torch_backend.wrapper import Wrapped, wrap
 
-__all__ = ["TorchBackend", "TorchCudaBackend", "wrap", "wrap_layers"]
+__all__ = ["TorchBackend", "TorchCudaBackend", "interpret_triton", "wrap", "wrap_layers"]
 
 
 class TorchBackend(Wrapped):
