@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lodcheck.backends.convert.tensors import as_array, is_tensor
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.storage import PAGE_SIZE
 from lodcheck.conformance.cases.building import build, upstream_gradients
@@ -25,7 +26,7 @@ from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.operators.supervision import definitions_within
 from lodcheck.reference.arguments import is_float
-from lodcheck.reference.lod_tensor import has_own_dtype, like, rows_of
+from lodcheck.reference.lod_tensor import LoDTensor, has_own_dtype, like, rows_of
 from lodcheck.reference.signature import EMPTY_SEQUENCES
 from lodcheck.reports.model.files import FileError, PathLike
 from lodcheck.reports.model.run import BACKWARD_DECLINED
@@ -65,7 +66,7 @@ def assert_conforms(
     Args:
         backend: A name or path, which is run in a worker process, or a module or object, which is run here.
         op: An operator's name or definition; or a whole `Case`, with no further arguments.
-        inputs, arguments: As for the reference's function.
+        inputs, arguments: As for the reference's function, in arrays or PyTorch tensors.
         grads: Upstream gradients by output name; by default random ones on every output.
         checks: By default "output", and "gradient" if the backend has a backward pass.
         timeout: Seconds that one call of the backend may take, in a worker process.
@@ -165,6 +166,14 @@ def _bound(operator: Operator, inputs: Any, arguments: dict[str, Any]) -> dict[s
     return given | arguments
 
 
+def _on_the_host(value: Any) -> Any:
+    """A PyTorch tensor as an array, and a jagged nested one as a LoDTensor."""
+    if is_tensor(value) and value.is_nested:
+        parts = [as_array(part) for part in value.unbind()]
+        return LoDTensor.from_lengths(np.concatenate(parts), [list(map(len, parts))])
+    return like(value, as_array(rows_of(value))) if is_tensor(rows_of(value)) else value
+
+
 def _is_lower_case(operator: Operator, attribute: str) -> bool:
     return all(str(value).islower() for value in operator.axes[attribute] if isinstance(value, str))
 
@@ -172,7 +181,7 @@ def _is_lower_case(operator: Operator, attribute: str) -> bool:
 def _own_case(
     operator: Operator, inputs: Any, arguments: dict[str, Any], grads: Mapping[str, Any] | None
 ) -> Case:
-    given = _bound(operator, inputs, arguments)
+    given = {name: _on_the_host(value) for name, value in _bound(operator, inputs, arguments).items()}
     if not isinstance(grads, Mapping | None):
         example = f"{{{operator.returned[0]!r}: ...}}"
         raise TypeError(f"grads is of type {type(grads).__name__}; expected a dict by output name: {example}")
@@ -193,7 +202,7 @@ def _own_case(
     typed = [*results, *(value for value in tensors.values() if has_own_dtype(value))]
     dtype = next((own for each in typed if is_float(own := rows_of(each).dtype)), np.dtype(np.float32))
 
-    def as_array(name: str, value: Any) -> Any:
+    def as_input(name: str, value: Any) -> Any:
         rows, listed = (
             np.asarray(rows_of(value)),
             np.int64 if operator.tensors[name].integer else dtype,
@@ -201,7 +210,7 @@ def _own_case(
         return like(value, rows if has_own_dtype(value) else rows.astype(listed))
 
     case = Case(
-        operator.name, dtype.name, {name: as_array(name, v) for name, v in tensors.items()}, attributes
+        operator.name, dtype.name, {name: as_input(name, v) for name, v in tensors.items()}, attributes
     )
     if grads is None:
         values = Values(Recipe(case.op, case.dtype, (), {"upstream": "all"}))
@@ -210,7 +219,7 @@ def _own_case(
                 case, grads=map_floats(upstream_gradients(operator, case, values), lambda g: g.astype(dtype))
             )
     case = replace(
-        case, grads=float_arrays({name: np.asarray(rows_of(g), dtype) for name, g in grads.items()})
+        case, grads=float_arrays({name: as_array(rows_of(g)).astype(dtype) for name, g in grads.items()})
     )
     check_arguments(operator, case)
     return case

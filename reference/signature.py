@@ -140,6 +140,16 @@ class Signature:
         rows = [tensor for tensor in self.inputs if tensor.scope is Scope.ROWS]
         return next((tensor for tensor in rows if lod and tensor.lod == lod), (rows or self.inputs)[0])
 
+    def count_in(self, arguments: Mapping[str, Any]) -> int:
+        """A call's number of sequences. Where every input is shared, the whole call counts as one."""
+        leader = self.leader("")
+        value = arguments[leader.name]
+        return (
+            1
+            if leader.scope is Scope.SHARED
+            else len(value if leader.scope is Scope.SEQUENCES else value.lengths)
+        )
+
     @cached_property
     def other_lods(self) -> list[str]:
         """The names of the LoDs beside the batch's own."""
@@ -215,7 +225,7 @@ class Signature:
         dims = tuple(value_of(dim, sizes) for dim in tensor.dims_of(given.get(tensor.name)))
         if tensor.scope is Scope.ROWS:
             return Form((len(rows_of(leader)), *dims), getattr(leader, "lod", ()))
-        return Form(dims if tensor.scope is Scope.SHARED else (len(leader.lengths), *dims))
+        return Form(dims if tensor.scope is Scope.SHARED else (self.count_in(given), *dims))
 
 
 def python_signature(function: Callable[..., Any]) -> inspect.Signature:

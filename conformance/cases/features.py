@@ -131,7 +131,7 @@ def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Fea
     features.pop("upstream", None)
     if case.grads:
         features |= {f"upstream_{tensor.name}": tensor.name in case.grads for tensor in operator.outputs}
-    lengths = case.lengths
+    lengths = case.lengths if operator.has_rows else [1]
     features |= length_features(lengths) if operator.ragged else {"rows": sum(lengths)}
     for lod in operator.other_lods:
         features.pop(relation_axis(lod), None)  # how they were made says less than what they are

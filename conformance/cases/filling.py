@@ -1,6 +1,7 @@
 """Values for any operator's inputs, from nothing but their declared dimensions and bounds."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,21 @@ def fill_declared(operator: Signature, values: Values) -> dict[str, Any]:
         if tensor.axis and not values[tensor.axis]:
             continue
         lengths = lengths_of(values.recipe, tensor.lod)
-        leading = {Scope.ROWS: (sum(lengths),), Scope.SEQUENCES: (len(lengths),)}.get(tensor.scope, ())
+        count = len(lengths) if operator.leader("").scope is Scope.ROWS else sum(lengths)
+        leading = {Scope.ROWS: (sum(lengths),), Scope.SEQUENCES: (count,)}.get(tensor.scope, ())
         shape = (
             *leading,
             *(value_of(dim, values.recipe.choices) for dim in tensor.dims_in(values.recipe.choices)),
         )
-        draw = _integers if tensor.integer else _bounded if tensor.within else _unbounded
+        unbounded = partial(_unbounded, tensor.scope is Scope.SHARED and tensor is not operator.leader(""))
+        draw = _integers if tensor.integer else _bounded if tensor.within else unbounded
         rows = np.asarray(draw(tensor, shape, values))
         inputs[tensor.name] = LoDTensor.from_lengths(rows, [lengths]) if tensor.scope is Scope.ROWS else rows
     return inputs
 
 
-def _unbounded(tensor: Tensor, shape: Shape, values: Values) -> Array:
-    if tensor.scope is Scope.SHARED:
+def _unbounded(is_parameter: bool, tensor: Tensor, shape: Shape, values: Values) -> Array:
+    if is_parameter:
         # Whichever axis of a matrix is summed over, results stay at the scale of the rows, and recurrences stable.
         return values.normal(tensor.name, *shape) / math.sqrt(max(*shape[-2:], 1) if len(shape) > 1 else 1)
     rows = values.rows(tensor.name, *shape)

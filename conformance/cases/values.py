@@ -43,7 +43,7 @@ class Values:
         """`array` with a third of its rows, and of the other elements, exactly zero."""
         random = self.stream(f"{name} zeros")
         array = np.where(random.random(array.shape) < 1 / 3, 0.0, array)
-        array[random.random(len(array)) < 1 / 3] = 0.0
+        array[random.random(array.shape[:1]) < 1 / 3] = 0.0
         return array
 
     def rows(self, name: str, *shape: int) -> Array:
@@ -56,7 +56,7 @@ class Values:
         values = random.standard_normal(shape)
         if regime == "negative":
             return -0.5 - np.abs(values)
-        if regime == "mixed" and shape[0] == self.recipe.rows:  # large sequences beside small ones
+        if regime == "mixed" and shape[:1] == (self.recipe.rows,):  # large sequences beside small ones
             scales = random.choice([self.small, 1.0, self.large], len(self.recipe.lengths))
             values *= np.repeat(scales, self.recipe.lengths).reshape(-1, *[1] * (len(shape) - 1))
         return values * {"small": self.small, "large": 20.0}.get(regime, 1.0)

@@ -41,7 +41,7 @@ class Check:
             with np.errstate(all="ignore"):
                 return self.function(session, session.operators[case.op], case)
         except Stop as stop:
-            return stop.verdict
+            return session.reviewed(stop.verdict, case, self.judge)
 
 
 OUTPUT = Check("output", check_output, 1.0, backward=False)

@@ -9,12 +9,14 @@ from typing import Any, Self, TypeVar
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
 from lodcheck.conformance.cases.nearby import nearby_case
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.stored import stored_as
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.arranging import for_each_case, in_form, with_page_size
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.repeating import at_the_end
+from lodcheck.conformance.execution.verdict import Verdict
 from lodcheck.conformance.execution.worker import Host
 from lodcheck.conformance.execution.working_folder import WorkingFolder
 from lodcheck.conformance.operators.case import Case, Tensors
@@ -59,6 +61,14 @@ class Session:
     def declaring(self, name: str, value: str) -> str:
         """How this backend's author declares a convention."""
         return f"conventions = {self.description.conventions | {name: value}}"
+
+    def affords(self, recipe: Recipe, times: int) -> bool:
+        """Whether the time that is left allows so many calls like it."""
+        return True
+
+    def reviewed(self, verdict: Verdict, case: Case, judge: Callable[["Session", Case], Verdict]) -> Verdict:
+        """What a verdict other than a pass comes to. `judge` is its check."""
+        return verdict
 
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         raise NotImplementedError

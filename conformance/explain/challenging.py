@@ -279,6 +279,10 @@ class _Challenge:
             beyond = [value for value in passing if sign * value > sign * extent(edge, name)]
             nearest = min(beyond, key=lambda value: sign * value, default=extent(edge, name))
             gap = between(extent(edge, name), nearest, self._trials.domain.limits.get(name))
+            if sign > 0 and name in self._smallest.operator.open_sizes and nearest % 8 == 0 and beyond:
+                gap += [nearest + 1] * (
+                    nearest + 1 not in passing
+                )  # it may pass only as a whole number of tiles
             recipes = (resized(edge, name, value) for value in gap)
             fitting = (
                 r for r in recipes if self._trials.affords(r) and all_hold(others, self._trials.features(r))

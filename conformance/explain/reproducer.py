@@ -26,7 +26,9 @@ _MOST_LENGTHS, _MOST_VALUES = 40, 8
 def case_in_words(operator: Operator, case: Case) -> str:
     lengths, parts = case.lengths, [case.dtype]
     sizes = [f"{subject(size)} = {value}" for size, value in operator.sizes_in(case.arguments).items()]
-    if not operator.ragged:
+    if not operator.has_rows:
+        parts += sizes
+    elif not operator.ragged:
         parts.append(f"shape {rows_of(case.first).shape}")
     elif len(lengths) <= _MOST_LENGTHS:
         parts += [f"lengths {lengths}", *sizes]

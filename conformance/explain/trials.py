@@ -27,6 +27,7 @@ BUDGET = 900
 ROWS_PER_UNIT, ELEMENTS_PER_UNIT, WORK_PER_UNIT = 150, 50_000, 500_000
 MOST_UNITS = 150  # for one trial, so that even the largest case gets a few
 NEW_SHAPES = 6  # that a budget has for a kernel that compiles. With a backward pass, one counts as two.
+_CALLS_TO_EXPLAIN = 200
 _MOST_KEPT_ELEMENTS = 500_000
 # Below this share a failure is marginal: changing anything at all may tip it back under the allowance.
 CLEAR_SHARE = 16.0
@@ -86,6 +87,7 @@ def _stage(failure: Failure) -> tuple[bool, ...]:
 
 def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = None) -> Trial:
     operator = session.operators[recipe.op]
+    recipe = recipe if operator.has_rows else replace(recipe, lengths=(1,))
     case = case or build(operator, recipe)
     if session.compiling.get(recipe.op):
         session.shapes.add(shape_of(operator, recipe, session.support(recipe.op).form.is_padded))
@@ -147,6 +149,7 @@ class Trials:
             not self.exhausted
             and self.domain.contains(recipe)
             and work_of(self.domain.operator, recipe) <= self.most_work
+            and self.session.affords(recipe, _CALLS_TO_EXPLAIN)
             and (not self.compiles or self._shapes_left > 0 or self._shape_of(recipe) in self.session.shapes)
         )
 
@@ -171,6 +174,7 @@ class Trials:
 
     def run(self, recipe: Recipe) -> Trial | None:
         """None if the recipe is outside the domain or too costly, or the budget is spent."""
+        recipe = recipe if self.domain.operator.has_rows else replace(recipe, lengths=(1,))
         if recipe.key in self._done:
             return self._done[recipe.key]
         if not self.affords(recipe):

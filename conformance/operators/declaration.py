@@ -13,7 +13,7 @@ from lodcheck.backends.storage import Storage
 from lodcheck.backends.storing import scales_of
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
-from lodcheck.reference.signature import EQUALS, Signature
+from lodcheck.reference.signature import EQUALS, Scope, Signature
 from lodcheck.reports.model.conditions import Value
 
 # On and around the sizes of vectors, warps and tiles. The simplest comes first, as on every axis.
@@ -85,6 +85,11 @@ class Outline(Signature):
     def unasked(self, axis: str) -> tuple[Value, ...]:
         """The values of an axis that any backend may be given."""
         return tuple(value for value in self.axes[axis] if value not in self.on_request.get(axis, ()))
+
+    @cached_property
+    def has_rows(self) -> bool:
+        """False if all its axes are sizes. A recipe's lengths then mean nothing."""
+        return any(tensor.scope is not Scope.SHARED for tensor in self.inputs)
 
     @cached_property
     def free_sizes(self) -> list[str]:

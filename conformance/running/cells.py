@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from random import Random
@@ -32,7 +32,7 @@ from lodcheck.conformance.search.planning import (
 from lodcheck.conformance.search.precedents import cases_of
 from lodcheck.reports.model.run import Result
 
-MOST_FAULTS = 6
+CALLS_FOR_A_CASE = 12  # its own, and its nearby ones
 MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
 SLIGHT_EXPENSE = 20  # until they have cost this much, no case is skipped
 # Declined and skipped cases are replaced by others, up to this many times the budget.
@@ -59,9 +59,10 @@ def search(session: Session, cell: Cell, options: Options) -> Result:
 
 
 class Search:
-    """It takes one case at a time, so that several can take turns."""
+    """It takes one case at a time, so that several can take turns. It begins with the recipes in `first`."""
 
-    def __init__(self, session: Session, cell: Cell, options: Options) -> None:
+    def __init__(self, session: Session, cell: Cell, options: Options, first: Sequence[Recipe] = ()) -> None:
+        self._first, self.steps = first, 0
         self._session, self._cell, self._options = session, cell, options
         self._operator, self._check = session.operators[cell.op], CHECKS[cell.check]
         self._support = session.support(cell.op)
@@ -85,6 +86,7 @@ class Search:
         finally:
             self._impatient, session.impatient = session.impatient, False
             self._expense += session.expense - self._expense_before
+            self.steps += 1
             self.seconds += time.monotonic() - started
         # It may have left state behind for the next check.
         if self.is_finished and not self._faults.is_costly and self._faults.new:
@@ -94,6 +96,11 @@ class Search:
     @property
     def has_failed(self) -> bool:
         return bool(self._faults.found)
+
+    @property
+    def failing_cases(self) -> list[Case]:
+        """The smallest of each finding."""
+        return [fault.smallest.case for fault in self._faults.found + self._faults.unexplained]
 
     @property
     def _spent_expense(self) -> int:
@@ -109,6 +116,11 @@ class Search:
     def _search(self) -> Iterator[None]:
         result, options, cell = self._tally.result, self._options, self._cell
         result.few_shapes = compiles(self._session, cell.op)
+        for recipe in self._first:
+            usual = {axis: values[-(axis == "upstream")] for axis, values in self._domain.axes.items()}
+            if not self._is_over():
+                self._try(replace(recipe, choices=usual | dict(recipe.choices)))
+                yield
         examples = [entry.example for entry in self._tally.known if entry.example]
         for recipe, case in cases_of(
             [*examples, *options.precedents], cell, self._domain, self._session.operators
@@ -156,7 +168,7 @@ class Search:
             climb(recipes(self._domain, cell.dtype), self._share_of, budget, seed)
 
     def _is_over(self) -> bool:
-        most = MOST_FAULTS if self._options.explain else 1
+        most = self._options.most_faults if self._options.explain else 1
         return self._faults.new >= most or self._spent_expense > MOST_EXPENSE
 
     def _share_of(self, recipe: Recipe) -> float:
@@ -167,6 +179,8 @@ class Search:
 
     def _try(self, recipe: Recipe, stored: Case | None = None) -> Verdict | None:
         """None if the case was skipped."""
+        if not self._session.affords(recipe, CALLS_FOR_A_CASE):
+            return None
         built = build(self._operator, recipe)
         case = stored or built
         if self._faults.found and self._spent_expense >= SLIGHT_EXPENSE and self._faults.would_repeat(case):

@@ -34,7 +34,6 @@ from lodcheck.reports.model.identity import is_side_of, may_show_as
 from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Finding, Result, Signature
 
 REPEATS, TWIN_SEEDS = 3, 30
-SHARE_TO_EXPLAIN = 0.4  # of a budget's time that is left, for one fault
 
 
 class FaultList:
@@ -46,7 +45,7 @@ class FaultList:
             options.announce,
             options.cases_dir,
         )
-        self._explained = options.explained
+        self._explained, self._share_to_explain = options.explained, options.share_to_explain
         self.found: list[Fault] = []
         self.unexplained: list[Fault] = []  # the failure that is being explained, if any
         self.passed: list[Recipe] = []
@@ -182,7 +181,7 @@ class FaultList:
             self._session, self._check, self._domain, self._is_new_fault(trial.failure.signature), shapes
         )
         trials.most_work, now = max(trials.most_work, work_of(self._operator, trial.recipe)), time.monotonic()
-        trials.until = now + (self._session.deadline - now) * SHARE_TO_EXPLAIN
+        trials.until = now + (self._session.deadline - now) * self._share_to_explain
         return trials
 
     def _announce(self, trial: Trial) -> None:

@@ -31,6 +31,8 @@ class Options:
     explained: tuple[Finding, ...] = ()  # by the searches of the same operator that this one has waited for
     # Gets a failure as soon as it is confirmed, in a result of its own, before it is shrunk and explained.
     announce: Callable[[Result], None] | None = None
+    most_faults: int = 6  # that one search explains
+    share_to_explain: float = 0.4  # of a budget's time that is left, for one fault
 
     @classmethod
     def of(

@@ -11,6 +11,7 @@ Features = Mapping[str, Value]
 
 WIDTH = "width"  # the only size of a result that does not list its own
 SOME_INPUT, SOME_MAGNITUDE = BANDS = ("some_input", "some_input_abs")
+REPEATS_IN, SHORTER_THAN = "repeats_in_", "shorter_than_"  # before an input's name, and before a size
 _DTYPES = 4  # that a case may have
 _LARGEST = sys.float_info.max
 
@@ -285,6 +286,10 @@ def own_statement(feature: str, truth: bool) -> str | None:
     """None for a feature that has no words but its name, such as an attribute."""
     if feature in _STATEMENTS:
         return _STATEMENTS[feature][not truth]
+    if feature.startswith(REPEATS_IN):
+        return f"{'a' if truth else 'no'} value repeats in {feature.removeprefix(REPEATS_IN)}"
+    if feature.startswith(SHORTER_THAN):
+        return f"{'a' if truth else 'no'} sequence is shorter than {feature.removeprefix(SHORTER_THAN)}"
     if len(pair := feature.split("_equals_")) == 2:
         return (" equals " if truth else " differs from ").join(pair)
     if feature.startswith("upstream_"):

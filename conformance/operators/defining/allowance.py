@@ -8,7 +8,7 @@ import numpy as np
 from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.operators.case import float_arrays, map_floats
-from lodcheck.conformance.operators.defining.batching import Mathematics
+from lodcheck.conformance.operators.defining.batching import Steps
 from lodcheck.conformance.operators.evaluation import StepNoise
 from lodcheck.conformance.tolerance.allowance import Noisy, Perturbed, absorbing, covering
 from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
@@ -27,7 +27,7 @@ _HEADROOM = 4  # a kernel that scales at another step overflows a little sooner
 class EveryStep(Noisy):
     """Noise runs are costly, so only the sequences with the largest errors get them."""
 
-    mathematics: Mathematics
+    mathematics: Steps
     follows_the_result = True
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
@@ -40,7 +40,7 @@ class EveryStep(Noisy):
             for name in expectation.values
         }
         yield allowances
-        lengths = np.array(expectation.case.lengths)
+        lengths = _lengths(expectation)
         waiting = np.ones(len(lengths), bool)
 
         def are_many(sequences: Array) -> bool:
@@ -71,7 +71,7 @@ class EveryStep(Noisy):
                 return
 
     def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
-        every = np.arange(len(expectation.case.lengths))
+        every = np.arange(len(_lengths(expectation)))
         for noise in steady_runs(expectation.rounding.epsilon, leans=True):
             yield noise, self._noisy(expectation, noise, every)
 
@@ -140,7 +140,7 @@ class EveryStep(Noisy):
         if key not in expectation.memo:
             quiet = StepNoise(np.random.default_rng(0), 0.0, 0.0, 0.0, np.inf, passes_extremes=False)
             without = self.mathematics.backward(case.grads, case.arguments, quiet, sequences.tolist()).arrays
-            chosen = [np.isin(np.arange(len(case.lengths)), sequences)]
+            chosen = [np.isin(np.arange(len(_lengths(expectation))), sequences)]
             whole = expectation.values
             if not chosen[0].all():
                 whole = self.mathematics.backward(case.grads, case.arguments, None, sequences.tolist()).arrays
@@ -155,7 +155,7 @@ class EveryStep(Noisy):
 
     def _noisy(self, expectation: Expectation, noise: Noise, sequences: Array) -> dict[str, Array]:
         """The results of these sequences with noise, and the expected ones of the others."""
-        case, rounding, count = expectation.case, expectation.rounding, len(expectation.case.lengths)
+        case, rounding, count = expectation.case, expectation.rounding, len(_lengths(expectation))
         steps = StepNoise(
             noise.random,
             rounding.epsilon,
@@ -186,10 +186,16 @@ class Untraced(Perturbed):
     recurrent = True
 
 
+def _lengths(expectation: Expectation) -> Array:
+    """Without a ragged axis, each entry counts as a sequence of one row."""
+    operator, case = expectation.operator, expectation.case
+    return np.array(case.lengths) if operator.ragged else np.ones(operator.count_in(case.arguments), int)
+
+
 def _vast_and_unreached(expectation: Expectation) -> Array:
     """The sequences that have a value whose square overflows, and no upstream gradient."""
     case, tensors = expectation.case, expectation.operator.tensors
-    vast, reached = np.zeros((2, len(case.lengths)), bool)
+    vast, reached = np.zeros((2, len(_lengths(expectation))), bool)
     for name, rows in float_arrays(case.inputs).items():
         beyond = np.isfinite(rows) & (np.abs(rows.astype(np.float64)) > expectation.rounding.largest**0.5)
         if tensors[name].scope is not Scope.SHARED:

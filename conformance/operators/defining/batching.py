@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -26,6 +26,22 @@ class Batched:
 
     arrays: dict[str, Array]
     overflowing: list[int] = field(default_factory=list)  # sequences in which a noisy step left the range
+
+
+class Steps(Protocol):
+    """A reference whose steps can take noise. It has to compute at least the given sequences."""
+
+    def forward(
+        self, arguments: Tensors, noise: StepNoise | None, sequences: Iterable[int] | None
+    ) -> Batched: ...
+
+    def backward(
+        self,
+        grads: Mapping[str, Array],
+        arguments: Tensors,
+        noise: StepNoise | None,
+        sequences: Iterable[int] | None,
+    ) -> Batched: ...
 
 
 @dataclass(frozen=True)
@@ -170,7 +186,8 @@ class _Batch:
     def __init__(self, signature: Signature, arguments: Tensors) -> None:
         self.given = [tensor for tensor in signature.inputs if arguments.get(tensor.name) is not None]
         self.attributes = {name: arguments[name] for name in signature.attributes if name in arguments}
-        self.count = len(arguments[signature.leader("").name].lengths)
+        self.count = signature.count_in(arguments)
+        self._is_whole = all(tensor.scope is Scope.SHARED for tensor in self.given)
         self._arrays = {tensor.name: rows_of(arguments[tensor.name]) for tensor in self.given}
         self._forms = signature.declared_forms((*self.given, *signature.outputs), arguments)
         self._offsets = {name: form.lod[-1].tolist() for name, form in self._forms.items() if form.lod}
@@ -193,6 +210,8 @@ class _Batch:
         """Which sequences have an upstream gradient. Those of the others are zeros, at no cost."""
         reached = np.zeros(self.count, bool)
         for name, gradient in grads.items():
+            if self._is_whole:
+                return np.ones(1, bool)
             rows = np.flatnonzero(gradient.any(axis=tuple(range(1, gradient.ndim))))
             reached[
                 np.searchsorted(self._offsets[name], rows, "right") - 1 if name in self._offsets else rows

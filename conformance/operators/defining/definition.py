@@ -56,6 +56,8 @@ def operator(
 ) -> Callable[[Callable[..., Any]], "Definition"]:
     """Defines an operator by a function of one sequence. Its kernel is the backend's function of the same name.
 
+    Without `Rows`, a sequence is one entry of the `PerSequence` inputs. With only `Shared`, it is the whole call.
+
         @operator(inputs={"x": Rows("D")}, outputs={"total": Rows("D")})
         def running_sum(x):
             return np.cumsum(x, axis=0)
@@ -148,6 +150,7 @@ class Definition(Declared):
             signature, values, {name: limits.get(name, EDGES) for name in signature.size_names}
         )
         own = [t for t in signature.inputs if not (t.integer or t.optional) and t.scope is not Scope.SHARED]
+        is_ragged = any(tensor.scope is Scope.ROWS for tensor in signature.inputs)
         takes_nan = any(not tensor.within for tensor in own)
         return declare(
             self,
@@ -160,7 +163,8 @@ class Definition(Declared):
             equal_sizes=pairs,
             fill=options.adjust and partial(_adjusted, signature, options.adjust),
             mistakes=self._mistakes,
-            tiled=True,
+            ragged=is_ragged,
+            tiled=is_ragged,
             regimes=REGIMES + NEAR_BOUNDS * any(tensor.within for tensor in signature.inputs),
             extremes=EXTREMES + MASKS if takes_nan else tuple(k for k in EXTREMES if own and "nan" not in k),
             masked_inputs=lambda: self._rehearsed.masked_inputs,

@@ -295,7 +295,7 @@ def _with_first_lod_unnamed(*groups: dict[str, Tensor]) -> tuple[Any, Any]:
     """A case's lengths are those of its first ragged input."""
     ragged = {name: tensor for name, tensor in groups[0].items() if tensor.scope is Scope.ROWS}
     if not ragged:
-        raise Refusal("No input is ragged.", "Declare at least one as Rows(...).")
+        return groups[0], groups[1]
     first = next(iter(ragged.values())).lod
     names = {"": next((name for name, tensor in ragged.items() if not tensor.lod), ""), first: ""}
     inputs, outputs = (
@@ -312,9 +312,19 @@ def _check_roles(signature: Signature) -> None:
                 f"{tensor.name} cannot be optional.",
                 "The first input, and the first of each LoD, are needed.",
             )
+    scopes = {tensor.scope for tensor in signature.inputs}
+    if scopes == {Scope.SEQUENCES, Scope.SHARED} and signature.inputs[0].scope is Scope.SHARED:
+        raise Refusal(
+            f"The first input, {signature.inputs[0].name}, is Shared.", "Put a PerSequence one first."
+        )
     has_floats = any(not tensor.integer and not tensor.optional for tensor in signature.inputs)
     for tensor in signature.outputs:
-        if tensor.scope is Scope.SHARED:
+        if tensor.scope not in scopes | {Scope.SHARED} and Scope.ROWS not in scopes:
+            raise Refusal(
+                f"The output {tensor.name} has {tensor.scope.value}, and no input is ragged.",
+                "Declare an input as Rows(...), or the output as the inputs are.",
+            )
+        if tensor.scope is Scope.SHARED and scopes != {Scope.SHARED}:
             problem = f"The output {tensor.name} is Shared, and a definition sees only one sequence."
             raise Refusal(problem, "Return each sequence's part as PerSequence(...).")
         if tensor.lod not in ("", *signature.other_lods):

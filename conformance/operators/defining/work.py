@@ -61,6 +61,8 @@ class Work:
 
     def __call__(self, recipe: Recipe) -> float:
         lengths = {lod: np.array(lengths_of(recipe, lod), float) for lod in self._lods}
+        if self._operator.leader("").scope is not Scope.ROWS:
+            lengths = {"": np.ones(max(recipe.rows, 1) if self._operator.has_rows else 1)}
         steps, elements = self._counts({size: recipe[size] for size in self._operator.sizes}, lengths)
         # Each sequence gets a copy of the parameters, and gives them a gradient.
         elements = elements + sum(

@@ -76,7 +76,7 @@ X, OUT = {"x": Rows("D")}, {"out": Rows("D")}
     ("declaration", "words"),
     [
         ({"inputs": {"xx": Rows("D")}}, "did you mean 'x'"),
-        ({"inputs": {"x": Shared("D")}}, "No input is ragged"),
+        ({"inputs": {"x": Shared("D")}}, "no input is ragged"),
         ({"inputs": {"x": Rows("D/2")}}, "names, whole numbers"),
         ({"inputs": {"x": Rows("__import__('os')")}}, "names, whole numbers"),
         ({"inputs": {"x": Rows("H*D")}}, "does not follow from the shapes"),
