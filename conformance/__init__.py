@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lodcheck.conformance.assertions import NotJudged, assert_conforms, make_case, replay
+    from lodcheck.conformance.comparing.comparison import assert_matches, compare
     from lodcheck.conformance.errors import UsageError
     from lodcheck.conformance.operators.case import Case
     from lodcheck.conformance.operators.defining.definition import operator
@@ -20,6 +21,8 @@ __all__ = [
     "Shared",
     "UsageError",
     "assert_conforms",
+    "assert_matches",
+    "compare",
     "conformance_tests",
     "make_case",
     "operator",
@@ -31,6 +34,8 @@ __all__ = [
 _MODULES = {
     "Case": "operators.case",
     "UsageError": "errors",
+    "assert_matches": "comparing.comparison",
+    "compare": "comparing.comparison",
     "conformance_tests": "pytest.suite",
     "operator": "operators.defining.definition",
     "run": "running.runner",

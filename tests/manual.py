@@ -64,7 +64,7 @@ def follow(page, folder, programs):
         elif language == "sh":
             for line in text.splitlines():
                 command, _, remark = map(str.strip, line.partition("  # "))
-                if command != "pip install .":  # test_packaging.py does that
+                if not command.startswith("pip install"):  # test_packaging.py does that
                     command = re.sub("^pytest", "python -m pytest", command)
                     printed = shell(
                         command if page == TUTORIAL else narrowed(command), int(remark == "exits 1")

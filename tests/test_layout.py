@@ -21,10 +21,12 @@ STAGES = [
         f"conformance.{name}"
         for name in (
             *("errors", "operators", "cases", "execution", "tolerance", "checks", "search", "known"),
-            *("explain", "running", "exchange", "bench", "pytest", "assertions", "cli"),
+            *("explain", "running", "exchange", "bench", "pytest", "assertions"),
         )
     ),
     "conformance.operators.defining",  # this and the built-in operators use the engine
+    "conformance.comparing",
+    "conformance.cli",
     "conformance",
     "conformance.operators.builtin",
 ]

@@ -13,7 +13,7 @@ from lodcheck.reports.model.files import FileError
 from lodcheck.reports.render.terminal import printable
 
 # Each is defined by the module of its name, which is imported only when it is used.
-_COMMANDS = ("run", "replay", "report", "backends", "bench", "export", "verify")
+_COMMANDS = ("run", "compare", "replay", "report", "backends", "bench", "export", "verify")
 
 
 class _Refusal(click.ClickException):

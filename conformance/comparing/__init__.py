@@ -1,0 +1,1 @@
+"""`compare`: a kernel against its author's own reference, with a declaration made from one example."""
