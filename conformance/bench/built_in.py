@@ -1,4 +1,4 @@
-"""The workloads that come with lodcheck: recurrent layers, pooling and a model."""
+"""The workloads that are written out: recurrent layers, pooling and a model."""
 
 import math
 from collections.abc import Mapping
@@ -8,8 +8,9 @@ import numpy as np
 
 from lodcheck.backends.tape.stacked_lstm import initial_parameters
 from lodcheck.backends.timed import Task
-from lodcheck.conformance.bench.workload import Workload
+from lodcheck.conformance.bench.workload import Workload, bytes_in
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference import SIGNATURES
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.signature import PerSequence, Rows, Shared, Signature
@@ -45,6 +46,14 @@ class BuiltInWorkload(Workload):
         weight_rows = 0 if self.op == "sequence_pool" else max(self.width, self._embedding_size)
         table = self.sizes.get("vocabulary_size", 0) * self._embedding_size
         return max(max(self.rows, len(self.lengths), weight_rows) * columns * self.layers, table)
+
+    def count_operations(self, operator: Operator) -> float | None:
+        """The input's product and the state's."""
+        return 4.0 * self.rows * GATES[self.op] * self.width**2 if self.op in GATES else None
+
+    def count_bytes(self, task: Task) -> int | None:
+        outputs = (self.rows if self.op in GATES else len(self.lengths)) * self.width
+        return None if self.op == MODEL else bytes_in(task.inputs) + outputs * DTYPES[self.dtype].itemsize
 
     @property
     def signature(self) -> Signature:

@@ -135,7 +135,8 @@ class Checker:
     @cached_property
     def _required(self) -> dict[Phase, list[str]]:
         """The outputs, then the inputs that get a gradient."""
-        floats = list(float_arrays(dict(self._whole.inputs)))
+        unused = [tensor.name for tensor in self._declared.inputs if tensor.lod_only]
+        floats = [name for name in float_arrays(dict(self._whole.inputs)) if name not in unused]
         return {"forward": self._workload.outputs, "backward": floats if self._backward else []}
 
     @cached_property

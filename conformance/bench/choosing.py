@@ -1,12 +1,15 @@
-"""From `--set` and `--width` to the workloads of defined operators."""
+"""From `--set` and `--width` to the workloads of operators."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 
 from lodcheck.backends.limits import word
+from lodcheck.backends.storage import PAGE_SIZE, pageable
 from lodcheck.conformance.bench.defined import DefinedWorkload
+from lodcheck.conformance.bench.workload import PREFILL, in_phase
 from lodcheck.conformance.cases.choices import checked_choice, recipe_of
 from lodcheck.conformance.errors import UsageError, spelt
 from lodcheck.conformance.operators.declaration import Operator
@@ -26,13 +29,25 @@ def read_wishes(items: Sequence[str], operators: Sequence[Operator]) -> dict[str
         if not (name and text):
             raise UsageError(f"--set is {item!r:.60}; expected NAME=VALUE")
         if not (known := [key for operator in operators for key in _axes_by_key(operator)]):
-            raise UsageError("--set applies only to the sizes, attributes and inputs of defined operators")
+            raise UsageError(
+                "--set applies only to the sizes, attributes and inputs of operators, "
+                "and not to the workloads that --help lists"
+            )
         name = spelt("choice", name, known)
         for operator in operators:
             if axis := _axes_by_key(operator).get(name):
-                value = checked_choice(operator, axis, text if text in operator.axes[axis] else _number(text))
+                value = checked_choice(
+                    at_any_size(operator),
+                    axis,
+                    text if text in operator.axes.get(axis, ()) else _number(text),
+                )
                 wishes[operator.name].setdefault(axis, []).append(value)
     return dict(wishes)
+
+
+def at_any_size(operator: Operator) -> Operator:
+    """A built-in operator lists few head counts only to keep the search small."""
+    return operator if operator.real_choices is None else replace(operator, size_limits={})
 
 
 def width_of(operator: Operator) -> str | None:
@@ -49,26 +64,31 @@ def allowed_sizes(operator: Operator, size: str, wanted: Sequence[int]) -> list[
 
 
 def defined_workloads(
-    operator: Operator, wishes: Wishes, dtype: str, lengths: tuple[int, ...], seed: int
+    operator: Operator, wishes: Wishes, dtype: str, lengths: tuple[int, ...], seed: int, phase: str = PREFILL
 ) -> Iterator[DefinedWorkload]:
     """One for each combination of the wishes. Its name shows those that are not sizes."""
-    usual = {
+    operator, (lengths, context) = at_any_size(operator), in_phase(lengths, phase)
+    usual: Mapping[str, Value] = {
         **{size: allowed_sizes(operator, size, [MODERATE_SIZE])[0] for size in operator.sizes},
         **dict.fromkeys(operator.optional_axes, True),
     }
+    usual = usual if operator.real_choices is None else operator.real_choices
     for values in product(*map(dict.fromkeys, wishes.values())):
         wished = dict(zip(wishes, values, strict=True))
-        recipe = recipe_of(operator, dtype, lengths, seed, **(usual | wished))
-        shown = ", ".join(f"{axis}={word(v)}" for axis, v in wished.items() if axis not in operator.sizes)
+        recipe = recipe_of(operator, dtype, lengths, seed, **{**usual, **wished})
+        sizes = {size: recipe[size] for size in (*operator.sizes, PAGE_SIZE) if size in recipe.choices}
+        shown = ", ".join(f"{axis}={word(v)}" for axis, v in wished.items() if axis not in sizes)
         name = f"{operator.name}({shown})" if shown else operator.name
-        sizes = {size: recipe[size] for size in operator.sizes}
-        yield DefinedWorkload(name, dtype, lengths, sizes, seed, operator.outline(), recipe.choices)
+        yield DefinedWorkload(
+            name, dtype, lengths, sizes, seed, operator.outline(), recipe.choices, context=context
+        )
 
 
 def _axes_by_key(operator: Operator) -> dict[str, str]:
     """An optional input goes by its own name too. The values are always ordinary ones."""
     own_names = {tensor.name: tensor.axis for tensor in operator.inputs if tensor.axis}
-    return {axis: axis for axis in operator.axes if axis != "values"} | own_names
+    axes = [*operator.axes, *[PAGE_SIZE] * bool(pageable(operator))]
+    return {axis: axis for axis in axes if axis != "values"} | own_names
 
 
 def _number(text: str) -> Value:

@@ -89,7 +89,7 @@ def compare_on(
         None if settings.check == "none" else Checker(workload, operator, backward, settings.check == "all")
     )
     comparison = Comparison(
-        workload.name,
+        workload.title,
         workload.dtype,
         mode,
         dict(workload.sizes),
@@ -100,6 +100,9 @@ def compare_on(
         checker.rows if checker else 0,
         timings=[],
     )
+    # By the usual count, a backward pass has two products for each of the forward pass, and moves as much again.
+    if operations := workload.count_operations(operator):
+        comparison.operations = round(operations * (3 if backward else 1))
     with tqdm(desc=comparison.title, total=settings.repeats, leave=False, disable=None) as progress:
         groups = [
             [
@@ -120,6 +123,10 @@ def compare_on(
                 _warm_up(group[0], workload, backward, checker, settings)
             entries += group
         comparison.timings = [entry.timing for entry in entries]
+        for entry in [entry for entry in entries if entry.is_running][:1]:
+            with entry.guarded():
+                moved = entry.process.ask("count_bytes")
+                comparison.bytes = moved and moved * (2 if backward else 1)
         settle()  # the reference has used this process's threads
 
         for turn in range(settings.repeats):

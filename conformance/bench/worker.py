@@ -55,7 +55,7 @@ class Worker:
         )
         # A tiny batch first, so that what a framework imports on first use is not counted as memory.
         with suppress(NotImplementedError):
-            self._prepare(replace(workload, lengths=(2, 1)).task(backward, threads))[0]()
+            self._prepare(replace(workload, lengths=(2, 1), context=()).task(backward, threads))[0]()
         gc.collect()
         memory = MemoryGauge()
         run, self._collect = self._prepare(self._task)
@@ -86,6 +86,9 @@ class Worker:
         result = run()
         self._synchronize()
         return self._plain(collect(result))
+
+    def count_bytes(self) -> int | None:
+        return self._workload.count_bytes(self._task)
 
     def precision(self, dtype: str) -> str | None:
         return self._backend.precision.get(dtype)

@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lodcheck.backends.timed import Task
 from lodcheck.conformance.errors import UsageError
-from lodcheck.reference.lod_tensor import Array, LoDTensor
+from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reference.signature import Scope, Signature
 
 MAX_VALUES = 2**30
+PREFILL, DECODING = PHASES = "prefill", "decoding"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Workload(ABC):
     lengths: tuple[int, ...]
     sizes: Mapping[str, int]
     seed: int
+    # In decoding, each of `lengths` is 1, and these are the sequences' lengths so far.
+    context: tuple[int, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if (count := self.count_values()) > MAX_VALUES:
@@ -46,6 +50,18 @@ class Workload(ABC):
     @abstractmethod
     def task(self, backward: bool, threads: int) -> Task: ...
 
+    @abstractmethod
+    def count_operations(self, operator: Operator) -> float | None:
+        """Floating-point ones of the forward pass. None if they are not counted."""
+
+    @abstractmethod
+    def count_bytes(self, task: Task) -> int | None:
+        """Of the forward pass, if it read each input and wrote each output once."""
+
+    @property
+    def title(self) -> str:
+        return self.name + f"({DECODING})" * bool(self.context)
+
     @property
     def op(self) -> str:
         return self.signature.name
@@ -68,8 +84,11 @@ class Workload(ABC):
         """For each tensor that has some, which entries of its first axis belong to the chosen sequences."""
         places = {}
         for name, tensor in self.signature.tensors.items():
-            if tensor.scope is Scope.ROWS:
-                places[name] = chosen.repeat(task.inputs[self.signature.leader(tensor.lod).name].lengths)
+            if tensor.scope in (Scope.ROWS, Scope.ELEMENTS):
+                leader = task.inputs[self.signature.leader(tensor.lod).name]
+                places[name] = chosen.repeat(
+                    leader.lengths if isinstance(leader, LoDTensor) else self.lengths
+                )
             elif tensor.scope is Scope.SEQUENCES:
                 places[name] = chosen
         return places
@@ -89,3 +108,13 @@ class Workload(ABC):
             inputs={name: cut(name, value) for name, value in task.inputs.items()},
             upstream=upstream if isinstance(task.upstream, Mapping) else upstream.get(self.outputs[0]),
         )
+
+
+def in_phase(lengths: tuple[int, ...], phase: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """A workload's lengths and context."""
+    context = tuple(filter(None, lengths)) if phase == DECODING else ()
+    return (1,) * len(context) or lengths, context
+
+
+def bytes_in(inputs: Mapping[str, Any]) -> int:
+    return sum(int(rows_of(value).nbytes) for value in inputs.values())

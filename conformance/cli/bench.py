@@ -24,14 +24,14 @@ from lodcheck.conformance.bench.lengths import log_normal_lengths, read_lengths
 from lodcheck.conformance.bench.process import Processes
 from lodcheck.conformance.bench.session import Contender, Settings, compare_on, meet
 from lodcheck.conformance.bench.sources import loaded_files
-from lodcheck.conformance.bench.workload import Workload
+from lodcheck.conformance.bench.workload import PHASES, PREFILL, Workload, in_phase
 from lodcheck.conformance.cases.choices import checked_choice
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cli.options import define
 from lodcheck.conformance.cli.outputs import Outputs
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.operators.registry import Registry, built_in, load_registry
+from lodcheck.conformance.operators.registry import Registry, load_registry
 from lodcheck.conformance.running import machine
 from lodcheck.reference import SIGNATURES
 from lodcheck.reports.model.benchmark import Benchmark, Mode, write_benchmark
@@ -65,17 +65,24 @@ def _size(*names: str, default: Any, help: str, **more: Any) -> _Decorator:
     "ops",
     multiple=True,
     metavar="NAME",
-    help=f"A defined operator, or a workload: {', '.join(WORKLOADS)}.",
+    help=f"An operator, or one of the workloads {', '.join(WORKLOADS)}.",
 )
 @click.option(
     "--set",
     "wishes",
     multiple=True,
     metavar="NAME=VALUE",
-    help="A size, attribute or optional input of a defined operator.",
+    help="A size, attribute or optional input of an operator, or page_size.",
 )
 @click.option("--dtype", "dtypes", multiple=True, default=["float32"], show_default=True, metavar="DTYPE")
 @click.option("--mode", "modes", multiple=True, type=click.Choice(get_args(Mode)), help="[default: both]")
+@click.option(
+    "--phase",
+    "phases",
+    multiple=True,
+    type=click.Choice(PHASES),
+    help="Whole sequences, or one new row of each.",
+)
 @_size("--width", "widths", default=[32, 128, 512], multiple=True, help="D of the operators.")
 @_size("--sequences", "--batch-size", "sequences", default=32, help="Sequences in the batch.")
 @_size("--median-length", default=180, help="Of their log-normal lengths.")
@@ -149,7 +156,13 @@ def _run(options: dict[str, Any], settings: Settings, processes: Processes) -> B
         offered = [w for w in workloads if any(c.forms or w.op in c.ops for c in contenders)]
         workloads = offered or workloads[:1]
     modes = dict.fromkeys(options["modes"] or get_args(Mode))
-    plan = [(w, mode) for w, mode in product(workloads, modes) if w.differentiable or mode == "forward"]
+    plan = [
+        (w, mode)
+        for w, mode in product(workloads, modes)
+        if mode == "forward" or (w.differentiable and not w.context)
+    ]
+    if not plan and workloads[0].context:
+        raise UsageError("decoding has no backward pass to time")
     if not plan:
         raise UsageError(f"{workloads[0].op} returns only integers, so it has no backward pass to time")
     benchmark = Benchmark(
@@ -192,7 +205,7 @@ def _protect_inputs(options: dict[str, Any], backends: list[Contender]) -> None:
 
 
 def _workloads(options: dict[str, Any], registry: Registry) -> Iterator[Workload]:
-    defined = {name: operator for name, operator in registry.items() if name not in built_in()}
+    defined = {name: operator for name, operator in registry.items() if name not in WORKLOADS}
     names = _names(options["ops"] or registry.defined or DEFAULT_WORKLOADS, [*WORKLOADS, *defined])
     wishes = read_wishes(options["wishes"], [defined[name] for name in names if name in defined])
     if MODEL not in names:
@@ -207,13 +220,16 @@ def _workloads(options: dict[str, Any], registry: Registry) -> Iterator[Workload
         _refuse_given(["sequences", "median_length"], "does not go with --lengths")
         lengths = read_lengths(options["lengths"])
     for name, dtype in product(names, chosen("dtype", options["dtypes"], DTYPES)):
-        if name in defined:
-            wished = _with_widths(defined[name], wishes[name], options["widths"])
-            yield from defined_workloads(defined[name], wished, dtype, lengths, options["seed"])
-            continue
-        widths = [{"width": width} for width in dict.fromkeys(options["widths"])]
-        for sizes in [{size: options[size] for size in MODEL_SIZES}] if name == MODEL else widths:
-            yield BuiltInWorkload(name, dtype, lengths, sizes, options["seed"])
+        has_real_sizes = name in defined and defined[name].real_choices is not None
+        for phase in dict.fromkeys(options["phases"] or (PHASES if has_real_sizes else [PREFILL])):
+            if name in defined:
+                wished = _with_widths(defined[name], wishes[name], options["widths"])
+                yield from defined_workloads(defined[name], wished, dtype, lengths, options["seed"], phase)
+                continue
+            widths = [{"width": width} for width in dict.fromkeys(options["widths"])]
+            own, context = in_phase(lengths, phase)
+            for sizes in [{size: options[size] for size in MODEL_SIZES}] if name == MODEL else widths:
+                yield BuiltInWorkload(name, dtype, own, sizes, options["seed"], context=context)
 
 
 def _names(given: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -232,7 +248,7 @@ def _with_widths(operator: Operator, wishes: Wishes, widths: Sequence[int]) -> W
         return wishes
     if _is_given("widths"):
         return {size: [checked_choice(operator, size, width) for width in widths], **wishes}
-    return {size: allowed_sizes(operator, size, widths), **wishes}
+    return wishes if operator.real_choices else {size: allowed_sizes(operator, size, widths), **wishes}
 
 
 def _is_given(name: str) -> bool:

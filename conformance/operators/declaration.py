@@ -23,6 +23,8 @@ EXTREMES = ("huge", "limit", "tiny", "nan", "nan_row", "inf", "minus_inf")
 MASKS = ("masked_inf", "masked_lowest", "masked_large")  # more extremes, for operators that take scores
 
 Axes = Mapping[str, tuple[Value, ...]]
+# From a call's sizes and attributes, its lengths, and those of its second LoD.
+Operations = Callable[[Mapping[str, Any], Array, Array], float]
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,10 @@ class Operator(Outline):
     followed: tuple[Convention, ...] = ()  # those that the backend at hand declares
 
     tensor_dtypes: Mapping[str, str] = field(default_factory=dict)  # the least that the backend keeps one in
+
+    real_choices: Mapping[str, Value] | None = None  # of a real model, for `bench`
+    operations: Operations | None = None  # floating-point ones of the forward pass, where products dominate
+    gathered: tuple[str, ...] = ()  # inputs of which it reads only one value for each of its output
 
     tiled: bool = False  # some of its cases get lengths and offsets on the edges of tiles
     effort: float = 0.2  # its share of a profile's cases

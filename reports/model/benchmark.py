@@ -62,6 +62,8 @@ class Comparison:
     unit: str  # what a row is: "rows" or "words"
     checked_rows: int  # how many of the rows were compared with the reference
     timings: list[Timing]
+    operations: int | None = None  # floating-point ones in a call
+    bytes: int | None = None  # that a call reads and writes, if it passes over each tensor once
 
     @property
     def title(self) -> str:
@@ -78,6 +80,12 @@ class Comparison:
     def rate(self, timing: Timing) -> float | None:
         """Rows or words per second."""
         return self.rows / timing.median if timing.median else None
+
+    def operations_rate(self, timing: Timing) -> float | None:
+        return self.operations / timing.median if self.operations and timing.median else None
+
+    def bytes_rate(self, timing: Timing) -> float | None:
+        return self.bytes / timing.median if self.bytes and timing.median else None
 
     def baseline(self, name: str) -> Timing | None:
         """The timing with that label; of a backend with several forms, its fastest that is not wrong."""
@@ -136,6 +144,7 @@ def _check_ranges(benchmark: Benchmark) -> None:
         for timing in comparison.timings:
             if not all(1e-12 <= seconds <= 1e12 for seconds in timing.seconds):
                 raise RecordError(f"seconds is {timing.seconds!r:.60}; expected positive, finite times")
-            for count in (comparison.rows, timing.peak_bytes or 0, timing.device_peak_bytes or 0):
+            work = comparison.rows, comparison.operations or 0, comparison.bytes or 0
+            for count in (*work, timing.peak_bytes or 0, timing.device_peak_bytes or 0):
                 if not 0 <= count < 2**64:
                     raise RecordError(f"a count of rows or bytes is {count!r:.60}")

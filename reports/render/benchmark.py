@@ -24,6 +24,8 @@ def comparison_table(comparison: Comparison, baseline: str) -> str:
         "spread": ["" if t.spread is None else f"{t.spread:.0%}" for t in c.timings],
         "samples": [str(len(t.seconds) or "") for t in c.timings],
         one_line(f"{c.unit}/s"): [_figure(c.rate(t)) for t in c.timings],
+        "GFLOP/s": [_figure(c.operations_rate(t), 1e-9) for t in c.timings],
+        "GB/s": [_figure(c.bytes_rate(t), 1e-9) for t in c.timings],
         "peak MiB": [_mebibytes(t.peak_bytes) for t in c.timings],
         "GPU MiB": [_mebibytes(t.device_peak_bytes) for t in c.timings],
     }

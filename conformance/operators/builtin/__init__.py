@@ -25,6 +25,7 @@ from lodcheck.conformance.operators.builtin.layers import GRU_LAYER, LSTM_LAYER,
 from lodcheck.conformance.operators.builtin.linear_attention import LINEAR_ATTENTION
 from lodcheck.conformance.operators.builtin.lstm import LSTM
 from lodcheck.conformance.operators.builtin.pooling import SEQUENCE_POOL
+from lodcheck.conformance.operators.builtin.real_sizes import with_real_sizes
 from lodcheck.conformance.operators.builtin.sequence import (
     SEQUENCE_EXPAND,
     SEQUENCE_PAD,
@@ -65,7 +66,9 @@ _FAMILIES = {
     "Dense": (EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY),
     "Models": (STACKED_LSTM,),
 }
-OPERATORS = tuple(replace(operator, family=family) for family, own in _FAMILIES.items() for operator in own)
+OPERATORS = tuple(
+    replace(with_real_sizes(operator), family=family) for family, own in _FAMILIES.items() for operator in own
+)
 # A strict run expects these of a backend even if nobody names them. The list is closed: were it to grow with
 # OPERATORS, an upgrade would fail the strict run of every backend that had been complete.
 CORE = (

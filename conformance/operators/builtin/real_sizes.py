@@ -1,0 +1,99 @@
+"""For `bench`: each operator as a real model has it, and the arithmetic of its forward pass."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lodcheck.conformance.operators.declaration import Operations, Operator
+from lodcheck.reference.lod_tensor import Array
+from lodcheck.reports.model.conditions import Value
+
+Choices = Mapping[str, Any]
+
+
+def _each_row(count: Callable[[Choices], float]) -> Operations:
+    return lambda choices, lengths, _: count(choices) * int(lengths.sum())
+
+
+def _attention(c: Choices, queries: Array, keys: Array) -> float:
+    """Two products for each key that a query sees."""
+    left, right = (np.inf if bound is None else bound for bound in c["window"] or (None, None))
+    ends = np.repeat(keys, queries)
+    positions = np.concatenate(
+        [np.arange(end - count, end) for count, end in zip(queries, keys, strict=True)]
+    )
+    last = np.minimum(positions + (0 if c["causal"] else right), ends - 1)
+    pairs = np.maximum(last - np.maximum(positions - left, 0) + 1, 0).sum()
+    return float(2 * pairs * c["G"] * c["R"] * (c["K"] + c["V"]))
+
+
+def _layer(gates: int) -> tuple[dict[str, Value], Operations]:
+    def count(c: Choices) -> float:
+        directions, state = 1 + (c["direction"] == "bidirectional"), c["width"]
+        state = c["projection_size"] if c.get("has_weight_hr") else state
+        layers = 1 + c["upper_layers"] * c["has_upper_weight_ih"]
+        columns = gates * (c["input_size"] + (layers - 1) * directions * state + layers * state)
+        return float(2 * directions * c["width"] * (columns + layers * state * c.get("has_weight_hr", False)))
+
+    return {
+        "input_size": 512,
+        "width": 512,
+        "has_bias_ih": True,
+        "has_bias_hh": True,
+        "has_h0": True,
+    }, _each_row(count)
+
+
+# A product counts as a multiplication and an addition, and a recurrence as it is written, row by row.
+_REAL: dict[str, tuple[dict[str, Value], Operations | None]] = {
+    # Llama 3 8B
+    "sequence_attention": ({"G": 8, "R": 4, "K": 128, "V": 128, "causal": True}, _attention),
+    # The gated delta rule, with the key heads of Qwen3-Next
+    "linear_attention": (
+        {"H": 16, "K": 128, "V": 128, "has_log_decay": True, "has_beta": True, "has_h0": True},
+        _each_row(lambda c: c["H"] * c["K"] * c["V"] * (4 + c["has_log_decay"] + 2 * c["has_beta"])),
+    ),
+    # Mamba-2 130M, for these two
+    "state_space_scan": (
+        {
+            "G": 1,
+            "R": 24,
+            "P": 64,
+            "S": 128,
+            "softplus": True,
+            "has_skip": True,
+            "has_dt_bias": True,
+            "has_h0": True,
+        },
+        _each_row(lambda c: 5 * c["G"] * c["R"] * c["P"] * c["S"]),
+    ),
+    "sequence_causal_conv": (
+        {"D": 1792, "W": 4, "activation": "silu", "has_bias": True, "has_history": True},
+        _each_row(lambda c: 2 * c["W"] * c["D"]),
+    ),
+    # An expert of Qwen3-30B-A3B
+    "grouped_matmul": ({"K": 2048, "M": 768}, _each_row(lambda c: 2 * c["K"] * c["M"])),
+    "lstm_layer": _layer(4),
+    "gru_layer": _layer(3),
+    "rnn_layer": _layer(1),
+    # BERT-base, and a classifier of 1,000 classes
+    "fc": (
+        {"width": 768, "output_width": 3072, "has_bias": True},
+        _each_row(lambda c: 2 * c["width"] * c["output_width"]),
+    ),
+    "embedding": ({"vocabulary": 30522, "width": 768}, None),
+    **dict.fromkeys(("softmax", "cross_entropy"), ({"width": 1000}, None)),
+}
+_GATHERED = {"embedding": ("table",), "cross_entropy": ("x",)}
+
+
+def with_real_sizes(operator: Operator) -> Operator:
+    """The others only move or map values, and get BERT-base's width."""
+    choices, operations = _REAL.get(
+        operator.name, ({"width": 768} if "width" in operator.sizes else {}, None)
+    )
+    return replace(
+        operator, real_choices=choices, operations=operations, gathered=_GATHERED.get(operator.name, ())
+    )
