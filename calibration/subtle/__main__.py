@@ -20,6 +20,7 @@ from lodcheck.conformance.search.planning import PROFILES
 
 KERNELS: tuple[SmallFault | RightKernel, ...] = (*FAULTS, *RIGHT)
 _PROFILES = ("standard", "quick")
+_CHECKS = ("output", "gradient", "scale")
 _JUDGES = (*_PROFILES, *RULES)
 
 
@@ -32,7 +33,7 @@ def failed_by(number: int, seed: int) -> set[str]:
             InProcessSession(kernel.load(), operators),
             Options(PROFILES[profile], seed, explain=False),
         )
-        cells = selected_cells(operators, kernel.op, "bfloat16", ("output", "gradient"))
+        cells = selected_cells(operators, kernel.op, "bfloat16", _CHECKS)
         findings = (each for cell in cells for each in search(session, cell, options).findings)
         for finding in findings:
             if not isinstance(kernel, SmallFault):

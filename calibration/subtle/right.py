@@ -28,7 +28,7 @@ class RightKernel:
     @property
     def checks(self) -> list[str]:
         """A framework's backend has faults on extreme values, which docs/reference/framework-faults.md lists."""
-        return [check for check in DEFAULT_CHECKS if check != "extremes" or self.load not in (_TORCH, _JAX)]
+        return [check for check in DEFAULT_CHECKS if check != "extremes" or self.load not in (_TORCH, _jax)]
 
 
 def wrapped(op: str, function: Any, dtypes: tuple[str, ...] = EVERY_DTYPE, **limits: Any) -> Any:
@@ -108,7 +108,15 @@ def _of(op: str, function: Any) -> Callable[[], Any]:
     return partial(wrapped, op, function)
 
 
-_ATTENTION, _TORCH, _JAX = "sequence_attention", partial(load, "torch"), partial(load, "jax")
+def _jax() -> Any:
+    """Without empty sequences, on which it has faults."""
+    backend = load("jax")
+    for op in (_ATTENTION, "lstm_layer"):
+        backend.supports[op] = backend.supports.get(op, {}) | {"empty_sequences": (False,)}
+    return backend
+
+
+_ATTENTION, _TORCH = "sequence_attention", partial(load, "torch")
 RIGHT = (
     RightKernel("PyTorch's fused attention", _ATTENTION, _TORCH),
     RightKernel("attention with a prescaled q", _ATTENTION, _of(_ATTENTION, eager.prescaled_attention)),
@@ -120,10 +128,10 @@ RIGHT = (
     RightKernel("eager fc", "fc", partial(plain, "fc")),
     RightKernel("eager gelu", "gelu", partial(plain, "gelu")),
     RightKernel("eager attention", _ATTENTION, partial(plain, _ATTENTION), set_aside=True),
-    RightKernel("JAX's attention", _ATTENTION, _JAX, set_aside=True),
+    RightKernel("JAX's attention", _ATTENTION, _jax, set_aside=True),
     RightKernel("transformers' chunked delta rule", "linear_attention", _qwen3_next, set_aside=True),
     RightKernel("PyTorch's GRU", "gru_layer", _TORCH, set_aside=True),
-    RightKernel("Flax's LSTM", "lstm_layer", _JAX, set_aside=True),
+    RightKernel("Flax's LSTM", "lstm_layer", _jax, set_aside=True),
     RightKernel("transformers' RMS norm", "rms_norm", _llama_norm, set_aside=True),
     RightKernel("a softmax under torch.compile", "softmax", _compiled_softmax, set_aside=True),
     RightKernel("PyTorch's convolution", "sequence_causal_conv", _TORCH, set_aside=True),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -125,7 +125,9 @@ class Perturbed(Noisy):
 
     def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
         for noise in steady_runs(self._epsilon(expectation) * _ROUNDING_SHARE, self.leans):
-            yield noise, self.noisy(expectation, noise)
+            # Behind an open gate, a stored state can be rounded the same way at every step.
+            is_doubled = noise.lean and not expectation.backward
+            yield noise, self.noisy(expectation, replace(noise, loudness=2.0) if is_doubled else noise)
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         allowances = self._floors(expectation)

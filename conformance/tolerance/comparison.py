@@ -122,10 +122,9 @@ def _compare_values(
         expectation.backward
         and elements.worst <= 1
         and not elements.is_decided
-        and (mean := mean_over_ties(expectation))
+        and (tied := _at_ties(deviation, elements))
     ):
-        deviation = Deviation(expectation.through(mean), {n: mean(n, v) for n, v in deviation.actual.items()})
-        elements, call = _judge_elements(deviation), None
+        deviation, elements, call = tied, _judge_elements(tied), None
     expectation = deviation.expectation
     nearby = NearbyErrors(call or (lambda number: None), deviation)
     try:
@@ -184,6 +183,17 @@ def _against(deviation: Deviation, first: Allowances, allowances: Allowances) ->
         n: zeroed(_shares(errors, allowances[n]), undecidable[n]) for n, errors in deviation.errors.items()
     }
     return _Elements(first, allowances, shares, undecidable)
+
+
+def _at_ties(deviation: Deviation, elements: _Elements) -> Deviation | None:
+    """With the gradients of tied inputs averaged, and with no error left but in the elements that were open."""
+    if (mean := mean_over_ties(deviation.expectation, elements.undecidable)) is None:
+        return None
+    averaged = {}
+    for name, actual in deviation.actual.items():
+        is_open = mean(name, np.broadcast_to(elements.undecidable[name], actual.shape)) > 0
+        averaged[name] = mean(name, np.where(is_open, actual, deviation.expected[name]))
+    return Deviation(deviation.expectation.through(mean), averaged)
 
 
 def _allowing_scatter(deviation: Deviation, elements: _Elements, nearby: NearbyErrors) -> _Elements:

@@ -43,7 +43,13 @@ class Slices:
             self._divisions.append(_Division(0, np.arange(shape[0]), " in sequence {}".format))
         else:
             self._divisions.append(_along(0, shape[0]))
-        self._divisions += [_along(axis, size) for axis, size in enumerate(shape) if axis and size > 1]
+        # One column alone is one unit of a recurrence, whose state may be rounded the same way at every step.
+        inner = [
+            axis
+            for axis, size in enumerate(shape)
+            if axis and size > (_BAND if axis == len(shape) - 1 else 1)
+        ]
+        self._divisions += [_along(axis, shape[axis]) for axis in inner]
         if expectation.operator.is_elementwise():
             self._divisions.append(_by_input(rows_of(expectation.case.first)))
 

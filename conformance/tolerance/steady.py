@@ -129,7 +129,15 @@ class _Suspect:
         self._remaining &= (
             np.maximum(in_proportion, self._steady - _STAYING * scatter) > self._bounds * self._margins
         )
+        # An error that sits in a few of the values, as where one unit's state stagnates, is for their allowances.
+        self._remaining &= (
+            self._spread(self._total) >= np.minimum(FEWEST_VALUES, self._spread(self._expected)) / 2
+        )
         return self.remains()
+
+    def _spread(self, values: Array) -> Array:
+        """How many of each slice's values make up most of its sum of squares."""
+        return self._slices.sums(values**2) ** 2 / self._slices.sums(values**4)
 
     def worst(self) -> SteadyError:
         """The first slice that is about as far off as any. The whole tensor comes first."""

@@ -234,3 +234,18 @@ def test_gates_that_stay_open_may_absorb_a_little_at_every_step():
         right_kernel("PyTorch's GRU"),
         make_case("gru_layer", "bfloat16", [31, 3, 3, 1, 31], seed=3032, **choices),
     )
+
+
+def test_chance_ties_do_not_get_a_case_near_a_tie_judged_again():
+    choices = {
+        "G": 3,
+        "R": 4,
+        "K": 33,
+        "V": 7,
+        "keys_lengths": "longer",
+        "values": "mixed",
+        "upstream": "out",
+    }
+    case = make_case("sequence_attention", "bfloat16", [0, 1, 15, 15, 2, 15], seed=9311, **choices)
+    session = InProcessSession(right_kernel("eager attention"), OPERATORS)
+    assert not isinstance(judge_case(session, case, "gradient"), Failure)

@@ -42,7 +42,7 @@ def outcome(backend, op, checks, **more):
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.op}: {fault.name}")
 def test_a_small_fault_is_caught_in_bfloat16(fault):
-    assert first_finding(fault)
+    assert first_finding(fault) or first_finding(fault, check="scale")
 
 
 def tensors_of(op):
