@@ -22,7 +22,7 @@ def findings_of(fault: StorageFault, folder: Path, profile: str) -> list[str]:
     return [" ".join([each.message, describe(each.conditions), *each.hints, each.case]) for each in findings]
 
 
-def main(profile: str = "standard", word: str = "") -> None:
+def main(profile: str = "quick", word: str = "") -> None:
     faults, caught, explained = [fault for fault in FAULTS if word in fault.name], 0, 0
     with tempfile.TemporaryDirectory() as folder:
         for fault in faults:

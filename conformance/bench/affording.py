@@ -19,7 +19,6 @@ MAX_PRODUCTS = 3 * 10**8  # rows x D x D
 MAX_VALUES, MAX_OPERATIONS = 2 * 10**6, 2 * 10**9  # of another built-in operator
 MAX_WORK = 30 * ORDINARY_WORK  # of a definition
 _OVERDRAFT = 10  # how many times that one sequence may cost, where the other choice is to check nothing
-_REAL_OVERDRAFT = 60  # a short sequence of a built-in recurrence, at a real model's sizes, must fit
 
 
 def affordable_sequences(workload: Workload, operator: Operator) -> Array:
@@ -33,14 +32,23 @@ def affordable_sequences(workload: Workload, operator: Operator) -> Array:
         return _within(share * workload.rows, lengths, lengths)
     if isinstance(workload, DefinedWorkload):
         extents = workload.context or workload.lengths
-        work = {n: work_of(operator, _alone(workload, n)) for n in set(extents)}
+        work = {n: _work(workload, operator, n) for n in set(extents)}
         costs = np.array([work[length] for length in extents])
-        if costs[lengths > 0].min() > (_REAL_OVERDRAFT if operator.real_choices else _OVERDRAFT) * MAX_WORK:
+        if costs[lengths > 0].min() > _OVERDRAFT * MAX_WORK:
             return np.zeros(len(lengths), bool)
         return _within(MAX_WORK, costs, lengths)
     if isinstance(workload, BuiltInWorkload) and workload.op in (*GATES, MODEL):
         return _within(min(MAX_ROWS, MAX_PRODUCTS // workload.width**2) // workload.layers, lengths, lengths)
     return np.ones(len(lengths), bool)
+
+
+def _work(workload: DefinedWorkload, operator: Operator, length: int) -> float:
+    """A definition's tape may be too large for any sequence. A built-in recurrence needs none for its results."""
+    work = work_of(operator, _alone(workload, length))
+    if np.isinf(work) and operator.real_choices and not operator.other_lods:
+        by_rows = length * work_of(operator, _alone(workload, 1))
+        return by_rows if by_rows <= MAX_WORK else work
+    return work
 
 
 def _alone(workload: DefinedWorkload, length: int) -> Recipe:

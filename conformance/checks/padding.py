@@ -35,7 +35,7 @@ def check_extremes(session: Session, operator: Operator, case: Case) -> Passed:
 
 
 def _culprit(session: Session, operator: Operator, poisoned: Case) -> str:
-    for region in junk_regions(operator.storage):
+    for region in () if session.hasty else junk_regions(operator.storage):
         with suppress(Stop):
             check_both_passes(
                 session, operator, replace(poisoned, padding=replace(poisoned.padding, tamed=region))

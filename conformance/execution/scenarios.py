@@ -108,12 +108,14 @@ def among_other_calls(
     """`changed` has the case's shapes and other values. `others` have other sizes."""
     phase = phase_of(route)
     inputs, grads = adapter.upload(case.inputs), _upstream(adapter, case, route)
+    # As the device has them: JAX, for one, narrows integers.
+    writable = adapter.storage.writable
+    inputs_before = adapter.download({name: inputs[name] for name in inputs if name not in writable}, phase)
+    grads_before = {} if GRADS in writable else adapter.download(grads, phase)
     result = _run(adapter, case, route, inputs, grads)
     first = adapter.download(result, phase)
-    writable = adapter.storage.writable
-    after = adapter.download({name: inputs[name] for name in inputs if name not in writable}, phase)
-    overwritten_inputs = (*_differing(case.inputs, after), *adapter.overwritten_lod_parts(route))
-    overwritten_grads = () if GRADS in writable else _differing(case.grads, adapter.download(grads, phase))
+    overwritten_inputs = (*_differing(adapter, inputs_before, inputs), *adapter.overwritten_lod_parts(route))
+    overwritten_grads = _differing(adapter, grads_before, grads)
 
     changed_result = once(adapter, changed, route)
     for other in others:
@@ -152,8 +154,9 @@ def among_other_calls(
     )
 
 
-def _differing(before: Tensors, after: Tensors) -> tuple[str, ...]:
-    return tuple(name for name, value in after.items() if differs(before[name], value))
+def _differing(adapter: Adapter, before: Tensors, on_device: Tensors) -> tuple[str, ...]:
+    after = adapter.download({name: on_device[name] for name in before}, "forward")
+    return tuple(name for name in before if differs(before[name], after[name]))
 
 
 def _run(adapter: Adapter, case: Case, route: str | None, inputs: Tensors, grads: Tensors) -> Tensors:

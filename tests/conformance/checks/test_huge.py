@@ -24,7 +24,7 @@ def kernels(**functions):
 def test_every_operator_of_a_right_backend_passes_in_its_narrowest_dtype(small):
     done = run(numpy_backend, checks="output", profile="quick", huge=True, cases_dir=None)
     results = [result for result in done.results if result.check == "huge"]
-    assert done.exit_status == 0 and len(results) == 33
+    assert done.exit_status == 0 and len(results) == 34
     assert {(r.dtype, r.status, r.cases, r.forward_only) for r in results} == {("float16", "pass", 1, False)}
 
 

@@ -175,7 +175,7 @@ def test_jax_returns_its_pool():
 
         return wrap(accumulate=function, **ACCUMULATED)
 
-    assert_conforms(summing("drop"), make_case(**SOME_SUMS), checks=["output", "layout"])
+    assert_conforms(summing("drop"), make_case(**SOME_SUMS), checks=FORWARD)
     with pytest.raises(AssertionError, match="which padding_slot = -1 indexes"):
         assert_conforms(summing(None), make_case(**SOME_SUMS))
 
