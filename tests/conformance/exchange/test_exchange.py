@@ -297,7 +297,7 @@ def test_export_refuses_someone_elses_folder(name):
     ("change", "message"),
     [
         (lambda text: "", "not a lodcheck manifest"),
-        (lambda text: text.replace("manifest 1", "manifest 4"), "upgrade lodcheck"),
+        (lambda text: text.replace("manifest 1", "manifest 5"), "upgrade lodcheck"),
         (lambda text: text[: text.rindex("end")], "no line 'end'"),
         (lambda text: text[: text.rindex("case ")], "cut short"),
         (lambda text: text.replace("case relu-", "case ../relu-"), "may hold only letters"),

@@ -73,7 +73,7 @@ _IN_CI = ("a slot read without has_state", "a write for a padding slot")
     ids=lambda fault: fault.name,
 )
 def test_a_planted_fault_is_explained_in_the_words_of_its_form(fault, tmp_path):
-    assert any(fault.said in finding for finding in findings_of(fault, tmp_path, "quick"))
+    assert any(fault.said in finding for finding in findings_of(fault, tmp_path))
 
 
 def test_a_finding_shows_its_table_and_can_be_replayed_and_excused(tmp_path):
