@@ -28,7 +28,7 @@ from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
-from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
+from lodcheck.conformance.tolerance.elements import CLEARLY_INSIDE
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.identity import is_side_of, may_show_as
 from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Finding, Result, Signature

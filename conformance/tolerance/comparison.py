@@ -1,9 +1,9 @@
-"""A backend's tensors against the reference's: structure first, then values within the allowance."""
+"""A backend's tensors against the reference's: structure first, then the judge's three questions about the values."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from lodcheck.conformance.execution.verdict import (
     all_judged,
 )
 from lodcheck.conformance.operators.case import Tensors, widened
-from lodcheck.conformance.tolerance.deviation import Deviation, NearbyCall, NearbyErrors, zeroed
-from lodcheck.conformance.tolerance.expectation import Allowances, Expectation, Provisional
+from lodcheck.conformance.tolerance.deviation import Deviation, NearbyCall, NearbyErrors
+from lodcheck.conformance.tolerance.elements import Elements, against, judge_elements
+from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.mismatch import element_failure, input_there, label, steady_failure
 from lodcheck.conformance.tolerance.rounding import Rounding
 from lodcheck.conformance.tolerance.scatter import may_be_scatter, scatter_of
@@ -28,12 +29,6 @@ from lodcheck.reference.arguments import is_float
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reports.model.run import Phase, Ulps
 
-# Noise runs can only widen an allowance, so a result this far inside the first estimate needs none.
-CLEARLY_INSIDE = 0.25
-# An allowance beyond this share of the values themselves would pass nearly anything.
-TOO_WIDE = 0.5
-# Further noise runs seldom widen an allowance this much.
-GROSS = 100
 ALL_FREE = Inconclusive("every sequence overflows or is not finite, where any result is right")
 ALL_ROUNDING = Inconclusive("rounding alone can change the result entirely")
 ALL_ZEROS = Inconclusive("the right result is so small that rounding may leave only zeros")
@@ -84,27 +79,6 @@ def _readable(expected: Any, actual: Any, rounding: Rounding) -> Any:
     return actual if rows.shape == wanted.shape else rows.reshape(wanted.shape)
 
 
-class _Elements(NamedTuple):
-    """How each element of a result stands to its allowance."""
-
-    first: Allowances  # the first estimate
-    allowances: Allowances  # the last that was needed
-    shares: dict[str, Array]  # of it; 0 for an undecidable element
-    undecidable: dict[str, Array]
-
-    @property
-    def worst(self) -> float:
-        return max((float(share.max(initial=0)) for share in self.shares.values()), default=0.0)
-
-    @property
-    def wrong(self) -> dict[str, Array]:
-        return {name: places for name, share in self.shares.items() if (places := share > 1).any()}
-
-    @property
-    def is_decided(self) -> bool:
-        return not any(places.any() for places in self.undecidable.values())
-
-
 def _compare_values(
     expectation: Expectation, actual: Tensors, call: NearbyCall | None, seeks_steady: bool
 ) -> Passed:
@@ -117,14 +91,14 @@ def _compare_values(
         for name in (actual if expectation.operator.is_elementwise() else ())
         for each in worst_ulps(expectation, name, deviation.actual[name], deviation.errors[name])
     )
-    elements, scatter = _judge_elements(deviation), 0.0
+    elements, scatter = judge_elements(deviation), 0.0
     if (
         expectation.backward
         and elements.worst <= 1
         and not elements.is_decided
         and (tied := _at_ties(deviation, elements))
     ):
-        deviation, elements, call = tied, _judge_elements(tied), None
+        deviation, elements, call = tied, judge_elements(tied), None
     expectation = deviation.expectation
     nearby = NearbyErrors(call or (lambda number: None), deviation)
     try:
@@ -159,33 +133,7 @@ def _compare_values(
     )
 
 
-def _judge_elements(deviation: Deviation) -> _Elements:
-    """With ever wider estimates of the allowances, until one settles it."""
-    expectation, first = deviation.expectation, None
-    expectation.shares = None
-    for allowances in expectation.estimates():
-        first = first or allowances
-        elements = _against(deviation, first, allowances)
-        expectation.shares, worst = elements.shares, elements.worst
-        if isinstance(allowances, Provisional):
-            if worst <= CLEARLY_INSIDE and elements.is_decided:
-                break
-        elif worst <= (CLEARLY_INSIDE if allowances is first else 1) or (
-            expectation.rounding.hasty and allowances is not first and _is_gross(elements)
-        ):
-            break
-    return elements
-
-
-def _against(deviation: Deviation, first: Allowances, allowances: Allowances) -> _Elements:
-    undecidable = {name: _undecidable(deviation, name, first, allowances) for name in deviation.errors}
-    shares = {
-        n: zeroed(_shares(errors, allowances[n]), undecidable[n]) for n, errors in deviation.errors.items()
-    }
-    return _Elements(first, allowances, shares, undecidable)
-
-
-def _at_ties(deviation: Deviation, elements: _Elements) -> Deviation | None:
+def _at_ties(deviation: Deviation, elements: Elements) -> Deviation | None:
     """With the gradients of tied inputs averaged, and with no error left but in the elements that were open."""
     if (mean := mean_over_ties(deviation.expectation, elements.undecidable)) is None:
         return None
@@ -196,7 +144,7 @@ def _at_ties(deviation: Deviation, elements: _Elements) -> Deviation | None:
     return Deviation(deviation.expectation.through(mean), averaged)
 
 
-def _allowing_scatter(deviation: Deviation, elements: _Elements, nearby: NearbyErrors) -> _Elements:
+def _allowing_scatter(deviation: Deviation, elements: Elements, nearby: NearbyErrors) -> Elements:
     """With allowances that cover the kernel's own scatter. Raises `Stop` unless that is all that is wrong."""
     is_open = may_be_scatter(deviation, elements.allowances, elements.wrong)
     scatter = scatter_of(deviation, elements.allowances, elements.wrong, nearby) if is_open else None
@@ -205,8 +153,8 @@ def _allowing_scatter(deviation: Deviation, elements: _Elements, nearby: NearbyE
         needed = {
             name: np.maximum(elements.allowances[name], errors) for name, errors in deviation.errors.items()
         }
-        shares = _against(deviation, scatter.allowances, scatter.allowances).shares
-        return _against(deviation, elements.first, needed)._replace(
+        shares = against(deviation, scatter.allowances, scatter.allowances).shares
+        return against(deviation, elements.first, needed)._replace(
             shares={n: np.minimum(s, 1) for n, s in shares.items()}
         )
     failure = element_failure(
@@ -225,11 +173,6 @@ def _is_all_zeros(deviation: Deviation) -> bool:
 
 def _count(places: Array, values: Array) -> int:
     return int(np.broadcast_to(places, values.shape).sum()) if places.any() else 0
-
-
-def _is_gross(elements: _Elements) -> bool:
-    """Whether every tensor is either right or far off."""
-    return all(not 1 < share.max(initial=0) < GROSS for share in elements.shares.values())
 
 
 def _require_something_judged(values: dict[str, Array], free: dict[str, Array]) -> None:
@@ -256,33 +199,6 @@ def check_structure(name: str, expected: Any, actual: Any, dtype: np.dtype[Any],
 
 def _lod(value: Any) -> list[list[int]]:
     return [level.tolist() for level in value.lod] if isinstance(value, LoDTensor) else []
-
-
-def _shares(errors: Array, allowance: Array) -> Array:
-    shares: Array = errors / allowance
-    if np.isnan(shares.max(initial=0)):
-        return np.where(errors == 0, 0.0, np.where(np.isinf(errors), np.inf, shares))
-    return shares
-
-
-def _undecidable(deviation: Deviation, name: str, first: Allowances, allowances: Allowances) -> Array:
-    """Elements that only an allowance as large as the values would let pass."""
-    expectation, allowance = deviation.expectation, allowances[name]
-    if allowances is first:
-        return np.zeros((), bool)
-    overflowing, rounding = expectation.marked(name, expectation.overflowing), expectation.rounding
-    # Where neither noise nor an overflow moves anything, the result is certain. So is one that must be NaN.
-    doubtful = (deviation.errors[name] > first[name]) & ((allowance > first[name]) | overflowing)
-    doubtful = doubtful & ~np.isnan(expectation.values[name])
-    scale = first[name] / (rounding.units * rounding.epsilon)
-    if (doubtful := doubtful & ((allowance > TOO_WIDE * scale) | np.isinf(allowance))).any():
-        # A result may cancel to nothing, or be absorbed, and still be judged at the scale of the problem.
-        scale = expectation.upstream_scale(name) if expectation.backward else expectation.scale.output(name)
-        is_counted = expectation.operator.tensors[name].integer
-        doubtful = doubtful & (
-            (allowance > TOO_WIDE * scale) | np.isinf(allowance) | overflowing | is_counted
-        )
-    return np.asarray(doubtful)
 
 
 def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:

@@ -137,7 +137,7 @@ class _Suspect:
 
     def _spread(self, values: Array) -> Array:
         """How many of each slice's values make up most of its sum of squares."""
-        return self._slices.sums(values**2) ** 2 / self._slices.sums(values**4)
+        return np.asarray(self._slices.sums(values**2) ** 2 / self._slices.sums(values**4))
 
     def worst(self) -> SteadyError:
         """The first slice that is about as far off as any. The whole tensor comes first."""

@@ -11,7 +11,7 @@ from lodcheck.conformance.operators.case import float_arrays, map_floats
 from lodcheck.conformance.operators.defining.batching import Steps
 from lodcheck.conformance.operators.evaluation import StepNoise
 from lodcheck.conformance.tolerance.allowance import Noisy, Perturbed, absorbing, covering
-from lodcheck.conformance.tolerance.comparison import CLEARLY_INSIDE
+from lodcheck.conformance.tolerance.elements import CLEARLY_INSIDE
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation, Provisional
 from lodcheck.conformance.tolerance.noise import Noise, noise_rounds, steady_runs
 from lodcheck.reference.lod_tensor import Array, like, rows_of
@@ -140,16 +140,12 @@ class EveryStep(Noisy):
         if key not in expectation.memo:
             quiet = StepNoise(np.random.default_rng(0), 0.0, 0.0, 0.0, np.inf, passes_extremes=False)
             without = self.mathematics.backward(case.grads, case.arguments, quiet, sequences.tolist()).arrays
-            chosen = [np.isin(np.arange(len(_lengths(expectation))), sequences)]
             whole = expectation.values
-            if not chosen[0].all():
+            if len(sequences) < len(_lengths(expectation)):
                 whole = self.mathematics.backward(case.grads, case.arguments, None, sequences.tolist()).arrays
+            scales = {n: np.maximum(expectation.magnitude(n), expectation.upstream_scale(n)) for n in without}
             expectation.memo[key] = any(
-                (
-                    np.abs(own - whole[name])
-                    > _UNCHANGED * np.maximum(expectation.magnitude(name), expectation.upstream_scale(name))
-                ).any()
-                for name, own in without.items()
+                (np.abs(without[n] - whole[n]) > _UNCHANGED * scales[n]).any() for n in without
             )
         return bool(expectation.memo[key])
 
