@@ -1,5 +1,6 @@
 """Runs real Triton kernels on a CPU, by adapting Triton's own interpreter. Triton is imported only on the call."""
 
+import ast
 import importlib.metadata
 import inspect
 import math
@@ -98,6 +99,8 @@ def _installed() -> Interpreter:
     _replace(interpreter.GridExecutor, "__call__", launches.launch)
     _replace(interpreter, "_patch_lang", launches.patch_once)
     _replace(interpreter, "_implicit_cvt", _with_floats_as_scalars)
+    interpreter.ASTTransformer.visit_For = _with_scalar_counter
+    setattr(interpreter, _counting.__name__, _counting)  # a kernel sees that module's names
     builder = interpreter.InterpreterBuilder
     _replace(builder, "create_masked_load", launches.load)
     _replace(builder, "create_masked_store", launches.store)
@@ -109,6 +112,7 @@ def _installed() -> Interpreter:
         _replace(libdevice, name, partial(_libdevice, name))
     # Libraries select their tensor's device before a launch.
     _replace(torch.cuda.device, "__init__", _on_no_device)
+    vars(torch.cpu).setdefault("device", torch.cuda.device)
     return own
 
 
@@ -154,6 +158,24 @@ def _with_floats_as_scalars(original: Callable[..., Any], argument: Any) -> Any:
     if not isinstance(argument, float):
         return original(argument)
     return tl.tensor(TensorHandle(np.array([argument], np.float32), tl.float32), tl.float32)
+
+
+def _with_scalar_counter(transformer: Any, loop: ast.For) -> ast.For:
+    transformer.generic_visit(loop)
+    if isinstance(call := loop.iter, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "range":
+        call.func, call.keywords = ast.copy_location(ast.Name(_counting.__name__, ast.Load()), call.func), []
+    return loop
+
+
+def _counting(*bounds: Any) -> Iterator[Any]:
+    """A compiled loop counts with a scalar of its bounds' type, unless it is a `static_range`."""
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    is_wide = any(isinstance(each, tl.tensor) and each.dtype.primitive_bitwidth == 64 for each in bounds)
+    dtype, host_dtype = (tl.int64, np.int64) if is_wide else (tl.int32, np.int32)
+    for number in range(*bounds):
+        yield tl.tensor(TensorHandle(np.array([number], host_dtype), dtype), dtype)
 
 
 def _libdevice(name: str, _: Any, *operands: Any, **__: Any) -> Any:

@@ -26,7 +26,8 @@ def squash_kernel(source, target, count, gain, BLOCK: tl.constexpr):
 
 @triton.jit
 def copy_kernel(source, target, read_at, write_at, FUNCTION: tl.constexpr):
-    value = tl.load(source + read_at)
+    for step in range(1):
+        value = tl.load(source + read_at + step.to(tl.int64))
     if FUNCTION == "j0":
         value = libdevice.j0(value)
     if FUNCTION == "mistyped":
