@@ -1,6 +1,8 @@
 """`compare` and `assert_matches`."""
 
 import math
+import os
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -127,7 +129,7 @@ def compare_pair(
     for search in [searches[check.name] for check in needed] * owed:  # however long these take
         if not any(each.has_failed for each in searches.values()):
             search.step()
-    session.cut_off = beginning + _TO_STOP * budget
+    session.cut_off = declaration.whole.cut_off = beginning + _TO_STOP * budget
     with suppress(Overdue):
         _take_turns(searches, beginning + _TO_SEARCH * budget)
 
@@ -139,7 +141,7 @@ def compare_pair(
     ]
     reasons = sum((Counter(result.reasons) for result in results.values()), Counter[str]())
     is_judged = not declaration.lacks_gradients and all(
-        results[check.name].cases > results[check.name].inconclusive for check in needed
+        4 * results[check.name].cases > results[check.name].inconclusive for check in needed
     )
     notes = [*pair.notes, *declaration.notes]
     if declaration.lacks_gradients:
@@ -189,7 +191,9 @@ def _failing_call(declaration: Declaration, finding: Finding, case: Case) -> Fai
     grads = case.grads if finding.phase == "backward" else {}
     shapes = {name: str(list(given[name].shape)) for name in pair.arguments}
     return FailingCall(
-        **vars(replace(finding, reproducer="", recipe=None, shapes=shapes)),
+        **vars(
+            replace(finding, reproducer="", recipe=None, shapes=shapes, log=_without_own_frames(finding.log))
+        ),
         args=args,
         kwargs=kwargs,
         parameters={
@@ -199,3 +203,8 @@ def _failing_call(declaration: Declaration, finding: Finding, case: Case) -> Fai
         },
         grads={name: as_tensor(translation.restored(name, rows)) for name, rows in grads.items()},
     )
+
+
+def _without_own_frames(log: str) -> str:
+    frames = re.split(r"(?m)^(?=  File )", log)
+    return "".join(frame for frame in frames if os.path.dirname(__file__) not in frame).rstrip()

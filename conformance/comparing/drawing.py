@@ -10,7 +10,7 @@ from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.comparing.floats import Floats
 from lodcheck.conformance.comparing.integers import Dim, Integers
 from lodcheck.conformance.comparing.pair import Pair
-from lodcheck.conformance.comparing.structure import Batch, Structure, part_of
+from lodcheck.conformance.comparing.structure import Batch, Structure, part_of, product_of
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.sizes import value_of
 
@@ -58,7 +58,7 @@ class Drawing:
             if dim not in own or not foreign or others.count(dim) > 1 or _fits(dim, known, high)
         ]
         products = [
-            f"({a})*({b})"
+            product_of((a, b))
             for a, b in combinations(dims, 2)
             if max(value_of(a, known), value_of(b, known)) < high
         ]
@@ -93,7 +93,8 @@ class Drawing:
 
     def unlike_the_example(self, drawn: Mapping[str, Any]) -> str | None:
         """The name of a tensor whose values a kernel need not take."""
-        return next((name for name, each in self.integers.items() if not each.is_like(drawn[name])), None)
+        kinds: dict[str, Floats | Integers] = {**self.floats, **self.integers}
+        return next((name for name, each in kinds.items() if not each.is_like(drawn[name])), None)
 
 
 def _fits(dim: Dim, known: Mapping[str, int], high: int) -> bool:

@@ -25,6 +25,12 @@ def resized(example: Array, shape: Shape) -> Array:
     return np.array(example[np.ix_(*places)] if shape else example)
 
 
+def keeps_its_rows(example: Array, mask: Array) -> bool:
+    """Whether a value that every row of the example has is in every row here. A row without one may be undefined."""
+    everywhere = [each for each in np.unique(example) if example.ndim and (example == each).any(-1).all()]
+    return all((mask == each).any(-1).all() for each in everywhere)
+
+
 class _Property(NamedTuple):
     """A kernel may rely on it. An example has it if imposing it changes nothing."""
 
@@ -123,6 +129,10 @@ class Floats:
             for each in self._properties if rows.size else ():
                 rows = each.impose(rows)
         return with_triangle(self._example, rows)
+
+    def is_like(self, rows: Array) -> bool:
+        """Nearby cases move a mask's values, but not its zeros."""
+        return not self._is_mask or keeps_its_rows(self._example == 0, rows == 0)
 
     def _ordinary(self, shape: Shape, random: np.random.Generator) -> Array:
         """Weights of ones and states of zeros would hide a kernel that ignores them."""

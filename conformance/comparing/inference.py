@@ -19,7 +19,7 @@ from lodcheck.conformance.comparing.drawing import Drawing, floats_of
 from lodcheck.conformance.comparing.floats import LIKE_THE_EXAMPLE
 from lodcheck.conformance.comparing.integers import Dim
 from lodcheck.conformance.comparing.pair import Called, Pair
-from lodcheck.conformance.comparing.structure import Batch, Structure, longest, readings
+from lodcheck.conformance.comparing.structure import Batch, Structure, longest, product_of, readings
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.operators.evaluation.errors import blame
 
@@ -150,7 +150,7 @@ class Inference:
     def _with_followers(self, structure: Structure) -> Structure:
         """A plain integer that repeats a size or the longest length goes on doing so."""
         known = structure.extents(structure.sizes, structure.batch)
-        first = "*".join(f"({dim})" for dim in next(iter(structure.dims.values())))
+        first = product_of(next(iter(structure.dims.values())))
         elements = math.prod(next(iter(self._pair.arguments.values())).shape)
         names = [*map(longest, structure.batch), *known]
         followers, floors = {}, {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from lodcheck.conformance.comparing.example import Argument
-from lodcheck.conformance.comparing.floats import resized, with_triangle
+from lodcheck.conformance.comparing.floats import keeps_its_rows, resized, with_triangle
 from lodcheck.reference.arguments import Shape
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reference.sizes import value_of
@@ -78,6 +78,8 @@ class Integers:
 
     def is_like(self, rows: Array) -> bool:
         """False where the sizes left no room for such values."""
+        if self._is_mask:
+            return keeps_its_rows(self._example, rows)
         valid = rows[rows >= 0]
         if self._is_index and self._low > 0 and (valid == 0).any():
             return False

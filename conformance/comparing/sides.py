@@ -33,7 +33,7 @@ from lodcheck.reference.signature import EMPTY_SEQUENCES
 
 T = TypeVar("T")
 NOT_FINITE = Declined("the reference's result is not finite")
-UNLIKE = Declined("the sizes leave no room for integers like the example's")
+UNLIKE = Declined("the sizes leave no room for indices or masks like the example's")
 AS_FAR_OFF = Inconclusive("in its own dtype, the reference is as far from its result in float64")
 AT_A_TIE = Inconclusive("the two differ at a tie or a step, where the reference's result jumps")
 OTHER_SIGN = Declined("the kernel's result is not finite for a sign that the example lacks")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, count, product
 from typing import NamedTuple
@@ -39,6 +39,10 @@ def part_of(kind: str, lengths: Lengths) -> Array:
         NUMBERS: np.arange(len(lengths)).repeat(lengths),
     }
     return parts[kind]
+
+
+def product_of(dims: Iterable[Dim]) -> str:
+    return "*".join(str(dim) if str(dim).isalnum() else f"({dim})" for dim in dims)
 
 
 def longest(rows: str) -> str:

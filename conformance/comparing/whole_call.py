@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from lodcheck.conformance.comparing.example import is_module
 from lodcheck.conformance.comparing.pair import Pair
 from lodcheck.conformance.comparing.structure import Batch, Structure, part_of
 from lodcheck.conformance.errors import UsageError
+from lodcheck.conformance.execution.session import Overdue
 from lodcheck.conformance.execution.verdict import Declined, Stop
 from lodcheck.conformance.operators.case import Tensors
 from lodcheck.conformance.operators.defining.batching import Batched
@@ -78,6 +80,7 @@ class WholeCall:
             names,
             tracked,
         )
+        self.cut_off = math.inf  # on the monotonic clock. After it, nothing more is computed.
         self._recent: dict[bytes, dict[str, Array] | None] = {}
 
     def rehearse(self, inputs: Tensors) -> bool:
@@ -186,6 +189,8 @@ class WholeCall:
         differentiate: Iterable[str] = (),
         count_work: bool = False,
     ) -> Evaluation:
+        if time.monotonic() > self.cut_off:
+            raise Overdue
         pair, values = self._pair, self._translation.in_call(inputs)
         floats = {n: v.astype(np.float64) for n, v in values.items() if not self._tensor(n).integer}
         whole = {name: self._whole(name, rows) for name, rows in values.items() if name not in floats}

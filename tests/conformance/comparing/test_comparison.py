@@ -150,6 +150,16 @@ def test_ties_may_be_ordered_either_way():
     assert not result.findings
 
 
+def test_a_mask_gets_no_empty_row_that_the_example_lacks():
+    def kernel(scores, mask):
+        return scores.masked_fill(~mask, -torch.inf).softmax(-1)
+
+    example = torch.randn(2, 4), torch.tensor([[False, True, True, False], [False, False, False, True]])
+    assert compare(
+        kernel, lambda scores, mask: scores.masked_fill(~mask, -1e9).softmax(-1), example, budget=1
+    ).ok
+
+
 def test_a_gate_may_have_its_logarithm_taken():
     assert compare(
         lambda g: g.log().cumsum(0).exp(), lambda g: g.cumprod(0), (torch.rand(6, 3),), budget=2
