@@ -4,6 +4,7 @@ import math
 import textwrap
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, combinations, islice
 from typing import Any
@@ -62,10 +63,23 @@ class Inference:
     """The kernel is asked for `seconds` at most, after its first call."""
 
     def __init__(self, pair: Pair, seconds: float) -> None:
-        self._pair, self._kernel_seconds, self.floats = pair, seconds, floats_of(pair)
+        self._pair, self._kernel_seconds = pair, seconds
         self.warm_up = 0.0  # the seconds of the kernel's first call, in which it may compile
         self._is_small = sum(math.prod(each.shape) for each in pair.arguments.values()) <= SMALL_EXAMPLE
-        self._has_nan = self._is_small and _has_nan(self._reference_on_the_example())
+        self._has_nan = False
+        if self._is_small:
+            self._has_nan = _has_nan(called := self._reference_on_the_example())
+            self._refill_buffers(called)
+        self.floats = floats_of(pair)
+
+    def _refill_buffers(self, called: Called) -> None:
+        """What `torch.empty` left in a result's buffer is no example. Zeros stay, since a kernel may add to them."""
+        for argument in (self._pair.arguments[name] for name in called.changed):
+            if argument.is_float and argument.values.any():
+                ordinary = np.random.default_rng(0).standard_normal(argument.shape)
+                with suppress(Exception):
+                    if agree(called, self._pair.run(self._example() | {argument.name: ordinary}, False), 0.0):
+                        vars(argument).update(values=ordinary, sample=ordinary)
 
     def _example(self) -> dict[str, Any]:
         return {name: each.values for name, each in self._pair.arguments.items()}

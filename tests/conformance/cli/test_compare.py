@@ -107,9 +107,8 @@ def test_each_of_many_pairs_gets_a_json_line_whatever_happens_to_the_others():
 
 def test_a_kernelbench_solution_gets_its_problems_weights_and_inputs_of_both_signs():
     pytest.importorskip("torch")
-    done = compare("--pairs", "-", "--budget", "3", lines="good.py problem.py\nproblem.py bad.py\n")
-    good, bad = map(json.loads, done.stdout.splitlines())
-    assert (good["status"], bad["status"]) == ("pass", "fail")
+    assert compare("good.py", "problem.py").exit_code == 0
+    assert compare("problem.py", "bad.py", "--budget", "100").exit_code == 1  # it ends at the first finding
 
 
 @pytest.mark.parametrize(

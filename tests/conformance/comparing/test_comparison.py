@@ -150,6 +150,20 @@ def test_ties_may_be_ordered_either_way():
     assert not result.findings
 
 
+@pytest.mark.parametrize(("columns", "status"), [(None, "pass"), (-1, "fail")])
+def test_a_buffer_for_the_result_may_hold_anything(columns, status):
+    def kernel(x, out):
+        out[:, :columns] = x[:, :columns] * 2
+
+    def reference(x, out):
+        out.copy_(x + x)
+
+    assert (
+        compare(kernel, reference, (torch.randn(3, 4), torch.full((3, 4), torch.nan)), budget=0.5).status
+        == status
+    )
+
+
 def test_a_mask_gets_no_empty_row_that_the_example_lacks():
     def kernel(scores, mask):
         return scores.masked_fill(~mask, -torch.inf).softmax(-1)
