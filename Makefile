@@ -6,7 +6,7 @@ PACKAGES := reference backends conformance reports
 # Small cases in several processes: BLAS threads would only get in each other's way.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: run test test-slow lint detection explanations known-failures mutation false-alarms defined tiled subtle budgeted gpu-check gpu-rehearsal
+.PHONY: run test test-slow lint detection explanations known-failures mutation false-alarms defined tiled subtle budgeted real-kernels gpu-check gpu-rehearsal
 
 run: $(VENV)/.installed
 	$(BIN)/lodcheck run numpy
@@ -58,6 +58,10 @@ subtle: $(VENV)/.with-torch $(VENV)/.with-jax
 
 budgeted: $(VENV)/.installed
 	$(ONE_THREAD) $(BIN)/python -m calibration.budgeted
+
+# Each release goes into a folder of its own, and never into the environment.
+real-kernels: $(VENV)/.with-torch $(VENV)/.with-triton
+	$(ONE_THREAD) $(BIN)/python -m calibration.real --folder "$(OUT)/real-kernels" $(OPTIONS)
 
 # These use the machine's own Python, since a GPU machine may have no network to fill a new environment from.
 GPU_CHECK = PYTHONPATH="$(CURDIR)/.namespace$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m tools.gpu_check --out "$(OUT)"
