@@ -116,7 +116,7 @@ class Expectation:
 
     @cached_property
     def scale(self) -> ProblemScale:
-        return ProblemScale(self.operator, self.case, self.groupings, self.evaluate)
+        return ProblemScale(self.operator, self.case, self.groupings, self.evaluate, self.backward)
 
     def undefined(self, name: str) -> Array:
         """Where any value is right, as docs/reference/operators.md has it for non-finite values."""

@@ -12,6 +12,7 @@ from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.operators.case import Case, float_arrays, map_floats
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array, rows_of
+from lodcheck.reference.signature import Scope
 
 ORDINARY = 16.0  # the largest magnitude of an ordinary input
 
@@ -24,6 +25,7 @@ class ProblemScale:
     case: Case
     groupings: dict[str, Grouping]  # of the pass's results
     evaluate: Callable[[Case], dict[str, Array]]  # the pass
+    is_backward: bool
 
     @cached_property
     def mild_values(self) -> dict[str, Array]:
@@ -42,8 +44,17 @@ class ProblemScale:
         return self.evaluate(within_bounds(self.operator, self.case.with_inputs(**clipped)))
 
     def mild(self, name: str) -> Array:
-        """The largest of `mild_values`."""
-        return self.groupings[name].spread(self.groupings[name].largest(self.mild_values[name]))
+        """The largest of `mild_values`. A state may also be computed as the one that came in, less what is gone."""
+        grouping, entering = self.groupings[name], self.case.grads if self.is_backward else self.case.inputs
+        states = [
+            grouping.largest(_finite_sizes(rows))
+            for other, rows in float_arrays(entering).items()
+            if rows.shape == grouping.shape and self._is_state(other) and self._is_state(name)
+        ]
+        return grouping.spread(grouping.gather([grouping.largest(self.mild_values[name]), *states]))
+
+    def _is_state(self, name: str) -> bool:
+        return name in self.operator.tensors and self.operator.tensors[name].scope is Scope.SEQUENCES
 
     def output(self, name: str) -> Array:
         """That of the clipped inputs, or of their results."""

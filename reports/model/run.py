@@ -311,8 +311,9 @@ class Result:
 
     @property
     def left_much_out(self) -> bool:
-        """Whether over a tenth of the cases were inconclusive, or over three quarters of the values undefined."""
-        return self.inconclusive > max(FEW_UNDECIDED, self.cases / 9) or self.undefined > 0.75 * self.values
+        """Whether over a tenth of the cases were inconclusive, or most values undefined though no input was extreme."""
+        is_mostly_undefined = self.check != "extremes" and self.undefined > self.values / 2
+        return self.inconclusive > max(FEW_UNDECIDED, self.cases / 9) or is_mostly_undefined
 
     def fails_at(self, least: Severity) -> bool:
         """Whether it has a new failure that is at least so grave. One without details counts as major."""

@@ -34,7 +34,7 @@ def test_deep_climbs_to_a_marginal_fault_that_as_many_planned_cases_miss():
     def drifting(x):
         """Its error grows with the width and with the rows, and is within the allowance unless both are extreme."""
         share = len(x) * x.shape[-1] / 128.9**2 / (1 if x.ndim == 3 else 1.5)
-        return (np.tanh(x.astype("f8")) - share * 32 * 2.0**-23 * np.sign(x)).astype("f4")
+        return (np.tanh(x.astype("f8")) * (1 - share * 32 * 2.0**-23)).astype("f4")  # too small to be steady
 
     # Beside 32 epsilons, the rounding of the result hardly blurs the slope that is climbed.
     operators = Registry({"tanh": replace(OPERATORS["tanh"], allowance=lambda case: Perturbed())})

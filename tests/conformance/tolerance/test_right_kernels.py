@@ -67,6 +67,10 @@ def test_a_chunked_delta_rule_may_lose_the_digits_of_what_it_erases(tmp_path):
     choices = {"has_beta": True, "has_h0": True, "upstream": "last_state", "values": "large"}
     cases = (make_case("linear_attention", "float32", [40], seed=seed, **choices) for seed in range(12))
     verdicts = [judge_case(session, case, "gradient") for case in cases]
+    erased = make_case(
+        "linear_attention", "float32", [17, 2], has_beta=True, has_h0=True, values="mixed", seed=7563
+    )
+    verdicts.append(judge_case(session, erased, "output"))
     assert [each for each in verdicts if not isinstance(each, Passed)] == []
 
 
