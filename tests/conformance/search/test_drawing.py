@@ -10,6 +10,7 @@ from lodcheck.conformance.operators.registry import Registry
 from lodcheck.conformance.running.cells import search
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.search.planning import PROFILES, Cell
+from lodcheck.conformance.tolerance import comparison
 from lodcheck.conformance.tolerance.allowance import Perturbed
 from tests.conformance.builtin import OPERATORS
 
@@ -30,12 +31,14 @@ def test_the_user_s_source_changes_no_case_and_no_folder_is_left(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["numbers_of_mine.py"]
 
 
-def test_deep_climbs_to_a_marginal_fault_that_as_many_planned_cases_miss():
+def test_deep_climbs_to_a_marginal_fault_that_as_many_planned_cases_miss(monkeypatch):
     def drifting(x):
         """Its error grows with the width and with the rows, and is within the allowance unless both are extreme."""
         share = len(x) * x.shape[-1] / 128.9**2 / (1 if x.ndim == 3 else 1.5)
-        return (np.tanh(x.astype("f8")) * (1 - share * 32 * 2.0**-23)).astype("f4")  # too small to be steady
+        return (np.tanh(x.astype("f8")) - share * 32 * 2.0**-23 * np.sign(x)).astype("f4")
 
+    # On small inputs that error is also a steady one, which would be found without a climb.
+    monkeypatch.setattr(comparison, "steady_error", lambda *_: None)
     # Beside 32 epsilons, the rounding of the result hardly blurs the slope that is climbed.
     operators = Registry({"tanh": replace(OPERATORS["tanh"], allowance=lambda case: Perturbed())})
 
