@@ -59,6 +59,9 @@ class NoisyArithmetic(Arithmetic):
         self._factors, self._used = np.empty(0), 0
         self._sums = Terms()  # only in a leaning run
         self.is_backward = self.overflowed = False
+        self.survived_overflow = (
+            False  # in the backward pass: a forward step overflowed, and the outputs are finite
+        )
         self.passes_extremes = run.passes_extremes
 
     def given(self, values: Array) -> Array:
@@ -198,9 +201,7 @@ class NoisyArithmetic(Arithmetic):
 
     def _in_range(self, values: Any) -> Any:
         values = np.asarray(values)
-        if (
-            self.is_backward and self.overflowed
-        ):  # kernels write a slope so that it is 0 here, and not 0 x inf
+        if self.survived_overflow:  # kernels write a slope so that it is 0 there, and not 0 x inf
             values[np.isnan(values)] = 0
         size = np.abs(values)
         if np.count_nonzero(over := size > self._run.largest):

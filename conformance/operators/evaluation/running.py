@@ -107,6 +107,9 @@ class Evaluation:
                 raise ValueError(f"upstream[{key!r}] has shape {d.shape}; expected {self._arrays[key].shape}")
         if self._noise:
             self._noise.is_backward = True
+            self._noise.survived_overflow = self.overflowed and all(
+                np.isfinite(a).all() for a in self._arrays.values()
+            )
         with _guarded(self._function, self._inputs):
             reached = self._run.pullback(
                 [(self._returned[key], _given(d, self._noise)) for key, d in gradients.items()]

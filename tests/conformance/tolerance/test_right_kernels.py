@@ -253,3 +253,12 @@ def test_chance_ties_do_not_get_a_case_near_a_tie_judged_again():
     case = make_case("sequence_attention", "bfloat16", [0, 1, 15, 15, 2, 15], seed=9311, **choices)
     session = InProcessSession(right_kernel("eager attention"), OPERATORS)
     assert not isinstance(judge_case(session, case, "gradient"), Failure)
+
+
+def test_a_gradient_may_be_nan_where_the_plain_forward_pass_overflows():
+    choices = {"G": 2, "R": 2, "K": 31, "V": 31, "causal": True, "keys_lengths": "longer", "values": "limit"}
+    case = make_case(
+        "sequence_attention", "float16", [3, 3], upstream="out", upstream_values="zeros", seed=8750, **choices
+    )
+    session = InProcessSession(right_kernel("eager attention"), OPERATORS)
+    assert not isinstance(judge_case(session, case, "extremes"), Failure)
