@@ -20,7 +20,6 @@ from lodcheck.conformance.search.planning import PROFILES
 
 KERNELS: tuple[SmallFault | RightKernel, ...] = (*FAULTS, *RIGHT)
 _PROFILES = ("standard", "quick")
-_CHECKS = ("output", "gradient", "scale")
 _JUDGES = (*_PROFILES, *RULES)
 
 
@@ -28,12 +27,14 @@ def failed_by(number: int, seed: int) -> set[str]:
     """The profiles and rules that fail a kernel. Like the rules, a profile gets only finite values."""
     kernel, operators = KERNELS[number], load_registry(DEFINITIONS)
     failed = failed_rules(kernel.load(), kernel.op, operators)
+    # A right kernel's large cases take minutes, and are left to false_alarms.py.
+    checks = ["output", "gradient", *["scale"] * isinstance(kernel, SmallFault)]
     for profile in _PROFILES:
         session, options = (
             InProcessSession(kernel.load(), operators),
             Options(PROFILES[profile], seed, explain=False),
         )
-        cells = selected_cells(operators, kernel.op, "bfloat16", _CHECKS)
+        cells = selected_cells(operators, kernel.op, "bfloat16", checks)
         findings = (each for cell in cells for each in search(session, cell, options).findings)
         for finding in findings:
             if not isinstance(kernel, SmallFault):

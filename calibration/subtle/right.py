@@ -109,10 +109,11 @@ def _of(op: str, function: Any) -> Callable[[], Any]:
 
 
 def _jax() -> Any:
-    """Without empty sequences, on which it has faults."""
+    """Without empty sequences, or attention in float16 and float64, where it has faults."""
     backend = load("jax")
     for op in (_ATTENTION, "lstm_layer"):
         backend.supports[op] = backend.supports.get(op, {}) | {"empty_sequences": (False,)}
+    backend.supports[_ATTENTION] |= {"dtype": ("float32", "bfloat16")}
     return backend
 
 

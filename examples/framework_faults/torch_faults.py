@@ -24,6 +24,14 @@ def jagged_softmax(x: torch.Tensor) -> torch.Tensor:
     return torch.softmax(nested, dim=1).values()
 
 
+def recurrent_gradient(dtype: torch.dtype) -> float:
+    layer = torch.nn.GRU(1, 1, dtype=dtype)
+    for parameter in layer.parameters():
+        torch.nn.init.constant_(parameter, 0.5)
+    layer(torch.nn.utils.rnn.pack_sequence([torch.ones(1000, 1, dtype=dtype)]))[0].data.sum().backward()
+    return float(layer.weight_hh_l0.grad[-1])
+
+
 def show_attention() -> None:
     attend = functional.scaled_dot_product_attention
     query, none = torch.full((1, 1, 1, 2), 40000, dtype=torch.float16), torch.zeros(1, 1, 0, 2).half()
@@ -102,6 +110,12 @@ if __name__ == "__main__":
         "embedding of one id 1000 times in bfloat16, gradient",
         lambda: gradient(lambda t: torch.nn.functional.embedding(ids, t), table, 1),
         1000,
+    )
+    show(
+        "a GRU over 1000 steps in bfloat16, gradient of weight_hh",
+        lambda: recurrent_gradient(torch.bfloat16),
+        recurrent_gradient(torch.float64),
+        tolerance=0.1,
     )
     rows = torch.tensor([[87.0], [-86.0]], dtype=torch.bfloat16)
     show(
