@@ -20,7 +20,7 @@ from lodcheck.conformance.tolerance.rounding import Rounding, rounding_of, round
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Scope
 
-_WITNESSES = 6
+_WITNESSES, _SEVERAL = 6, 8
 # Of a kernel's errors in a precision to those of rounding just its inputs. It may round less than that, or more.
 _LEAST_RATIO, _MOST_RATIO = 1 / 16, 4
 
@@ -121,13 +121,14 @@ def _with_other_values(trial: Trial, sequences: Array) -> Case:
 
 def _lower_precision(session: Session, failing: Sequence[Trial]) -> str | None:
     """The finest one that makes errors of this size, and under which the worst failures would pass."""
-    if any(trial.failure.mismatch and trial.failure.mismatch.steady for trial in failing):
-        return None  # rounding errs both ways
+    if _share_a_factor(failing):
+        return None
     plain = [t for t in failing if t.recipe == t.recipe.plain and t.failure.mismatch and not t.is_large]
     regimes, dtype = failing[0].operator.regimes, failing[0].case.dtype
     if not any(trial.recipe["values"] == regimes[0] for trial in plain):
         return None
     plain = [trial for trial in plain if trial.case.dtype == dtype and trial.recipe["values"] in regimes]
+    plain = [trial for trial in plain if not trial.failure.is_steady]  # those pass under any precision
     witnesses = sorted(plain, key=lambda trial: -trial.share)[:_WITNESSES]
     if not witnesses:
         return None
@@ -153,6 +154,15 @@ def _lower_precision(session: Session, failing: Sequence[Trial]) -> str | None:
                 f"If that is intended, declare it: precision = {{{dtype!r}: {names[0]!r}}}."
             )
     return None
+
+
+def _share_a_factor(failing: Sequence[Trial]) -> bool:
+    """Whether most cases with several values are off by about one factor, as rounding never leaves them."""
+    mismatches = [trial.failure.mismatch for trial in failing]
+    gains = np.array([each.steady or 0.0 for each in mismatches if each and each.size >= _SEVERAL])
+    return bool(
+        gains.size and (usual := np.median(gains)) and np.isclose(gains, usual, 0.25, 0).mean() > 0.75
+    )
 
 
 def _over_rounded_inputs(session: Session, trial: Trial, epsilon: float) -> float:

@@ -31,6 +31,9 @@ def definitions_within(timeout: float) -> Iterator[None]:
     try:
         yield
     finally:
+        # A repeated interruption can keep `supervised` from stopping its timer, and the next would end the process.
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
         _timeout.reset(token)
 

@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 
+from lodcheck.conformance.cases.nearby import nearby_case
 from lodcheck.conformance.operators.case import float_arrays
 from lodcheck.conformance.tolerance.deviation import Deviation, NearbyErrors
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
@@ -24,6 +25,7 @@ FEWEST_VALUES = 32  # of a slice other than the whole tensor
 _LONE_BOUND, _LONE_SCATTER = 1.5, 3.0
 _STAYING = 2  # times the square of the scatter; about 1.4 was the most in PyTorch's 16-bit recurrences
 _HIGHEST_FLOOR = 1.25  # bounds. Above it, right kernels had steady errors of several times the floor.
+_LEAST_MOVE = 1.5  # epsilons, by which a value has to move for its rounding to be drawn anew
 _CLEAR_OF_DENORMALS = 64  # times the smallest normal number
 
 
@@ -51,7 +53,8 @@ def steady_error(deviation: Deviation, first: Allowances, nearby: NearbyErrors) 
             floors = expectation.allowance.steady_floors(expectation)
             suspects = [each for each in suspects if each.is_above(floors[each.name])]
         if suspects and calls == wanted:
-            return next((each.worst() for each in suspects if each.is_above_its_scatter()), None)
+            found = next((each.worst() for each in suspects if each.is_above_its_scatter()), None)
+            return found if found and not _may_reuse_unmoved_outputs(expectation) else None
         if not suspects:
             break
     return None
@@ -67,6 +70,22 @@ def _has_ordinary_inputs(expectation: Expectation) -> bool:
         if expectation.allowance.follows_one_algorithm and not is_bounded and sizes.max(initial=0) > ORDINARY:
             return False
     return True
+
+
+def _may_reuse_unmoved_outputs(expectation: Expectation) -> bool:
+    """A backward pass may read the stored outputs. If nearby calls hardly move those, their rounding stays."""
+    if not (expectation.backward and expectation.allowance.follows_one_algorithm):
+        return False
+    operator, case, epsilon = expectation.operator, expectation.case, expectation.rounding.epsilon
+    here, near = (
+        float_arrays(operator.run_forward(each)) for each in (case, nearby_case(operator, case, 0, epsilon))
+    )
+    moves = ((near[name] - rows)[np.isfinite(rows)] for name, rows in here.items())
+    sizes = (rows[np.isfinite(rows)] for rows in here.values())
+    return all(
+        np.linalg.norm(a) < _LEAST_MOVE * epsilon * np.linalg.norm(b)
+        for a, b in zip(moves, sizes, strict=True)
+    )
 
 
 def _suspect(deviation: Deviation, name: str, allowance: Array) -> "_Suspect | None":

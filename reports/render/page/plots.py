@@ -93,9 +93,16 @@ def _chart(
 
     rules = "".join(f"M{_LEFT} {y_of(value)}H{_RIGHT}" for value in up)
     parts = [f'<path class="rule" d="{rules}"/>']
-    parts += [text(_LEFT - 6, y_of(value) + 4, name, "end") for value, name in up.items()]
-    parts += [text(x_of(share), _BOTTOM + 18, name) for share, name in across.items()]
-    for entry, points in lines:
+    # A page has thousands of these labels, so each axis holds what its own share.
+    parts += [f'<g class="end" transform="translate({_LEFT - 6} 4)">']
+    parts += [f'<text y="{y_of(value)}">{Markup.escape(name)}</text>' for value, name in up.items()]
+    parts += [f'</g><g class="middle" transform="translate(0 {_BOTTOM + 18})">']
+    parts += [f'<text x="{x_of(share)}">{Markup.escape(name)}</text>' for share, name in across.items()]
+    parts += ["</g>"]
+    for entry, every_point in lines:
+        heights = [None, *(point and y_of(point[1]) for point in every_point), None]
+        # A point inside a level stretch adds nothing.
+        points = [point for n, point in enumerate(every_point) if len(set(heights[n : n + 3])) > 1]
         path = "".join(
             f"{'L' if before else 'M'}{x_of(point[0])} {y_of(point[1])}{'' if before else 'l0 0'}"
             for before, point in zip([None, *points], points, strict=False)

@@ -196,9 +196,15 @@ def test_a_product_may_be_stored_before_its_bias_is_added():
         assert_conforms(backend, make_case("fc", "bfloat16", [40], output_width=17, has_bias=True, seed=seed))
 
 
-def test_a_compiled_function_gets_its_gradients_judged():
-    backend = right_kernel("a softmax under torch.compile")
-    assert_conforms(backend, make_case("softmax", "float32", [5], width=9), checks=["gradient", "purity"])
+def test_a_compiled_function_gets_its_gradients_judged(tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "compiled.py").write_text(
+        "import torch\nfrom lodcheck.backends.torch_backend import wrap\n"
+        "compiled = torch.compile(lambda x: x.softmax(-1), dynamic=True)\n"
+        "backend = wrap(softmax=lambda x: compiled(x))\n"
+    )
+    case = make_case("softmax", "float32", [5], width=9)
+    assert_conforms(f"{tmp_path}/compiled.py:backend", case, checks=["gradient", "purity"], timeout=300)
 
 
 def test_a_clamp_may_let_a_denormal_through_and_nothing_larger():
