@@ -184,6 +184,11 @@ def absorbing(expectation: Expectation, allowances: Allowances) -> Allowances:
     rounding, widened = expectation.rounding, dict(allowances)
     for name in (name for name in allowances if not expectation.operator.tensors[name].integer):
         floor = rounding.units / 2 * rounding.epsilon * expectation.scale.mild(name)
+        if expectation.backward:
+            # A backward pass may start from a stored exponent, which is as large as a product of two inputs.
+            fine = rounding.accumulator_epsilon
+            lost = np.minimum(fine * expectation.scale.largest_input(name) ** 2, _ABSORBED * math.sqrt(fine))
+            floor = floor + lost * expectation.magnitude(name)
         widened[name] = np.maximum(allowances[name], floor + _lost_in_the_accumulator(expectation, name))
     return widened
 

@@ -69,6 +69,9 @@ class ProblemScale:
         own = np.maximum(grouping.gather([self._inputs[name]]) / ORDINARY, 1)
         return grouping.spread(grouping.gather(self._losses) / own)
 
+    def largest_input(self, name: str) -> Array:
+        return self.groupings[name].spread(self.groupings[name].gather(self._inputs.values()))
+
     def cancelling_terms(self, name: str) -> Array:
         """An upper estimate of the terms of a gradient: upstream x output, over its own input or times another."""
         grouping = self.groupings[name]

@@ -268,3 +268,9 @@ def test_a_gradient_may_be_nan_where_the_plain_forward_pass_overflows():
     )
     session = InProcessSession(right_kernel("eager attention"), OPERATORS)
     assert not isinstance(judge_case(session, case, "extremes"), Failure)
+
+
+def test_a_large_stored_exponent_may_absorb_a_small_weight(tmp_path):
+    choices = {"G": 3, "K": 4, "V": 2, "keys_lengths": "shorter", "upstream": "out", "values": "mixed"}
+    case = make_case("sequence_attention", "float32", [5, 6, 6, 12, 12], seed=1085, **choices)
+    assert_conforms(variant("attention in tiles", tmp_path), case)
