@@ -137,8 +137,7 @@ def _installed() -> dict[str, tuple[Operator, Declared]]:
 
 def _imported(title: str, load: Callable[[], Any]) -> Any:
     try:
-        with supervised(IMPORT_TIMEOUT):
-            loaded = load()
+        loaded = supervised(load, IMPORT_TIMEOUT)
     except (UsageError, KeyboardInterrupt):
         raise
     except BackendError as error:

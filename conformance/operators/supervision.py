@@ -4,15 +4,18 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import FrameType
+from typing import TypeVar
+
+T = TypeVar("T")
 
 DEFAULT_TIMEOUT, IMPORT_TIMEOUT = 30.0, 120.0  # seconds, for backends too
-_SHORTEST, _LONGEST = (
-    2.0,
-    1e8,
-)  # seconds. A timeout may suit a fast kernel only, or be more than a timer holds.
+# A timeout may suit a fast kernel only, or be more than a timer holds.
+_SHORTEST, _LONGEST = 2.0, 1e8  # seconds
 _AGAIN = 0.1  # seconds, in case a bare `except` has swallowed the interruption
 _timeout: ContextVar[float | None] = ContextVar("timeout", default=None)
 
@@ -31,22 +34,18 @@ def definitions_within(timeout: float) -> Iterator[None]:
     try:
         yield
     finally:
-        # A repeated interruption can keep `supervised` from stopping its timer, and the next would end the process.
-        signal.signal(signal.SIGALRM, signal.SIG_IGN)
-        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
         _timeout.reset(token)
 
 
-@contextmanager
-def supervised(more_seconds: float = 0.0) -> Iterator[None]:
-    """Around a definition's own code. Restores the working folder, and raises `NoResult` once the time is over."""
+def supervised(call: Callable[[], T], more_seconds: float = 0.0) -> T:
+    """Runs a definition's own code. Restores the working folder, and raises `NoResult` once the time is over."""
     timeout, folder = _timeout.get(), os.getcwd()
     limit = min(timeout + more_seconds, _LONGEST) if timeout and _is_timer_free() else 0
     try:
         if limit:
             signal.setitimer(signal.ITIMER_REAL, limit, _AGAIN)
-        yield
+        return _interruptible(call)
     except NoResult as stop:
         if limit:  # or else it is that of a definition which has called this one
             stop.args = (f"no result within the timeout of {limit:.3g} s",)
@@ -57,8 +56,14 @@ def supervised(more_seconds: float = 0.0) -> Iterator[None]:
         os.chdir(folder)
 
 
-def _interrupt(*_: object) -> None:
-    if sys.gettrace() is None:  # a debugger may take as long as it likes
+def _interruptible(call: Callable[[], T]) -> T:
+    """The timer raises only beneath this frame, so a repeat cannot hit the code that stops the timer."""
+    return call()
+
+
+def _interrupt(_: int, frame: FrameType | None) -> None:
+    is_inside = any(each.f_code is _interruptible.__code__ for each, _ in traceback.walk_stack(frame))
+    if is_inside and sys.gettrace() is None:  # a debugger may take as long as it likes
         raise NoResult
 
 

@@ -203,8 +203,8 @@ def _adjusted(signature: Signature, adjust: Adjust, values: Values) -> Tensors:
     filled = fill_declared(signature, values)
     given = {name: rows_of(value) for name, value in filled.items()}
     try:
-        with supervised_call(adjust, given):
-            changed = {name: np.asarray(rows) for name, rows in adjust(dict(given)).items()}
+        adjusted = supervised_call(adjust, given, lambda: adjust(dict(given)))
+        changed = {name: np.asarray(rows) for name, rows in adjusted.items()}
     except KeyboardInterrupt:
         raise
     except BaseException as error:

@@ -4,17 +4,18 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lodcheck.backends.errors import message_of
 from lodcheck.backends.tape.errors import TapeError
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.operators.supervision import NoResult, supervised
 from lodcheck.reference.lod_tensor import Array
+
+T = TypeVar("T")
 
 _LIBRARIES = frozenset(("lodcheck", "numpy", "scipy", "torch", "einops", *sys.stdlib_module_names))
 _MOST_FOR_SIZE = 300  # seconds
@@ -43,12 +44,12 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__name__")).partition(".")[0] not in _LIBRARIES
 
 
-def supervised_call(function: Any, inputs: Mapping[str, Array]) -> AbstractContextManager[None]:
+def supervised_call(function: Any, inputs: Mapping[str, Array], call: Callable[[], T]) -> T:
     """A large input gets more time, since tracing is slow. The suite's own definitions need no supervision."""
     if not is_users({"__name__": getattr(function, "__module__", None)}):
-        return nullcontext()
+        return call()
     seconds = [(len(rows) if rows.ndim else 0) / 100 + rows.size / 1e5 for rows in inputs.values()]
-    return supervised(min(max(seconds, default=0), _MOST_FOR_SIZE))
+    return supervised(call, min(max(seconds, default=0), _MOST_FOR_SIZE))
 
 
 def at_definition(function: Any, problem: str, remedy: str) -> DefinitionError:

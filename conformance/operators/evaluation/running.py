@@ -1,9 +1,8 @@
 """One call of a definition."""
 
 import gc
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Literal
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -12,6 +11,8 @@ from lodcheck.conformance.operators.evaluation.noise import NoisyArithmetic, Noi
 from lodcheck.conformance.operators.evaluation.numpy_run import run_numpy
 from lodcheck.conformance.operators.evaluation.outcome import Outcome
 from lodcheck.reference.lod_tensor import Array
+
+T = TypeVar("T")
 
 STEP_WORK = 1000  # a step costs about as much as this many elements, whatever its size
 
@@ -47,9 +48,12 @@ def evaluate(
             raise ValueError(f"differentiate names {name!r}; expected only float inputs that are given")
     noises = (NoisyArithmetic(noise), NoisyConstants(noise)) if noise else None
     varying = noises[0] if noises else None
-    with _guarded(function, inputs):
+
+    def forward() -> Outcome:
         copies = {name: _given(rows, varying) for name, rows in inputs.items()}
-        done = run(function, copies, attributes, differentiate, noises, count_work)
+        return run(function, copies, attributes, differentiate, noises, count_work)
+
+    done = _guarded(function, inputs, forward)
     return Evaluation(function, inputs, differentiate, varying, done)
 
 
@@ -75,8 +79,9 @@ class Evaluation:
         self._returned = _by_key(
             run.returned if isinstance(run.returned, Mapping | tuple | list) else [run.returned]
         )
-        with _guarded(function, inputs):
-            self._arrays = {key: run.to_array(value) for key, value in self._returned.items()}
+        self._arrays = _guarded(
+            function, inputs, lambda: {key: run.to_array(value) for key, value in self._returned.items()}
+        )
         for key, array in self._arrays.items():
             self._check(key, array)
         self.outputs: Any = (
@@ -110,10 +115,9 @@ class Evaluation:
             self._noise.survived_overflow = self.overflowed and all(
                 np.isfinite(a).all() for a in self._arrays.values()
             )
-        with _guarded(self._function, self._inputs):
-            reached = self._run.pullback(
-                [(self._returned[key], _given(d, self._noise)) for key, d in gradients.items()]
-            )
+        with np.errstate(all="ignore"):
+            seeds = [(self._returned[key], _given(d, self._noise)) for key, d in gradients.items()]
+        reached = _guarded(self._function, self._inputs, lambda: self._run.pullback(seeds))
         return {
             name: reached[name] if name in reached else np.zeros(self._inputs[name].shape)
             for name in self._differentiate
@@ -145,14 +149,13 @@ def _given(values: Array, noise: NoisyArithmetic | None) -> Array:
     return noise.given(values) if noise and values.dtype.kind == "f" else np.array(values, order="C")
 
 
-@contextmanager
-def _guarded(function: Callable[..., Any], inputs: Mapping[str, Array]) -> Iterator[None]:
+def _guarded(function: Callable[..., Any], inputs: Mapping[str, Array], call: Callable[[], T]) -> T:
     # A long tape has no garbage, and searching it again and again takes as long as recording it.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        with np.errstate(all="ignore"), supervised_call(function, inputs):
-            yield
+        with np.errstate(all="ignore"):
+            return supervised_call(function, inputs, call)
     except (MemoryError, KeyboardInterrupt):
         raise
     except BaseException as error:

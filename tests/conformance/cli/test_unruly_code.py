@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -109,3 +110,19 @@ def test_a_definition_that_never_returns_is_stopped_and_named(parts, monkeypatch
     status, text = quick_run(KERNEL, f"{DEFINED} --timeout 0.5")
     assert status == 2 and "d.py, line" in text and "The definition gave no result within the timeout" in text
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0) and signal.getsignal(signal.SIGALRM) == handler
+
+
+def test_a_repeated_interruption_spares_the_code_that_cleans_up(monkeypatch):
+    monkeypatch.setattr(supervision, "_SHORTEST", 0)
+    monkeypatch.setattr(supervision, "_AGAIN", 0.002)
+    with supervision.definitions_within(0.01):
+        stop_timer = signal.setitimer
+
+        def slowly(*arguments):
+            time.sleep(0.05)
+            return stop_timer(*arguments)
+
+        monkeypatch.setattr(signal, "setitimer", slowly)
+        with pytest.raises(supervision.NoResult, match="timeout"):
+            supervision.supervised(lambda: time.sleep(9))
+        assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
