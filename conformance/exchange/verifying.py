@@ -80,10 +80,10 @@ def _judged(recording: Recording, entry: Entry, tally: Tally) -> Judged | None:
     recipe = Recipe(case.op, case.dtype, tuple(case.lengths), case.choices)
     trial = Trial(recording.operators[entry.op], recipe, case, verdict, rebuilds=False)
     judged = Judged(entry, trial, len(case.lengths) + elements_of(case))
-    if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
-        trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
-    elif trial.verdict.symptom in WITHOUT_RESULT:
+    if isinstance(trial.verdict, Failure) and trial.verdict.symptom in WITHOUT_RESULT:
         return judged  # nothing was judged, and no entry can excuse that
     tally.add(trial)
+    if not isinstance(trial.verdict, Failure):  # only its features are needed again, and memory is short
+        trial.features, trial.case = trial.features, replace(case, inputs={}, grads={})
     judged.known = next(iter(tally.known_as(trial)), None)
     return judged

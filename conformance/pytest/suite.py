@@ -25,7 +25,7 @@ from lodcheck.conformance.search.planning import PROFILES, Cell, Profile, profil
 from lodcheck.reports.compare.columns import limit_in_words
 from lodcheck.reports.model.files import FileError, PathLike
 from lodcheck.reports.model.run import FAILING, Finding, Result, Selection, Severity, gravity, has_gaps
-from lodcheck.reports.model.verdicts import label_of, title_of, unchecked_note, unknown_notes
+from lodcheck.reports.model.verdicts import label_of, largest_judged, title_of, unchecked_note, unknown_notes
 from lodcheck.reports.render.terminal import printable, render_finding
 
 GUARD_ID = "is-checked"
@@ -115,19 +115,29 @@ class _Suite:
         results: list[Result] = []
         for cell in self.cells:
             missed = self.selection.unchecked(results)
-            if not any(r.cases for r in results) or any(getattr(cell, axis) == name for axis, name in missed):
-                results.append(self._search(session, cell, _GLANCE))
+            is_missed = any(getattr(cell, axis) == name for axis, name in missed)
+            if is_missed or not any(result.judged_a_row for result in results):
+                results.append(self._glance(session, cell))
         if not any(result.cases for result in results):
             problem = f"Nothing was checked: {session.name} supports none of the selected operators, dtypes and checks."
+        elif not any(result.judged_a_row for result in results):
+            problem = f"Nothing was checked: {session.name} takes no case that has a row."
         elif missed := self.selection.unchecked(results):
             problem = unchecked_note(session.name, missed)
         else:
             return
         has = ", ".join(session.description.operators) or "no function named like an operator"
-        reasons = list(dict.fromkeys(reason for r in results if not r.cases for reason in r.reasons))
+        reasons = list(dict.fromkeys(reason for r in results if not r.judged_a_row for reason in r.reasons))
         _fail(
             f"{problem}\nIt has {has}, in {', '.join(session.description.dtypes) or 'no dtype'}."
             + "".join(f"\nNot judged: {reason}" for reason in reasons[:5])
+        )
+
+    def _glance(self, session: Session, cell: Cell) -> Result:
+        result = self._search(session, cell, _GLANCE)
+        is_by_luck = result.cases and not result.judged_a_row  # its first cases may have happened to be empty
+        return (
+            self._search(session, cell, replace(_GLANCE, profile=PROFILES["quick"])) if is_by_luck else result
         )
 
     def check(self, request: pytest.FixtureRequest, cell: Cell) -> None:
@@ -204,11 +214,13 @@ class _Suite:
     def _record(self, request: pytest.FixtureRequest, result: Result) -> None:
         status, path = label_of([result]), self._known_path(request)
         request.node.user_properties += [("lodcheck_status", status), ("lodcheck_cases", result.cases)]
+        request.node.user_properties += [("lodcheck_largest", largest_judged([result]))]
         known = [
             (printable(f"known failure {use.entry} of {path} ({use.reason})"), use.cases, use.failures)
             for use in result.known_uses
         ]
-        request.node.stash[FINDINGS] = {"status": status, "cases": result.cases, "known": known}
+        cases = result.cases if result.judged_a_row else 0
+        request.node.stash[FINDINGS] = {"status": status, "cases": cases, "known": known}
 
 
 def _known_failures_option(config: pytest.Config) -> Path | None:

@@ -61,7 +61,9 @@ class Summary:
             if title not in self._failing
         ]
         if self._tests and not self._cases:
-            lines.append("Nothing was checked: none of the selected conformance tests judged a case.")
+            lines.append(
+                "Nothing was checked: none of the selected conformance tests judged a case with a row."
+            )
         if lines:
             terminalreporter.section("lodcheck", yellow=True)
             terminalreporter.write_line("\n".join(lines))

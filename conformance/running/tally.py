@@ -55,6 +55,7 @@ class Tally:
             return
         result.cases += 1
         self._count(recipe, result.coverage)
+        self._add_extents(trial)
         for each in verdict.ulps:
             self._add_ulps(each)
         if isinstance(verdict, Failure):
@@ -70,10 +71,12 @@ class Tally:
             self._attribute(*failed)
         result.known_uses = [use for use in self.known.values() if use.cases]
         result.forward_only = self._backward_pending and result.cases > 0
+        # If all that it passed has no row, what it declined or left undecided gives the status.
+        passes = result.judged_a_row or (result.cases and not result.declined and not result.inconclusive)
         result.status = first_status(
             [
                 *("known" if finding.known is not None else finding.kind for finding in result.findings),
-                "pass" if result.cases else "inconclusive" if result.inconclusive else "unsupported",
+                "pass" if passes else "inconclusive" if result.inconclusive else "unsupported",
             ]
         )
         return result
@@ -85,6 +88,18 @@ class Tally:
             flaw: [entry for entry in self.known if entry.covers(flaw, trial.features, failure.is_non_finite)]
             for flaw in failure.flaws
         }
+
+    def _add_extents(self, trial: Trial) -> None:
+        operator, recipe = trial.operator, trial.recipe
+        extents = {"rows": recipe.rows} if operator.has_rows else {}
+        if operator.ragged:
+            extents |= {"sequences": len(recipe.lengths), "max_length": max(recipe.lengths, default=0)}
+        for lod in operator.other_lods:
+            if (leader := trial.case.inputs.get(operator.leader(lod).name)) is not None:
+                extents[f"{lod}_max_length"] = int(leader.lengths.max(initial=0))
+        extents |= {size: recipe[size] for size in operator.sizes if size in recipe.choices}
+        for name, extent in extents.items():
+            self.result.largest[name] = max(self.result.largest.get(name, 0), int(extent))
 
     def _add_ulps(self, new: Ulps) -> None:
         by_phase = {each.phase: each for each in self._accuracy().ulps}

@@ -9,7 +9,7 @@ from typing import TypeVar
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition, Value
 from lodcheck.reports.model.run import FAILING, SEVERITIES, BackendInfo, Result, Run, Severity, gravity
-from lodcheck.reports.model.verdicts import counted, title_of
+from lodcheck.reports.model.verdicts import counted, largest_judged, title_of
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -83,7 +83,7 @@ class Column:
     def standing(self) -> str:
         if self.failing:
             return "does not conform"
-        if not any(result.cases for result in self.results):
+        if not any(result.judged_a_row for result in self.results):
             return "was not checked"
         if not self.is_as_asked:
             return "was checked only in part"
@@ -157,6 +157,11 @@ class Column:
     def limited(self) -> list[str]:
         """The operators on which it has limits."""
         return distinct([*self.backend.supports, *self.backend.backward_supports])
+
+    @cached_property
+    def largest(self) -> dict[str, str]:
+        """Operator -> the largest sizes that were judged, in words."""
+        return {op: words for op, results in self.by_op.items() if (words := largest_judged(results))}
 
     def not_returned(self, op: str) -> list[str]:
         return sorted({name for result in self.by_op[op] for name in result.unsupported})

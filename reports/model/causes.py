@@ -4,10 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from lodcheck.reports.model.identity import identity_of
-from lodcheck.reports.model.run import FAILING, WRONG_IN_PARTS, Finding, Result, Severity, gravity
-
-# The plainest view of a fault comes from the first of these checks that sees it.
-_PREFERRED_CHECKS = ("output", "gradient")
+from lodcheck.reports.model.run import (
+    ESSENTIAL_CHECKS,
+    FAILING,
+    WRONG_IN_PARTS,
+    Finding,
+    Result,
+    Severity,
+    gravity,
+)
 
 
 @dataclass
@@ -74,7 +79,7 @@ def causes(results: Iterable[Result]) -> list[Cause]:
 
 def _clarity(result: Result, finding: Finding) -> tuple[int, ...]:
     sixteen_bit = result.dtype.endswith("16")
-    secondary = result.check not in _PREFERRED_CHECKS
+    secondary = result.check not in ESSENTIAL_CHECKS
     follows = finding.symptom == WRONG_IN_PARTS or finding.repeats
     return (
         follows,

@@ -40,6 +40,7 @@ WRONG_NUMBERS = ("wrong values", FINITE_DIFFERENCES, IN_THE_PADDING)
 PAST_A_BOUND = ("out of range", "wrong sign")  # and yet within the allowance
 WRONG_IN_PARTS = "wrong in two parts"  # and so is one of the parts, called by itself
 BACKWARD_DECLINED = "backward pass: "  # how the reason begins if the case's forward pass was judged
+ESSENTIAL_CHECKS = ("output", "gradient")  # they give the plainest view of a fault
 OPT_IN = ("huge",)  # the checks that run only when they are asked for
 NAN_IN_THE_PADDING = "reads NaN from the padding"
 EARLIER_CALLS = "depends on earlier calls"
@@ -308,6 +309,13 @@ class Result:
     family: str = ""  # of its operator, by which reports group
     values: int = 0  # that the backend returned in the cases that passed
     undefined: int = 0  # of those, the ones for which anything is right, as beside an overflow
+    # Of the judged cases: the most rows and sequences, the longest length, and each size. No one case need have all.
+    largest: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def judged_a_row(self) -> bool:
+        """A batch without rows has next to nothing to get wrong, so passing only those shows nothing."""
+        return self.cases > 0 and set(self.coverage.get("rows", ())) != {"0"}
 
     @property
     def left_much_out(self) -> bool:
@@ -358,8 +366,8 @@ class Selection:
         return list(dict.fromkeys([*named, *(("check", name) for name in self.checks if name in OPT_IN)]))
 
     def unchecked(self, results: Iterable[Result]) -> list[tuple[Axis, str]]:
-        """What was asked for by name, and has no judged case among these results of one backend."""
-        judged = [result for result in results if result.cases or result.status in FAILING]
+        """What was asked for by name, and has no judged case with a row among these results of one backend."""
+        judged = [result for result in results if result.judged_a_row or result.status in FAILING]
         return [(axis, name) for axis, name in self.asked if all(getattr(r, axis) != name for r in judged)]
 
 
@@ -390,7 +398,8 @@ class Run:
     def exit_status(self) -> int:
         """0: conforms. 1: does not. 130: incomplete, with no failure.
 
-        3: a backend had nothing checked, or nothing of an operator, dtype or check that was asked for by name.
+        3: too thin to tell. No case with a row was judged on a backend, or in an operator, dtype or check that was
+        asked for by name; or the budget ended before outputs and gradients were judged.
         """
         if self.has_failed:
             return 1
@@ -398,10 +407,18 @@ class Run:
             return 130
         if self.strict and any(has_gaps(result) for result in self.results):
             return 1
-        checked = {result.backend for result in self.results if result.cases}
+        if self.unreached_essentials:
+            return 3
+        checked = {result.backend for result in self.results if result.judged_a_row}
         if self.is_split:  # its other shards may hold a backend's only supported operators
             return 0 if checked else 3
         return 0 if checked and checked >= set(self.backend_names) and not self.unchecked else 3
+
+    @property
+    def unreached_essentials(self) -> list[Result]:
+        """The checks of outputs and gradients in which the budget ended before a case with a row was judged."""
+        cut = (result for result in self.results if result.cut_short and result.check in ESSENTIAL_CHECKS)
+        return [result for result in cut if not result.judged_a_row and result.status not in FAILING]
 
     @property
     def is_split(self) -> bool:
@@ -437,7 +454,11 @@ class Run:
 
 def has_gaps(result: Result) -> bool:
     left_out = (
-        not result.cases or result.declined or result.unsupported or result.forward_only or result.cut_short
+        not result.judged_a_row
+        or result.declined
+        or result.unsupported
+        or result.forward_only
+        or result.cut_short
     )
     return bool(left_out or result.left_much_out) and not result.optional
 

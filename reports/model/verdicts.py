@@ -1,8 +1,9 @@
 """Statuses in the words that every report uses. A pass that left something out never reads "pass"."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from lodcheck.reports.model.conditions import listed
+from lodcheck.reports.model.conditions import listed, split_feature, subject
 from lodcheck.reports.model.run import (
     FAILING,
     NOT_REACHED,
@@ -25,11 +26,12 @@ LABELS = {
     "known": ("K", "fails as a known-failures file expects"),
     "inconclusive": ("?", "ran, but no case could be judged"),
     NOT_REACHED: ("…", "the budget ended before its first case"),
-    "unsupported": ("\N{EN DASH}", "missing, or every case declined"),
+    "unsupported": ("\N{EN DASH}", "missing, or every case with a row declined"),
     "fail": ("✕", "a wrong result"),
     "crash": ("!", "an exception or a dead process"),
     "timeout": ("T", "no answer in time"),
 }
+_MOST_NAMED = 4
 PASSES = ("pass", "pass in part", "forward only")
 SEVERITY_MEANINGS: dict[Severity, str] = {
     "major": "wrong in the first digits, or a crash, hang or side effect, on ordinary inputs",
@@ -95,6 +97,23 @@ def case_counts(results: Sequence[Result]) -> str:
     return ", ".join(parts)
 
 
+def largest_judged(results: Sequence[Result]) -> str:
+    """Of one operator, for example "65,537 rows, 1,025 sequences, length 4,096, D = 129"."""
+    largest: Counter[str] = Counter()
+    for result in results:
+        largest |= result.largest
+    words = []
+    for name, number in largest.items():
+        lod, count = split_feature(name, ["max_length"])
+        if name in ("rows", "sequences"):
+            words.append(counted(number, name.removesuffix("s")))
+        elif count == "max_length":
+            words.append(f"length {number:,}" + (f" in {lod}" if lod else ""))
+        else:
+            words.append(f"{subject(name)} = {number:,}")
+    return ", ".join(words)
+
+
 def stale_note(title: str, cases: int) -> str:
     return f"Stale: {title} passed all {cases} of its cases. Remove it if other seeds agree."
 
@@ -146,6 +165,14 @@ def run_notes(run: Run) -> list[str]:
             f"The budget ended before the run did: {counted(len(cut) - unreached, 'check')} cut short, "
             f"{unreached:,} not reached."
         )
+    if unreached_essentials := run.unreached_essentials:
+        places = [f"{each.check} of {each.op} in {each.dtype}" for each in unreached_essentials]
+        more = f", and {len(places) - _MOST_NAMED:,} more" if len(places) > _MOST_NAMED else ""
+        notes.append(f"NOT CHECKED within the budget: {', '.join(places[:_MOST_NAMED])}{more}.")
+    for name in run.backend_names:
+        judged = [result for result in run.results if result.backend == name and result.cases]
+        if judged and not any(result.judged_a_row for result in judged):
+            notes.append(f"NOT CHECKED on {name}: no case that was judged has a row.")
     if run.shard:
         notes.append(f"This is shard {run.shard}. `lodcheck report` merges it with the others.")
     return notes

@@ -15,8 +15,8 @@ from lodcheck.reports.model.verdicts import (
     case_counts,
     fails_only_by_gaps,
     label_of,
+    run_notes,
     surely_stale,
-    unchecked_note,
 )
 from lodcheck.reports.render.terminal import one_line, printable, render_finding
 
@@ -49,6 +49,7 @@ def _backend_suite(column: Column) -> Element:
     facts |= {f"precision.{dtype}": low for dtype, low in column.backend.precision.items()}
     facts |= {f"convention.{name}": value for name, value in column.backend.conventions.items()}
     facts |= {f"supports.{op}": column.limits(op) for op in column.limited}
+    facts |= {f"largest.{op}": words for op, words in column.largest.items()}
     facts |= {f"unknown.{member}": advice for member, advice in column.backend.unknown.items()}
     for name, value in facts.items():
         SubElement(properties, "property", name=one_line(name), value=one_line(value))
@@ -120,7 +121,7 @@ def _run_suite(report: Report) -> Element:
                 " ".join(source.notes),
             )
         elif run.exit_status == 3:
-            missed = " ".join(unchecked_note(*each) for each in run.unchecked.items())
+            missed = " ".join(note for note in run_notes(run) if note.startswith("NOT CHECKED"))
             _outcome(
                 _test(suite, "run", f"{source.name} checked every backend"),
                 "error",

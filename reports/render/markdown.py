@@ -15,6 +15,7 @@ from lodcheck.reports.render.terminal import (
     one_line,
     operator_tables,
     printable,
+    size_table,
 )
 
 # GitHub refuses a longer comment than 65,536 characters.
@@ -89,8 +90,9 @@ def _coverage(column: Column, with_checks: bool) -> str:
     about = [column.about, *dict.fromkeys(settings), *column.declarations]
     details = [_table(check_table(column)) if with_checks else "", _list(gaps(column))]
     heading = f"**{_text(column.label)}**: {_text('; '.join(filter(None, about)))}"
+    sizes = _folded("Largest sizes", [_table(size_table(column))])
     return "\n\n".join(
-        filter(None, [heading, _folded("Checks and gaps" if with_checks else "Gaps", details)])
+        filter(None, [heading, sizes, _folded("Checks and gaps" if with_checks else "Gaps", details)])
     )
 
 

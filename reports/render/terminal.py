@@ -37,7 +37,12 @@ def render_columns(columns: Sequence[Column], notes: Sequence[str]) -> str:
         about = [f"== {column.label} ==", column.about, *column.declarations]
         sections.append("\n".join(one_line(line) for line in about if line))
         sections += [_cause(number, cause) for number, cause in enumerate(column.causes, 1)]
-        sections += [_table(check_table(column)), _wrapped(gaps(column)), _totals(column)]
+        sections += [
+            _table(check_table(column)),
+            _table(size_table(column)),
+            _wrapped(gaps(column)),
+            _totals(column),
+        ]
     if len(columns) > 1:
         sections.append("== Side by side ==")
         sections += map(_table, operator_tables(columns, _MOST_SIDE_BY_SIDE))
@@ -99,6 +104,11 @@ def check_table(column: Column) -> list[list[str]]:
             dtypes = " ".join(distinct(result.dtype for result in results))
             rows.append([op, dtypes, *verdicts, str(sum(result.cases for result in results))])
     return rows
+
+
+def size_table(column: Column) -> list[list[str]]:
+    """How far each operator's verdict reaches, under a header."""
+    return [["operator", "largest judged, each by itself"], *map(list, column.largest.items())]
 
 
 def operator_tables(columns: Sequence[Column], most: int) -> list[list[list[str]]]:
