@@ -30,8 +30,7 @@ def sequence_attention(q: Any, k: Any, v: Any, lengths: Any, keys_lengths: Any, 
 def prescaled_attention(q: Any, k: Any, v: Any, lengths: Any, keys_lengths: Any, causal: bool = False) -> Any:
     """As Triton kernels have it: q takes the scale and log2(e), and the weights are stored unnormalised."""
     outs, wide = [], torch.promote_types(q.dtype, torch.float32)
-    scaled = q.to(wide) * (q.shape[2] ** -0.5 / math.log(2))
-    scaled = scaled + (scaled.to(q.dtype) - scaled).detach()  # rounded, though its gradient is not
+    scaled = q * (q.shape[2] ** -0.5 / math.log(2))
     for queries, keys, values in _heads(scaled, k, v, lengths, keys_lengths):
         sees = _sees(queries.shape[1], keys.shape[1], causal)
         seeing = sees.any(1, keepdim=True)
