@@ -45,18 +45,42 @@ class Summed(Allowance):
     added_last: str = ""  # an input before whose addition the sum so far may be stored
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
+        magnitudes, allowances = self._worst_case(expectation)
+        yield allowances
+        # If the terms of one sign overflow, so does some order. An unbounded allowance is never a pass.
+        largest, unbounded = expectation.rounding.accumulator_largest, {}
+        for name, values in expectation.values.items():
+            one_sign = np.abs(magnitudes[name]) / 2 + _finite_magnitude(values) / 2
+            unbounded[name] = np.where(one_sign > largest, np.inf, allowances[name])
+        yield unbounded
+
+    def steady_floors(self, expectation: Expectation) -> Allowances:
+        """A long sum of like terms errs in one direction, so all but the result's own rounding may be steady."""
+        _, allowances = self._worst_case(expectation)
+        return {name: allowances[name] - _own_rounding(expectation, name) for name in expectation.values}
+
+    def _worst_case(self, expectation: Expectation) -> tuple[dict[str, Array], Allowances]:
+        """The sums of the terms' magnitudes, and the allowances that follow from them."""
+        if (key := (self, expectation.view)) not in expectation.memo:
+            sizes = expectation.case.map_floats(_finite_magnitude)
+            magnitudes = expectation.evaluate(sizes)
+            expectation.memo[key] = magnitudes, self._from_magnitudes(expectation, sizes, magnitudes)
+        known: tuple[dict[str, Array], Allowances] = expectation.memo[key]
+        return known
+
+    def _from_magnitudes(
+        self, expectation: Expectation, sizes: Case, magnitudes: dict[str, Array]
+    ) -> Allowances:
         case, rounding = expectation.case, expectation.rounding
         arrays = [*float_arrays(case.inputs).values(), *(case.grads.values() if expectation.backward else ())]
         integers = self.exact_on_integers and all((array == np.rint(array)).all() for array in arrays)
         # A flushed denormal is an error of up to the smallest normal number in each operand.
-        sizes = case.map_floats(_finite_magnitude)
-        magnitudes = flushed = expectation.evaluate(sizes)
-        operands = [*float_arrays(sizes.inputs).values(), *sizes.grads.values()]
+        flushed, operands = magnitudes, [*float_arrays(sizes.inputs).values(), *sizes.grads.values()]
         if any(((array < rounding.smallest) & (array > 0)).any() for array in operands):
             flushed = expectation.evaluate(sizes.map_floats(partial(_flushable, smallest=rounding.smallest)))
         allowances = {}
         for name, values in expectation.values.items():
-            # It can overflow float64 itself, and an allowance that is not finite would pass anything.
+            # The sum can overflow float64 itself, and an allowance that is not finite would pass anything.
             magnitude = finite(np.abs(magnitudes[name]))
             terms = np.asarray(self.terms(case, name), np.float64)
             terms = terms.reshape(-1, *[1] * (values.ndim - 1)) if terms.ndim else terms
@@ -64,43 +88,32 @@ class Summed(Allowance):
             relative = (inexact / 2 + 2) * rounding.accumulator_epsilon + 2 * rounding.product_epsilon
             allowances[name] = (
                 relative * magnitude
-                + 2 * rounding.epsilon * _finite_magnitude(values)
+                + _own_rounding(expectation, name)
                 + rounding.epsilon * (0.0 if expectation.backward else sizes.inputs.get(self.added_last, 0.0))
                 + np.abs(finite(np.abs(flushed[name])) - magnitude)
                 + rounding.smallest * (1 + inexact * (rounding.dtype != np.float16))
             )
-        yield allowances
-        # If the terms of one sign overflow, so does some order. An unbounded allowance is never a pass.
-        unbounded = {}
-        for name, values in expectation.values.items():
-            one_sign = np.abs(magnitudes[name]) / 2 + _finite_magnitude(values) / 2
-            unbounded[name] = np.where(one_sign > rounding.accumulator_largest, np.inf, allowances[name])
-        yield unbounded
-
-    def steady_floors(self, expectation: Expectation) -> Allowances:
-        """A long sum of like terms errs in one direction, so all but the result's own rounding may be steady."""
-        allowances, epsilon = next(self.estimates(expectation)), expectation.rounding.epsilon
-        return {n: allowances[n] - 2 * epsilon * _finite_magnitude(v) for n, v in expectation.values.items()}
+        return allowances
 
 
 class Noisy(Allowance):
-    """A number of units, where a unit is how far rounding-sized noise moves the reference's result."""
+    """An allowance of some units, where a unit is how far rounding-sized noise moves the reference's result."""
 
     rounds_to_nearest = False
     follows_one_algorithm = True
 
     def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
-        """Of the whole case: a few with random noise, then those in which it keeps its sign."""
+        """Runs of the whole case, each with its noise: a few random ones, then the two biased ones."""
         raise NotImplementedError
 
     def steady_floors(self, expectation: Expectation) -> Allowances:
         """The errors of the plain form may be steady in part: those of steps that the inputs hardly move."""
         rounding = expectation.rounding
         floors = {
-            name: rounding.steady_bound * mild
+            name: rounding.steady_bound * clipped
             + _lost_in_the_accumulator(expectation, name)
             + rounding.smallest
-            for name, mild in expectation.scale.mild_values.items()
+            for name, clipped in expectation.scale.clipped_results.items()
         }
         squares: dict[str, list[Array]] = {name: [] for name in floors}
         for noise, moved in self.noise_runs(expectation):
@@ -116,9 +129,9 @@ class Noisy(Allowance):
 
 @dataclass(frozen=True)
 class Perturbed(Noisy):
-    """With noise on the inputs."""
+    """An allowance from noise on the inputs alone."""
 
-    leans: ClassVar[bool] = False  # whether `noisy` can make errors that keep their sign
+    leans: ClassVar[bool] = False  # whether `noisy` can make biased errors, which keep their sign
 
     def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
         return expectation.evaluate(noise.on_inputs(expectation.case))
@@ -137,7 +150,7 @@ class Perturbed(Noisy):
                 allowances = covering(expectation, allowances, self.noisy(expectation, noise), noise)
                 yield (
                     allowances
-                    if expectation.rounding.hasty or count == len(runs)
+                    if expectation.rounding.few_runs or count == len(runs)
                     else Provisional(allowances)
                 )
         yield absorbing(expectation, allowances)
@@ -169,28 +182,32 @@ class Perturbed(Noisy):
 def covering(
     expectation: Expectation, allowances: Allowances, moved: dict[str, Array], noise: Noise
 ) -> Allowances:
-    """Widened to a number of units, where a unit is the largest move of a noise run in each sequence."""
-    widened = dict(allowances)
+    """The allowances, raised to some units. A unit is this noise run's largest move in each sequence."""
+    raised = dict(allowances)
     for name, noisy in moved.items():
         values, grouping = expectation.values[name], expectation.groupings[name]
         move = _where_finite(values, np.abs(expectation.view(name, noisy) - values))
         unit = np.fmin(grouping.largest(move) / noise.loudness, np.inf)  # a NaN counts as infinite
-        widened[name] = np.maximum(allowances[name], grouping.spread(units_at(noise.epsilon) * unit))
-    return widened
+        raised[name] = np.maximum(allowances[name], grouping.spread(units_at(noise.epsilon) * unit))
+    return raised
 
 
 def absorbing(expectation: Expectation, allowances: Allowances) -> Allowances:
-    """Widened by what is lost when a small result is computed from values of the problem's own scale."""
-    rounding, widened = expectation.rounding, dict(allowances)
+    """The allowances, raised by what a small result loses beside values of the problem's own scale."""
+    rounding, raised = expectation.rounding, dict(allowances)
     for name in (name for name in allowances if not expectation.operator.tensors[name].integer):
-        floor = rounding.units / 2 * rounding.epsilon * expectation.scale.mild(name)
+        floor = rounding.units / 2 * rounding.epsilon * expectation.scale.unsaturated(name)
         if expectation.backward:
             # A backward pass may start from a stored exponent, which is as large as a product of two inputs.
             fine = rounding.accumulator_epsilon
             lost = np.minimum(fine * expectation.scale.largest_input(name) ** 2, _ABSORBED * math.sqrt(fine))
             floor = floor + lost * expectation.magnitude(name)
-        widened[name] = np.maximum(allowances[name], floor + _lost_in_the_accumulator(expectation, name))
-    return widened
+        raised[name] = np.maximum(allowances[name], floor + _lost_in_the_accumulator(expectation, name))
+    return raised
+
+
+def _own_rounding(expectation: Expectation, name: str) -> Array:
+    return 2 * expectation.rounding.epsilon * _finite_magnitude(expectation.values[name])
 
 
 def _lost_in_the_accumulator(expectation: Expectation, name: str) -> Array:
@@ -204,7 +221,7 @@ def _finite_magnitude(array: Array) -> Array:
 
 
 def _where_finite(array: Array, values: Array) -> Array:
-    """0 elsewhere."""
+    """The values where the array is finite, and 0 elsewhere."""
     return np.asarray(values if (places := np.isfinite(array)).all() else np.where(places, values, 0.0))
 
 

@@ -1,6 +1,7 @@
 """A backend's tensors against the reference's: structure first, then the judge's three questions about the values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,7 +38,7 @@ ALL_ZEROS = Inconclusive("the right result is so small that rounding may leave o
 def compare(
     expectation: Expectation, actual: Tensors, nearby: NearbyCall | None = None, seeks_steady: bool = True
 ) -> Passed:
-    """Raises `Stop` with a failure, or if the case cannot be judged.
+    """Judges one pass of a case. Raises `Stop` with a failure, or if the case cannot be judged.
 
     Without `nearby`, only single elements are judged, and nothing is put down to scatter.
     """
@@ -84,42 +85,23 @@ def _compare_values(
 ) -> Passed:
     """The judge's three questions: about each element, about scatter, and about steady error."""
     deviation = Deviation(expectation, actual)
-    undefined = {name: expectation.undefined(name) for name in actual}
-    _require_something_judged(deviation.actual, undefined)
-    ulps = tuple(
-        each
-        for name in (actual if expectation.operator.is_elementwise() else ())
-        for each in worst_ulps(expectation, name, deviation.actual[name], deviation.errors[name])
-    )
-    elements, scatter = judge_elements(deviation), 0.0
-    if (
-        expectation.backward
-        and elements.worst <= 1
-        and not elements.is_decided
-        and (tied := _at_ties(deviation, elements))
-    ):
+    _require_something_judged(deviation.actual, {name: expectation.undefined(name) for name in actual})
+    ulps = _ulps_of(deviation)
+    elements = judge_elements(deviation)
+    if tied := _at_ties(deviation, elements):
         deviation, elements, call = tied, judge_elements(tied), None
-    expectation = deviation.expectation
     nearby = NearbyErrors(call or (lambda number: None), deviation)
-    try:
-        if elements.worst > 1:
-            scatter, elements = elements.worst, _allowing_scatter(deviation, elements, nearby)
-        if not elements.is_decided:
-            overflows = {name: expectation.marked(name, expectation.overflowing) for name in actual}
-            if any((elements.undecidable[name] & ~overflows[name]).any() for name in actual):
-                raise Stop(ALL_ROUNDING)
-            undefined = {name: undefined[name] | overflows[name] for name in actual}
-            _require_something_judged(deviation.actual, undefined)
-        elif seeks_steady and call and (steady := steady_error(deviation, elements.first, nearby)):
-            raise Stop(steady_failure(deviation, steady))
-    except Stop as stop:
-        if isinstance(stop.verdict, Failure) and stop.verdict.symptom == WRONG_VALUES:
-            raise Stop(replace(stop.verdict, actual=actual, ulps=ulps)) from None
-        raise
+    scatter = elements.worst if elements.worst > 1 else 0.0
+    with _noting_in_failure(actual, ulps):
+        if scatter:
+            elements = _allowing_scatter(deviation, elements, nearby)
+        undefined = _left_out_values(expectation, deviation, elements)
+        if elements.is_decided and seeks_steady and call:
+            _check_steady_error(deviation, elements, nearby)
     if _is_all_zeros(deviation):
         raise Stop(ALL_ZEROS)
     for name in actual if expectation.allowance.keeps_sign else ():
-        _check_sign(expectation, name, deviation.actual[name], ulps)
+        _check_sign(deviation.expectation, name, deviation.actual[name], ulps)
 
     required = expectation.values if expectation.backward else expectation.operator.returned
     return Passed(
@@ -133,8 +115,49 @@ def _compare_values(
     )
 
 
+def _ulps_of(deviation: Deviation) -> tuple[Ulps, ...]:
+    expectation = deviation.expectation
+    return tuple(
+        each
+        for name in (deviation.actual if expectation.operator.is_elementwise() else ())
+        for each in worst_ulps(expectation, name, deviation.actual[name], deviation.errors[name])
+    )
+
+
+@contextmanager
+def _noting_in_failure(actual: Tensors, ulps: tuple[Ulps, ...]) -> Iterator[None]:
+    """A failure for wrong values takes the kernel's result along, for the explanation and the reports."""
+    try:
+        yield
+    except Stop as stop:
+        if isinstance(stop.verdict, Failure) and stop.verdict.symptom == WRONG_VALUES:
+            raise Stop(replace(stop.verdict, actual=actual, ulps=ulps)) from None
+        raise
+
+
+def _left_out_values(expectation: Expectation, deviation: Deviation, elements: Elements) -> dict[str, Array]:
+    """The undefined values, and the sequences that may overflow. Raises `Stop` if others are undecidable."""
+    undefined = {name: expectation.undefined(name) for name in deviation.actual}
+    if elements.is_decided:
+        return undefined
+    for name in undefined:
+        overflows = deviation.expectation.marked(name, deviation.expectation.overflowing)
+        if (elements.undecidable[name] & ~overflows).any():
+            raise Stop(ALL_ROUNDING)
+        undefined[name] = undefined[name] | overflows
+    _require_something_judged(deviation.actual, undefined)
+    return undefined
+
+
+def _check_steady_error(deviation: Deviation, elements: Elements, nearby: NearbyErrors) -> None:
+    if steady := steady_error(deviation, elements.first, nearby):
+        raise Stop(steady_failure(deviation, steady))
+
+
 def _at_ties(deviation: Deviation, elements: Elements) -> Deviation | None:
-    """With the gradients of tied inputs averaged, and with no error left but in the elements that were open."""
+    """The deviation of the undecidable gradients alone, averaged over tied inputs. None unless ties explain them."""
+    if not deviation.expectation.backward or elements.worst > 1 or elements.is_decided:
+        return None
     if (mean := mean_over_ties(deviation.expectation, elements.undecidable)) is None:
         return None
     averaged = {}
@@ -145,7 +168,7 @@ def _at_ties(deviation: Deviation, elements: Elements) -> Deviation | None:
 
 
 def _allowing_scatter(deviation: Deviation, elements: Elements, nearby: NearbyErrors) -> Elements:
-    """With allowances that cover the kernel's own scatter. Raises `Stop` unless that is all that is wrong."""
+    """The elements, under allowances that cover the kernel's scatter. Raises `Stop` if more is wrong."""
     is_open = may_be_scatter(deviation, elements.allowances, elements.wrong)
     scatter = scatter_of(deviation, elements.allowances, elements.wrong, nearby) if is_open else None
     if scatter and not scatter.is_unstable:
@@ -164,7 +187,7 @@ def _allowing_scatter(deviation: Deviation, elements: Elements, nearby: NearbyEr
 
 
 def _is_all_zeros(deviation: Deviation) -> bool:
-    """Whether it returned nothing but zeros, where something more than a denormal is right."""
+    """Whether the kernel returned nothing but zeros, where something more than a denormal is right."""
     expectation = deviation.expectation
     return not any(values.any() for values in deviation.actual.values()) and any(
         errors.max(initial=0) >= expectation.rounding.smallest for errors in deviation.errors.values()
@@ -175,9 +198,9 @@ def _count(places: Array, values: Array) -> int:
     return int(np.broadcast_to(places, values.shape).sum()) if places.any() else 0
 
 
-def _require_something_judged(values: dict[str, Array], free: dict[str, Array]) -> None:
+def _require_something_judged(values: dict[str, Array], undefined: dict[str, Array]) -> None:
     filled = [name for name, array in values.items() if array.size]
-    if filled and all(free[name].all() for name in filled):
+    if filled and all(undefined[name].all() for name in filled):
         raise Stop(ALL_FREE)
 
 
@@ -208,7 +231,7 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
         if tensor.within and tensor.name in values:
             low, high = tensor.within
             actual, expected = values[tensor.name], expectation.values[tensor.name]
-            # Only where it is nearly right: a value that is far off is reported as a wrong value.
+            # The range is checked only where a value is nearly right: one that is far off is a wrong value.
             near = np.abs(actual - expected) <= expectation.rounding.units * expectation.rounding.epsilon
             # A comparison may read a denormal as 0, and so let it through.
             reach = expectation.rounding.smallest
@@ -222,7 +245,7 @@ def _check_bounds(expectation: Expectation, values: dict[str, Array]) -> None:
 
 
 def _check_sign(expectation: Expectation, name: str, actual: Array, ulps: tuple[Ulps, ...]) -> None:
-    """A value that is out of range is reported as that."""
+    """Fails a value of the other sign, unless it is also out of range, which is reported as that."""
     expected = expectation.values[name]
     flipped = (np.sign(actual) * np.sign(expected) < 0) & ~expectation.undefined(name)
     if not expectation.backward and (within := expectation.operator.tensors[name].within):

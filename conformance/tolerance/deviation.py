@@ -16,7 +16,7 @@ NearbyCall = Callable[[int], tuple[Expectation, Tensors] | None]
 
 
 class Deviation:
-    """`actual` has the reference's shapes. An error is 0 where any value is right, and infinite for a wrong NaN."""
+    """The errors of a result with the reference's shapes: 0 where any value is right, infinite for a wrong NaN."""
 
     def __init__(self, expectation: Expectation, actual: Tensors) -> None:
         self.expectation, self.expected = expectation, expectation.values

@@ -19,9 +19,9 @@ GROSS = 100
 class Elements(NamedTuple):
     """How each element of a result stands to its allowance."""
 
-    first: Allowances  # the first estimate
-    allowances: Allowances  # the last that was needed
-    shares: dict[str, Array]  # of it; 0 for an undecidable element
+    first: Allowances  # the first estimate of the allowances
+    allowances: Allowances  # the last estimate that was needed
+    shares: dict[str, Array]  # each error over its allowance; 0 for an undecidable element
     undecidable: dict[str, Array]
 
     @property
@@ -38,7 +38,7 @@ class Elements(NamedTuple):
 
 
 def judge_elements(deviation: Deviation) -> Elements:
-    """With ever wider estimates of the allowances, until one settles it."""
+    """Tries ever wider estimates of the allowances, until one settles the verdict."""
     expectation, first = deviation.expectation, None
     expectation.shares = None
     for allowances in expectation.estimates():
@@ -49,7 +49,7 @@ def judge_elements(deviation: Deviation) -> Elements:
             if worst <= CLEARLY_INSIDE and elements.is_decided:
                 break
         elif worst <= (CLEARLY_INSIDE if allowances is first else 1) or (
-            expectation.rounding.hasty and allowances is not first and _is_gross(elements)
+            expectation.rounding.few_runs and allowances is not first and _is_gross(elements)
         ):
             break
     return elements

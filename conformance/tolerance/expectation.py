@@ -45,11 +45,11 @@ class Allowance:
         return {name: np.zeros(()) for name in expectation.values}
 
     def spoilt(self, expectation: "Expectation") -> list[Array]:
-        """For each of some tensors, the sequences in which any result is right."""
-        return expectation.spoilt_by_non_finite()
+        """Masks of the undefined sequences, in which any result is right. A sequence in any mask is undefined."""
+        return expectation.undefined_by_non_finite()
 
     def required_nans(self, expectation: "Expectation") -> dict[str, Array]:
-        """The elements that must be NaN even in such a sequence."""
+        """The elements that must be NaN even in an undefined sequence."""
         return {}
 
 
@@ -62,10 +62,9 @@ class Expectation:
         self.case = operator.as_understood(case).map_floats(widened)
         self.allowance: Allowance = operator.allowance(case)
         self.shares: Allowances | None = None  # of the latest estimate, in the result that is being judged
-        self.overflowing: list[
-            Array
-        ] = []  # sequences whose steps may leave the dtype's range, as found so far
-        self.memo: dict[Any, Any] = {}  # for the allowance to remember what it found out about this case
+        # The sequences whose steps may leave the dtype's range, as found so far.
+        self.overflowing: list[Array] = []
+        self.memo: dict[Any, Any] = {}  # what the allowance found out about this case
         self.view: Callable[[str, Array], Array] = lambda name, values: values  # see `through`
         run = partial(self._run, self.case)
         context = phase, case.dtype, operator.forward, operator.followed
@@ -120,12 +119,11 @@ class Expectation:
 
     def undefined(self, name: str) -> Array:
         """Where any value is right, as docs/reference/operators.md has it for non-finite values."""
-        places, limit = self.marked(name, self._spoilt_groups), self.rounding.largest / 2
-        if self._spoilt_groups and name in self._required_nans:
+        places, limit = self.marked(name, self._undefined_groups), self.rounding.largest / 2
+        if self._undefined_groups and name in self._required_nans:
             places = places & ~self._required_nans[name]
-        if (
-            self.backward and not self.peak(name) <= limit
-        ):  # a parameter's can overflow though no sequence does
+        # A parameter's gradient can overflow though no sequence's does.
+        if self.backward and not self.peak(name) <= limit:
             places = places | ~(np.abs(self.values[name]) <= limit)
         return places
 
@@ -134,7 +132,7 @@ class Expectation:
         return self.allowance.required_nans(self)
 
     def through(self, view: Callable[[str, Array], Array]) -> "Expectation":
-        """One that sees its own values, and those of noise runs, through that function of a name and an array."""
+        """A copy whose values, and those of its noise runs, go through `view(name, values)` first."""
         seen = copy(self)
         seen.view, seen.values = view, {name: view(name, values) for name, values in self.values.items()}
         seen.rounding, seen.overflowing = replace(self.rounding, shared=None), []
@@ -158,10 +156,10 @@ class Expectation:
         ]
 
     @cached_property
-    def _spoilt_groups(self) -> list[Array]:
+    def _undefined_groups(self) -> list[Array]:
         return self.allowance.spoilt(self)
 
-    def spoilt_by_non_finite(self) -> list[Array]:
+    def undefined_by_non_finite(self) -> list[Array]:
         inputs = float_arrays(self.case.inputs)
         non_finite = [name for name, rows in inputs.items() if not np.isfinite(rows).all()]
         has_nan = any(np.isnan(inputs[name]).any() for name in non_finite)
@@ -172,7 +170,7 @@ class Expectation:
         if recurrent:  # the states get multiplied and summed, so what is stored here overflows elsewhere
             limit = min(limit / 16, math.sqrt(self.rounding.accumulator_largest))
 
-        spoilt = []
+        marks = []
         for name, values in self.values.items():
             if self.peak(name) <= limit:
                 continue
@@ -181,17 +179,17 @@ class Expectation:
                 continue  # see `undefined`: a parameter's gradient follows the sequences, and never leads them
             undefined = np.isnan(values) & (not has_nan or self.backward)
             inherited = np.isinf(values) & given_infinity & (not recurrent)
-            spoilt.append(grouping.largest(undefined | ((np.abs(values) > limit) & ~inherited)))
+            marks.append(grouping.largest(undefined | ((np.abs(values) > limit) & ~inherited)))
         if self.backward:
             for name in non_finite:
                 scope = self.operator.tensors[name].scope
                 masks = np.isneginf(inputs[name]) & (name in self.operator.masked_inputs())
-                spoilt.append(
+                marks.append(
                     Grouping.of(scope, self.case.inputs[name]).largest(~np.isfinite(inputs[name]) & ~masks)
                 )
             if recurrent and self._may_overflow(limit):
-                spoilt += Expectation(self.operator, self.case, self.rounding, "forward")._spoilt_groups
-        return spoilt
+                marks += Expectation(self.operator, self.case, self.rounding, "forward")._undefined_groups
+        return marks
 
     def _may_overflow(self, limit: float) -> bool:
         """Whether the forward pass is worth running to see: only an unbounded activation lets states grow."""

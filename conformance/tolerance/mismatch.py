@@ -27,7 +27,7 @@ def label(phase: Phase, name: str) -> str:
 def element_failure(
     deviation: Deviation, shares: dict[str, Array], allowances: Allowances, is_unstable: bool
 ) -> Failure:
-    """For elements beyond their allowance."""
+    """The failure for elements beyond their allowance."""
     expectation = deviation.expectation
     wrong = [name for name, share in shares.items() if (share > 1).any()]
     name = wrong[0]  # in declared order, which puts tensors with a sequence and a step first
@@ -52,7 +52,7 @@ def element_failure(
 
 
 def steady_failure(deviation: Deviation, steady: SteadyError) -> Failure:
-    """Its mismatch has the slice's worst element, with an allowance that stands to its error as the bound does."""
+    """The failure for a steady error. It shows the slice's worst element, with an allowance scaled to the bound."""
     expectation, name = deviation.expectation, steady.tensor
     errors = np.where(steady.inside, deviation.errors[name], 0.0)
     allowance = np.asarray(errors.max() * steady.bound / steady.size)
@@ -110,7 +110,7 @@ def _percent(share: float) -> str:
 
 
 def input_there(expectation: Expectation, name: str, index: tuple[int, ...]) -> str:
-    """For an element-wise operator, the one input that matters."""
+    """A sentence on the one input that an element-wise operator's value depends on; else empty."""
     if not (index and expectation.operator.is_elementwise()):
         return ""
     return f" The input there is {float(rows_of(expectation.case.first)[index]):.9g}."

@@ -11,8 +11,8 @@ from lodcheck.reference.lod_tensor import Array
 
 FIRST_RUNS = 4
 CONFIRMING_RUNS = 4
-# Louder noise crosses a near tie or kink that rounding can cross only now and then. Its moves are scaled back.
-LOUD_RUNS, LOUDNESS = 4, 6.0
+# Amplified noise crosses a near tie or kink that rounding can cross only now and then. Its moves are scaled back.
+AMPLIFIED_RUNS, AMPLITUDE = 4, 6.0
 _BLOCK = 4096
 
 
@@ -35,7 +35,7 @@ class _Uniform:
 
 @dataclass(frozen=True)
 class Noise:
-    """That of one run."""
+    """The noise of one run."""
 
     random: np.random.Generator
     uniform: _Uniform
@@ -60,16 +60,16 @@ class Noise:
 
 
 def noise_rounds(epsilon: float, leans: bool, few: bool = False) -> Iterator[list[Noise]]:
-    """A few runs; then more of the same, and what random noise misses: ties, kinks, errors that keep their sign."""
+    """Two rounds of runs. The second adds what plain noise misses: ties, kinks, and errors that keep their sign."""
     random = np.random.default_rng(0)  # the same case always gets the same verdict
     noise = partial(Noise, random, _Uniform(random), epsilon)
-    plain, loud = noise(), noise(LOUDNESS)
+    plain, amplified = noise(), noise(AMPLITUDE)
     yield [plain] * (1 if few else FIRST_RUNS)
-    leaning = [noise(lean=sign) for sign in (-1, 1) if leans]
-    yield [plain] * (0 if few else CONFIRMING_RUNS) + [loud] * (1 if few else LOUD_RUNS) + leaning
+    biased = [noise(lean=sign) for sign in (-1, 1) if leans]
+    yield [plain] * (0 if few else CONFIRMING_RUNS) + [amplified] * (1 if few else AMPLIFIED_RUNS) + biased
 
 
 def steady_runs(epsilon: float, leans: bool) -> list[Noise]:
-    """Those of the first round, and the two whose errors keep their sign."""
+    """The runs of the first round, and the two biased ones."""
     first, second = noise_rounds(epsilon, leans)
     return first + [noise for noise in second if noise.lean]

@@ -19,7 +19,7 @@ ORDINARY = 16.0  # the largest magnitude of an ordinary input
 
 @dataclass(frozen=True)
 class ProblemScale:
-    """Of one pass. Each method takes a result's name, and gives a value for each element's sequence."""
+    """The scale of one pass. Each method takes a result's name, and gives a value for each element's sequence."""
 
     operator: Operator
     case: Case
@@ -28,7 +28,7 @@ class ProblemScale:
     is_backward: bool
 
     @cached_property
-    def mild_values(self) -> dict[str, Array]:
+    def clipped_results(self) -> dict[str, Array]:
         """The magnitudes of the results with the inputs clipped to [-1, 1], where nothing saturates.
 
         A result far below them may be absorbed, as one is that a kernel takes from 1. A large input is also
@@ -43,28 +43,31 @@ class ProblemScale:
         clipped = map_floats(own, lambda rows: np.clip(np.nan_to_num(rows), -1, 1))
         return self.evaluate(within_bounds(self.operator, self.case.with_inputs(**clipped)))
 
-    def mild(self, name: str) -> Array:
-        """The largest of `mild_values`. A state may also be computed as the one that came in, less what is gone."""
+    def unsaturated(self, name: str) -> Array:
+        """The largest of `clipped_results`. A state may also be computed as the one that came in, less what is gone."""
         grouping, entering = self.groupings[name], self.case.grads if self.is_backward else self.case.inputs
         states = [
             grouping.largest(_finite_sizes(rows))
             for other, rows in float_arrays(entering).items()
             if rows.shape == grouping.shape and self._is_state(other) and self._is_state(name)
         ]
-        return grouping.spread(grouping.gather([grouping.largest(self.mild_values[name]), *states]))
+        return grouping.spread(grouping.gather([grouping.largest(self.clipped_results[name]), *states]))
 
     def _is_state(self, name: str) -> bool:
         return name in self.operator.tensors and self.operator.tensors[name].scope is Scope.SEQUENCES
 
     def output(self, name: str) -> Array:
-        """That of the clipped inputs, or of their results."""
+        """The scale of an output: that of the clipped inputs, or of their results."""
         grouping = self.groupings[name]
         return np.maximum(
-            grouping.spread(np.minimum(grouping.gather(self._inputs.values()), 1)), self.mild(name)
+            grouping.spread(np.minimum(grouping.gather(self._inputs.values()), 1)), self.unsaturated(name)
         )
 
     def gradient(self, name: str) -> Array:
-        """Upstream x output / input. An ordinary input counts as 1: it may be an exponent, which scales no term."""
+        """The scale of a gradient: upstream x output / input.
+
+        An ordinary input counts as 1, since it may be an exponent, which scales no term.
+        """
         grouping = self.groupings[name]
         own = np.maximum(grouping.gather([self._inputs[name]]) / ORDINARY, 1)
         return grouping.spread(grouping.gather(self._losses) / own)
@@ -81,7 +84,7 @@ class ProblemScale:
 
     @cached_property
     def _inputs(self) -> dict[str, Array]:
-        """Each one's largest magnitudes."""
+        """Each float input's largest magnitude in each sequence."""
         return {
             name: self._grouping(name, self.case.inputs[name]).largest(_finite_sizes(rows))
             for name, rows in float_arrays(self.case.inputs).items()

@@ -23,7 +23,7 @@ class Rounding:
     smallest: float  # the smallest normal number; anything below may be flushed
     largest: float
     accumulator_largest: float
-    hasty: bool = False  # see `Session.in_haste`
+    few_runs: bool = False  # a fault is already established, so fewer noise runs and nearby calls will do
     shared: Shared | None = field(default=None, compare=False)  # in a run of several backends
 
     @property
@@ -32,7 +32,7 @@ class Rounding:
 
     @property
     def function_epsilon(self) -> float:
-        """Of the arithmetic inside an activation."""
+        """The epsilon of the arithmetic inside an activation."""
         return max(self.accumulator_epsilon, self.product_epsilon)
 
     @property
@@ -61,7 +61,7 @@ def rounding_of(dtype: str, declared_precision: str | None = None) -> Rounding:
 
 
 def rounding_on(session: Session, dtype: str) -> Rounding:
-    """With the precision that the backend declares."""
+    """The rounding of a dtype on this backend, with the precision that it declares."""
     rounding = rounding_of(dtype, session.description.precision.get(dtype))
     shared = session.memo.get(Shared)
-    return replace(rounding, hasty=session.hasty, shared=shared) if session.hasty or shared else rounding
+    return replace(rounding, few_runs=session.hasty, shared=shared) if session.hasty or shared else rounding

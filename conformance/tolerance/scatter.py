@@ -29,17 +29,17 @@ def may_be_scatter(deviation: Deviation, allowances: Allowances, wrong: dict[str
     expectation = deviation.expectation
     if not expectation.allowance.follows_one_algorithm:
         return False
-    digits = _half_the_digits(expectation) if expectation.rounding.hasty else _FIRST_DIGIT
+    digits = _half_the_digits(expectation) if expectation.rounding.few_runs else _FIRST_DIGIT
     return _all_within(deviation, allowances, wrong, max(digits, _half_the_digits(expectation)))
 
 
 def scatter_of(
     deviation: Deviation, allowances: Allowances, wrong: dict[str, Array], nearby: NearbyErrors
 ) -> Scatter | None:
-    """None if some wrong element's error stays in nearby calls, or is far larger than any of theirs."""
+    """The kernel's scatter. None if a wrong element's error stays in nearby calls, or far exceeds theirs."""
     expectation = deviation.expectation
     means, changes = ({name: np.zeros(()) for name in wrong} for _ in range(2))
-    most, last = _FEWEST_CALLS if expectation.rounding.hasty else MOST_CALLS, None
+    most, last = _FEWEST_CALLS if expectation.rounding.few_runs else MOST_CALLS, None
     for calls, errors in enumerate(islice(nearby, most), 1):
         if not all(np.isfinite(errors[name][places]).all() for name, places in wrong.items()):
             return None
@@ -49,19 +49,18 @@ def scatter_of(
                 change, grouping = np.abs(errors[name] - last[name]), expectation.groupings[name]
                 largest = grouping.largest(np.where(np.isfinite(change), change, 0.0))
                 changes[name] = np.maximum(changes[name], grouping.spread(largest))
-        last, widened = (
-            errors,
-            allowances | {name: allowances[name] + _CHANGES * changes[name] for name in wrong},
-        )
+        last = errors
+        raised = allowances | {name: allowances[name] + _CHANGES * changes[name] for name in wrong}
+        for_means = {
+            name: allowances[name] + _MEAN_CHANGES * changes[name] / math.sqrt(calls) for name in wrong
+        }
         if calls >= _FEWEST_CALLS and all(
-            (deviation.errors[name] <= widened[name])[places].all()
-            and (np.abs(means[name]) <= allowances[name] + _MEAN_CHANGES * changes[name] / math.sqrt(calls))[
-                places
-            ].all()
+            (deviation.errors[name] <= raised[name])[places].all()
+            and (np.abs(means[name]) <= for_means[name])[places].all()
             for name, places in wrong.items()
         ):
             return Scatter(
-                widened, not _all_within(deviation, allowances, wrong, _half_the_digits(expectation))
+                raised, not _all_within(deviation, allowances, wrong, _half_the_digits(expectation))
             )
     return None
 
@@ -73,10 +72,8 @@ def _half_the_digits(expectation: Expectation) -> float:
 def _all_within(deviation: Deviation, allowances: Allowances, wrong: dict[str, Array], share: float) -> bool:
     """Whether the wrong elements' errors are within that share of the problem's scale, or near their allowance."""
     expectation = deviation.expectation
-    scales = [
-        expectation.magnitude,
-        expectation.scale.mild,
-    ]  # each but the first takes a run of the reference
+    # Each scale but the first takes a run of the reference.
+    scales = [expectation.magnitude, expectation.scale.unsaturated]
     scales += [expectation.scale.cancelling_terms] * expectation.backward
     for name, places in wrong.items():
         errors = deviation.errors[name]

@@ -19,7 +19,7 @@ class Entry:
 
 
 class Shared:
-    """It keeps the first entries and no later ones, since each backend takes the cases in the same order."""
+    """A cache that keeps the first entries and no later ones, since all backends take cases in one order."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, Entry] = {}

@@ -54,7 +54,7 @@ class Slices:
             self._divisions.append(_by_input(rows_of(expectation.case.first)))
 
     def sums(self, values: Array) -> Array:
-        """One for each slice."""
+        """The sum of the values in each slice."""
         values, axes = np.broadcast_to(values, self._shape), range(len(self._shape))
         along: dict[int | None, Array] = {None: values}
         for axis in {division.axis for division in self._divisions} - {None}:
@@ -83,7 +83,7 @@ def _along(axis: int, size: int) -> _Division:
 
 
 def _by_input(inputs: Array) -> _Division:
-    """By sign and power of two."""
+    """The division of an element-wise result by its input's sign and power of two."""
     edges, labels = np.unique(np.sign(inputs) * np.ldexp(0.5, np.frexp(inputs)[1]), return_inverse=True)
     return _Division(
         None, labels.reshape(inputs.shape), lambda n: f" for inputs from {edges[n]:g} to {2 * edges[n]:g}"

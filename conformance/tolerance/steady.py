@@ -18,13 +18,15 @@ from lodcheck.conformance.tolerance.slices import Slices
 from lodcheck.reference.lod_tensor import Array
 
 # Each call has to agree with those before it. Scatter does so by chance in at most half of the calls.
-CALLS, _CALLS_IN_HASTE = 8, 2
+CALLS, _FEW_CALLS = 8, 2
 FEWEST_VALUES = 32  # of a slice other than the whole tensor
 # A few values do not average out the roundings that stay. For one value, the bound is this many times as high, and
 # its steady error has to be this many times its scatter.
 _LONE_BOUND, _LONE_SCATTER = 1.5, 3.0
 _STAYING = 2  # times the square of the scatter; about 1.4 was the most in PyTorch's 16-bit recurrences
-_HIGHEST_FLOOR = 1.25  # bounds. Above it, right kernels had steady errors of several times the floor.
+_HIGHEST_FLOOR = (
+    1.25  # times the bound. Above it, right kernels had steady errors of several times the floor.
+)
 _LEAST_MOVE = 1.5  # epsilons, by which a value has to move for its rounding to be drawn anew
 _CLEAR_OF_DENORMALS = 64  # times the smallest normal number
 
@@ -41,12 +43,12 @@ class SteadyError:
 
 
 def steady_error(deviation: Deviation, first: Allowances, nearby: NearbyErrors) -> SteadyError | None:
-    """That of the first tensor which has one. `first` is the first estimate of the allowances."""
+    """The steady error of the first tensor that has one. `first` is the first estimate of the allowances."""
     expectation = deviation.expectation
     suspects = [each for name in deviation.actual if (each := _suspect(deviation, name, first[name]))]
     if not suspects or not _has_ordinary_inputs(expectation):
         return None
-    wanted = _CALLS_IN_HASTE if expectation.rounding.hasty else CALLS
+    wanted = _FEW_CALLS if expectation.rounding.few_runs else CALLS
     for calls, errors in enumerate(islice(nearby, wanted), 1):
         suspects = [each for each in suspects if each.agrees_with(errors[each.name])]
         if suspects and calls == 1:  # the floors take noise runs, and most scatter is dismissed without them
@@ -61,7 +63,7 @@ def steady_error(deviation: Deviation, first: Allowances, nearby: NearbyErrors) 
 
 
 def _has_ordinary_inputs(expectation: Expectation) -> bool:
-    """Right kernels err steadily beside others: they flush denormals, and a large exponent absorbs a small one."""
+    """On other inputs, right kernels err steadily: they flush denormals, and a large exponent absorbs a small one."""
     for name, rows in float_arrays(expectation.case.inputs).items():
         sizes = np.abs(rows[np.isfinite(rows)])
         if np.count_nonzero((sizes < expectation.rounding.smallest) & (sizes > 0)) > rows.size / 100:
@@ -89,7 +91,7 @@ def _may_reuse_unmoved_outputs(expectation: Expectation) -> bool:
 
 
 def _suspect(deviation: Deviation, name: str, allowance: Array) -> "_Suspect | None":
-    """None if the tensor's errors are too small for any slice to have a steady one."""
+    """The tensor as a suspect; None if its errors are too small for any slice to have a steady one."""
     expectation, errors, expected = deviation.expectation, deviation.errors[name], deviation.expected[name]
     if expectation.operator.tensors[name].integer or not errors.ndim or not errors.any():
         return None

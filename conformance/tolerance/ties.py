@@ -24,12 +24,8 @@ def mean_over_ties(
         if name not in open_places or not open_places[name].any():
             continue
         alone = np.arange(rows.size).reshape(rows.shape) + _LARGEST + 1
-        values = np.unique(np.where(np.abs(rows) <= _LARGEST, rows, alone), return_inverse=True)[1].reshape(
-            rows.shape
-        )
-        own = np.unique(values + rows.size * _numbers(expectation.groupings[name]), return_inverse=True)[
-            1
-        ].ravel()
+        values = _ranks(np.where(np.abs(rows) <= _LARGEST, rows, alone))
+        own = _ranks(values + rows.size * _numbers(expectation.groupings[name])).ravel()
         if (np.bincount(own)[own] == 1)[open_places[name].ravel()].any():
             return None
         classes[name] = own
@@ -42,6 +38,11 @@ def mean_over_ties(
         )
 
     return averaged
+
+
+def _ranks(values: Array) -> Array:
+    """Each value's place among the distinct ones."""
+    return np.unique(values, return_inverse=True)[1].reshape(values.shape)
 
 
 def _numbers(grouping: Grouping) -> Array:

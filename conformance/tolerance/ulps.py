@@ -14,7 +14,7 @@ _BY_EXPONENT = np.searchsorted(
 
 
 def worst_ulps(expectation: Expectation, name: str, actual: Array, errors: Array) -> tuple[Ulps, ...]:
-    """Among the normal numbers, since the others may be flushed."""
+    """The worst error among the normal numbers, since denormals may be flushed."""
     stored, expected = expectation.rounding.dtype, expectation.values[name]
     magnitudes = np.abs(expected)
     counts = (magnitudes >= expectation.rounding.smallest) & np.isfinite(errors + expected + actual)
@@ -33,6 +33,6 @@ def worst_ulps(expectation: Expectation, name: str, actual: Array, errors: Array
 
 
 def _stretches_of(inputs: Array) -> Array:
-    """By sign and exponent, since the edges are powers of two. An edge belongs to the stretch above it."""
+    """Each input's stretch, by its sign and exponent. An edge is a power of two, and belongs to the one above."""
     bits = np.ravel(inputs + 0.0).view(np.uint64)  # -0.0 becomes 0.0
     return np.asarray(_BY_EXPONENT.take(((bits - (bits >> 63)) >> 52).view(np.int64)))

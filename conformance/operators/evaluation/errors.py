@@ -45,7 +45,7 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
 
 
 def supervised_call(function: Any, inputs: Mapping[str, Array], call: Callable[[], T]) -> T:
-    """A large input gets more time, since tracing is slow. The suite's own definitions need no supervision."""
+    """Calls a user's definition under a time limit, which grows with the inputs, since tracing is slow."""
     if not is_users({"__name__": getattr(function, "__module__", None)}):
         return call()
     seconds = [(len(rows) if rows.ndim else 0) / 100 + rows.size / 1e5 for rows in inputs.values()]

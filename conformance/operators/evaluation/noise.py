@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.tape.arithmetic import Arithmetic
-from lodcheck.conformance.operators.evaluation.terms import Terms, finite
+from lodcheck.conformance.operators.evaluation.terms import Terms, zero_unless_finite
 from lodcheck.reference.lod_tensor import Array
 
 _FINEST = 2.0**-50  # finer noise would itself be rounded away in float64
@@ -31,37 +31,36 @@ _MAGNIFYING = frozenset(("sin", "cos", "tan", "exp", "exp2"))
 
 @dataclass(frozen=True)
 class StepNoise:
-    """One noisy run."""
+    """The settings of one noisy run."""
 
     random: np.random.Generator
     epsilon: float  # of what is stored, or of a declared precision if that is coarser
     accumulator_epsilon: float  # float32's at the least
     smallest: float  # the smallest normal number of the dtype
     largest: float  # the largest finite number of the dtype
-    loudness: float = 1.0  # a factor on the noise; the caller scales the moves back
-    lean: int = 0  # 1 or -1: errors keep one sign, and every near tie or kink is taken that way
-    reach: float = 0.0  # with `lean`: the relative distance within which a tie or kink is near
-    crosses_exact_ties: bool = True  # with `lean`. At a kink any slope is right, but only one value.
+    amplitude: float = 1.0  # a factor on the noise; the caller scales the moves back
+    bias: int = 0  # 1 or -1: errors keep one sign, and every near tie or kink is taken that way
+    reach: float = 0.0  # with `bias`: the relative distance within which a tie or kink is near
+    crosses_exact_ties: bool = True  # with `bias`. At a kink any slope is right, but only one value.
     passes_extremes: bool = True  # False: no gradient goes through the maximum or minimum of an array
 
 
 class NoisyArithmetic(Arithmetic):
-    """For steps on values that depend on the inputs: each result may be stored in the dtype."""
+    """The arithmetic of steps on values that depend on the inputs: each result may be stored in the dtype."""
 
     def __init__(self, run: StepNoise) -> None:
-        self._run, self._random, self._lean = run, run.random, run.lean
-        self.leans = bool(run.lean)
-        self._fine = max(run.accumulator_epsilon, _FINEST) * run.loudness
-        self._coarse = max(run.epsilon * run.loudness, self._fine)
+        self._run, self._random, self._bias = run, run.random, run.bias
+        self.is_biased = bool(run.bias)
+        self._fine = max(run.accumulator_epsilon, _FINEST) * run.amplitude
+        self._coarse = max(run.epsilon * run.amplitude, self._fine)
         # Rounding to nearest has little bias. An accumulator that truncates, or a fast function, has more.
-        self._bias = run.lean * max(self._coarse / 16, self._fine / 4)
-        self._keeps_range = bool(run.lean) or run.loudness > 1
+        self._shift = run.bias * max(self._coarse / 16, self._fine / 4)
+        self._keeps_range = bool(run.bias) or run.amplitude > 1
         self._factors, self._used = np.empty(0), 0
-        self._sums = Terms()  # only in a leaning run
+        self._sums = Terms()  # only in a biased run
         self.is_backward = self.overflowed = False
-        self.survived_overflow = (
-            False  # in the backward pass: a forward step overflowed, and the outputs are finite
-        )
+        # In the backward pass: a forward step overflowed, and yet the outputs are finite.
+        self.survived_overflow = False
         self.passes_extremes = run.passes_extremes
 
     def given(self, values: Array) -> Array:
@@ -116,15 +115,15 @@ class NoisyArithmetic(Arithmetic):
         size, total = magnitudes(), np.abs(values)
         # In sequence, each addition rounds a partial sum. The errors add up as a random walk, or, if the terms
         # are alike, in one direction: a quarter of an epsilon each at worst, which 32 units of the last term cover.
-        error = size / 2 + total * (np.sqrt(terms) / 4 + (terms / 128 if self._lean else 0))
-        error = self._fine * error * (self._lean or self._random.uniform(-1, 1, values.shape))
+        error = size / 2 + total * (np.sqrt(terms) / 4 + (terms / 128 if self._bias else 0))
+        error = self._fine * error * (self._bias or self._random.uniform(-1, 1, values.shape))
         if self._keeps_range:  # if the terms of one sign overflow the accumulator, so does some order
             error = np.where(
                 size / 2 + total / 2 > max(self._run.largest, float(_FLOAT32.max)), np.inf, error
             )
         values = np.asarray(values)
         values = self.rounded(np.add(values, error, out=values, where=np.isfinite(values)))
-        if self._lean:
+        if self._bias:
             self._sums.note(values, size / np.sqrt(np.maximum(terms, 1)))
         return values
 
@@ -141,38 +140,38 @@ class NoisyArithmetic(Arithmetic):
         total[index] = np.where(terms > 1, self.summed(exact.copy(), lambda: size, terms), exact)
 
     def compared(self, a: Any, b: Any) -> Any:
-        if not self._lean:
+        if not self._bias:
             return a
         a, b = np.asarray(a), np.asarray(b)
         # Values that noise has left equal are exact, as an input is that equals a constant.
-        return a + self._lean * np.maximum(self._near(a), self._near(b)) * (
+        return a + self._bias * np.maximum(self._near(a), self._near(b)) * (
             self._run.crosses_exact_ties | (a != b)
         )
 
     def ranked(self, a: Array) -> Array:
-        if not self._lean:
+        if not self._bias:
             return a
         # Multiples of the golden ratio differ for any two places, and widely for neighbours.
         tilt = (np.arange(a.size).reshape(a.shape) * 0.6180339887498949) % 1 * 2 - 1
-        tilted: Array = a + self._lean * tilt * self._near(a)
+        tilted: Array = a + self._bias * tilt * self._near(a)
         return tilted
 
     def winners(self, a: Array, best: Array, axis: Any) -> Array:
-        if not self._lean or not a.size:
+        if not self._bias or not a.size:
             return super().winners(a, best, axis)
         reach = self._near(best)
         if (size := self._sums.behind(a)) is not None:
-            reach = np.maximum(reach, self._run.reach * finite(size))
+            reach = np.maximum(reach, self._run.reach * zero_unless_finite(size))
         near = (np.abs(a - best) <= reach) | (a == best)
-        rank = np.where(near, self._lean * np.arange(a.size).reshape(a.shape), -a.size)
+        rank = np.where(near, self._bias * np.arange(a.size).reshape(a.shape), -a.size)
         chosen: Array = near & (rank == rank.max(axis, keepdims=True))
         return chosen
 
     def _near(self, values: Array) -> Any:
         """How far rounding may have moved these values. Their mean stands in for terms that have cancelled."""
-        size = finite(np.abs(values))
+        size = zero_unless_finite(np.abs(values))
         if (terms := self._sums.behind(values)) is not None:
-            size = np.maximum(size, finite(terms))
+            size = np.maximum(size, zero_unless_finite(terms))
         return self._run.reach * np.maximum(size, size.sum() / max(size.size, 1)) + 1e-300
 
     def _added(self, values: Array, a: Any, b: Any) -> Any:
@@ -180,14 +179,14 @@ class NoisyArithmetic(Arithmetic):
             values = self.rounded(values)
         else:  # adding zero is exact
             np.copyto(values, self.rounded(values.copy()), where=(a != 0) & (b != 0))
-        if self._lean:
+        if self._bias:
             self._sums.note(values, np.maximum(np.abs(a), np.abs(b)))
         return values
 
     def _factor(self, like: Array) -> Any:
         """1 plus a rounding error, for each element. They are drawn in bulk: a draw costs more than a small step."""
-        if self._lean:
-            return 1 + self._bias
+        if self._bias:
+            return 1 + self._shift
         start, end = self._used, self._used + like.size
         if end > len(self._factors):
             count = max(like.size, min(4 * len(self._factors), _LARGEST_POOL), 256)
@@ -216,20 +215,20 @@ class NoisyArithmetic(Arithmetic):
         if self._run.smallest <= _FLOAT32.smallest_normal:
             values[tiny] = 0
         else:  # float16's denormals are kept, evenly spaced
-            step = self._run.smallest * 2.0**-11 * self._run.loudness
+            step = self._run.smallest * 2.0**-11 * self._run.amplitude
             small = values[tiny]
-            direction = self._lean or self._random.uniform(-1, 1, small.shape)
+            direction = self._bias or self._random.uniform(-1, 1, small.shape)
             values[tiny] = small + direction * np.clip(small, -step, step)
 
 
 class NoisyConstants(Arithmetic):
-    """For steps on constants, such as tables of angles or decays, which kernels compute in the accumulator.
+    """The arithmetic of steps on constants, such as tables of angles, which kernels compute in the accumulator.
 
     What float32 holds exactly stays exact, and ties are left alone, so that masks and indices do not change.
     """
 
     def __init__(self, run: StepNoise) -> None:
-        self._run, self._size = run, max(run.accumulator_epsilon, _FINEST) * run.loudness
+        self._run, self._size = run, max(run.accumulator_epsilon, _FINEST) * run.amplitude
 
     def rounded(self, values: Any) -> Any:
         values = np.asarray(values)
@@ -255,4 +254,4 @@ class NoisyConstants(Arithmetic):
         return self.rounded(values)
 
     def _moved(self, values: Array) -> Any:
-        return values * (1 + self._size * (self._run.lean or self._run.random.uniform(-1, 1, values.shape)))
+        return values * (1 + self._size * (self._run.bias or self._run.random.uniform(-1, 1, values.shape)))

@@ -92,7 +92,7 @@ class Evaluation:
 
     @property
     def overflowed(self) -> bool:
-        """Whether a step so far has gone beyond the dtype's range. Only loud and leaning noise looks for that."""
+        """Whether a step so far has gone beyond the dtype's range. Only amplified or biased noise checks that."""
         return bool(self._noise and self._noise.overflowed)
 
     def pullback(self, upstream: Any) -> dict[str, Array]:

@@ -18,7 +18,7 @@ class Terms:
         self._known[_address(values)] = values, size
 
     def behind(self, values: Any) -> Any:
-        """None if these values are not a sum that was noted."""
+        """The size of the terms behind these values; None if they are not a sum that was noted."""
         if not self._known or not isinstance(values, np.ndarray):
             return None
         if (known := self._known.get(_address(values))) is None:
@@ -28,10 +28,10 @@ class Terms:
             return None
         if original.flags.c_contiguous and values.flags.c_contiguous:
             return np.broadcast_to(size, original.shape).reshape(values.shape)
-        return finite(size).mean()
+        return zero_unless_finite(size).mean()
 
 
-def finite(values: Any) -> Any:
+def zero_unless_finite(values: Any) -> Any:
     return np.where(np.isfinite(values), values, 0.0)
 
 

@@ -34,7 +34,7 @@ SUMS = _SCATTERS | _names(
 )
 UNEVEN = _SCATTERS | _names("convolution convolution_backward")
 
-# Operations that are taken apart: always, and where a run leans, to reach the comparisons in them.
+# Operations that are taken apart: always, and in a biased run, to reach the comparisons in them.
 FUSED = _names(
     """
     _softmax _safe_softmax _softmax_backward_data _log_softmax _log_softmax_backward_data logsumexp

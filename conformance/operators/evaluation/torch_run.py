@@ -25,7 +25,7 @@ _WRITERS = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "
 
 
 class _InFloat64(TorchFunctionMode):  # type: ignore[misc]
-    """Definitions ask for float32 to gain precision over 16 bits. Here it would lose some."""
+    """Keeps every float in float64. A definition asks for float32 to gain precision, and here would lose some."""
 
     def __init__(self, passes_extremes: bool) -> None:
         super().__init__()
@@ -38,17 +38,19 @@ class _InFloat64(TorchFunctionMode):  # type: ignore[misc]
         if name in _EXTREMES and not self._passes_extremes and sum(map(torch.is_tensor, args)) == 1:
             args = (args[0].detach(), *args[1:])
         keeps_first = name in _WRITERS or (name.endswith("_") and not name.endswith("__"))
-        wide = [arg if keeps_first and k == 0 else _widened(arg) for k, arg in enumerate(args)]
-        return func(*wide, **{key: v if key == "out" else _widened(v) for key, v in (kwargs or {}).items()})
+        wide = [arg if keeps_first and k == 0 else _in_float64(arg) for k, arg in enumerate(args)]
+        return func(
+            *wide, **{key: v if key == "out" else _in_float64(v) for key, v in (kwargs or {}).items()}
+        )
 
 
-def _widened(value: Any) -> Any:
+def _in_float64(value: Any) -> Any:
     if isinstance(value, torch.Tensor):  # such as a table that was made when the module was imported
         return value.to(_WIDER[value.dtype]) if value.dtype in _WIDER else value
     if isinstance(value, torch.dtype):
         return _WIDER.get(value, value)
     if type(value) in (list, tuple):
-        return type(value)(map(_widened, value))
+        return type(value)(map(_in_float64, value))
     return torch.DoubleTensor if value is torch.FloatTensor else value
 
 

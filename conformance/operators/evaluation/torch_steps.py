@@ -62,9 +62,9 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _disturbed(self, noise: NoisyArithmetic, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        if noise.leans and (name in names.SIDED or name in names.RANKING):
-            return self._leaning(noise, name, func, args, kwargs)
-        if name in names.FUSED or (noise.leans and name in names.KINKED):
+        if noise.is_biased and (name in names.SIDED or name in names.RANKING):
+            return self._taking_sides(noise, name, func, args, kwargs)
+        if name in names.FUSED or (noise.is_biased and name in names.KINKED):
             return self._in_steps(name, func, args, kwargs)
         return self._arithmetic(noise, name, func, args, kwargs)
 
@@ -102,7 +102,7 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _in_steps(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        """A fused operation cancels within, so its result is no measure of its error."""
+        """Runs a fused operation in steps: it cancels within, so its result is no measure of its error."""
         if name == "threshold_backward" and _storage(args[1]) in self._before_relu:
             args = (args[0], self._before_relu[_storage(args[1])][1], *args[2:])
         if func not in decomposition_table or not all(tensor.numel() for tensor in _tensors(args)):
@@ -118,8 +118,8 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
                 whole.copy_(part.reshape(whole.shape))
         return result
 
-    def _leaning(self, noise: NoisyArithmetic, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        """Operations that choose a side, or an element."""
+    def _taking_sides(self, noise: NoisyArithmetic, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        """Runs an operation that chooses a side or an element, with near ties taken as the bias says."""
         first = args[0].clone() if func._schema.is_mutable else args[0]
         result, a = func(*args, **kwargs), _array(first)
         if not a.size or a.dtype.kind != "f":
@@ -153,7 +153,7 @@ class Steps(TorchDispatchMode):  # type: ignore[misc]
 def _sum(
     noise: NoisyArithmetic | NoisyConstants, name: str, func: Any, args: Any, kwargs: Any, result: Any
 ) -> None:
-    """With the magnitudes of its operands, an operation gives those of its terms; with ones, their number."""
+    """Adds a sum's noise. On magnitudes, the operation gives the size of its terms; on ones, their number."""
 
     def run(change: Any) -> list[Any]:
         changed = [change(arg) if _is_float(arg) else arg for arg in args]
@@ -190,7 +190,7 @@ def _indices(result: Any) -> Any:
 
 
 def _is_plain(tensor: Any) -> bool:
-    """Whether numpy can view it."""
+    """Whether numpy can view the tensor."""
     is_lazy = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
     return tensor.layout is torch.strided and tensor.dtype is not torch.bfloat16 and not is_lazy
 

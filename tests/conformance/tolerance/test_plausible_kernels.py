@@ -49,7 +49,7 @@ def test_pytorch_adds_the_gradient_of_a_layer_norms_shift_in_16_bits():
 
     case = make_case(definitions.layer_norm, "bfloat16", [rows], D=8)
     ones = {"out": np.ones((rows, 8), bfloat16)}
-    with pytest.raises(AssertionError, match="gradients? of shift"):
+    with pytest.raises(AssertionError, match=r"gradients? of shift"):
         assert_conforms(
             wrapped("layer_norm", layer_norm), definitions.layer_norm, **case.arguments, grads=ones
         )

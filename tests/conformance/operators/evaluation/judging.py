@@ -9,7 +9,7 @@ from lodcheck.conformance.operators.evaluation import StepNoise, evaluate
 
 DTYPES = {"float32": np.float32, "float64": np.float64, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
 FIRST = [{}] * 4
-CONFIRMING = [*FIRST, *[{}] * 4, *[{"loudness": 6.0}] * 4, {"lean": -1}, {"lean": 1}]
+CONFIRMING = [*FIRST, *[{}] * 4, *[{"amplitude": 6.0}] * 4, {"bias": -1}, {"bias": 1}]
 
 
 def allowed(dtype):
@@ -56,7 +56,7 @@ class Judge:
             noise = noise_for(self.dtype, k, passes_extremes=self.passes_extremes, **runs[k])
             moved = self.run(noise)
             self._moves.append(
-                {key: _distance(moved[key], self.expected[key]) / noise.loudness for key in moved}
+                {key: _distance(moved[key], self.expected[key]) / noise.amplitude for key in moved}
             )
         noise = noise_for(self.dtype)
         return {

@@ -41,9 +41,9 @@ def test_right_kernels_pass_and_a_slightly_wrong_one_fails(name, library, dtype)
         assert judge.error(judge.run_torch(specimen.wrong, widen=True)) > allowed(dtype)
 
 
-@pytest.mark.parametrize("lean", [0, 1])
+@pytest.mark.parametrize("bias", [0, 1])
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_moving_values_adds_no_noise_and_zeros_and_infinities_stay(library, lean):
+def test_moving_values_adds_no_noise_and_zeros_and_infinities_stay(library, bias):
     xp = module(library)
 
     def definition(x):
@@ -52,7 +52,7 @@ def test_moving_values_adds_no_noise_and_zeros_and_infinities_stay(library, lean
 
     x = np.array([[0.3, 0.0, np.inf], [-1.7, 0.0, 2.2]])
     given, moved, computed = evaluate(
-        definition, library, {"x": x}, {}, noise=noise_for("float16", lean=lean)
+        definition, library, {"x": x}, {}, noise=noise_for("float16", bias=bias)
     ).outputs
     assert_array_equal(moved, given)
     assert given[0, 0] != 0.3 and computed[0, 1:].tolist() == [0, np.inf]
@@ -172,14 +172,14 @@ KINKS = {
 )
 def test_leaning_runs_take_both_sides_of_a_near_tie(name, library, a, b, is_near):
     inputs, slopes = {"a": np.full(1, float(a)), "b": np.full(1, float(b))}, []
-    for lean in (-1, 1):
+    for bias in (-1, 1):
         done = evaluate(
             lambda a, b: KINKS[name](module(library), a, b),
             library,
             inputs,
             {},
             differentiate=["a"],
-            noise=noise_for("float32", lean=lean),
+            noise=noise_for("float32", bias=bias),
         )
         slopes.append(done.pullback([np.ones(done.outputs[0].shape)])["a"].item())
     assert (abs(slopes[0] - slopes[1]) > 0.4) == is_near

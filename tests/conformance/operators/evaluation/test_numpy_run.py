@@ -144,7 +144,7 @@ def test_values_and_gradients_are_those_of_the_plain_run(definition, rows):
         outputs = evaluate(definition, "numpy", moved, {}).outputs
         return sum((d * out).sum() for d, out in zip(upstream, outputs, strict=True))
 
-    noises = [None, *(noise_for("float64", lean=lean) for lean in (0, 1))]
+    noises = [None, *(noise_for("float64", bias=bias) for bias in (0, 1))]
     for noise, names in zip(noises * 2, [("x", "w")] * 3 + [("w",), (), ("x",)], strict=True):
         traced = evaluate(definition, "numpy", inputs, {}, differentiate=names, noise=noise)
         for ours, numpys in zip(traced.outputs, plain, strict=True):
