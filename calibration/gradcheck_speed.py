@@ -8,16 +8,17 @@ import torch
 from lodcheck.backends import load
 from lodcheck.conformance import assert_conforms, make_case
 
-LENGTHS, WIDTH = [20, 30, 25, 25], 32
+LENGTHS = [20, 30, 25, 25]
 
 
 @click.command(help=__doc__)
-def main() -> None:
+@click.option("--width", default=32, show_default=True, type=click.IntRange(1))
+def main(width: int) -> None:
     torch.set_num_threads(1)
-    case = make_case("lstm", "float64", LENGTHS, width=WIDTH, has_bias=True, upstream="hidden")
-    layer = torch.nn.LSTM(WIDTH, WIDTH, dtype=torch.float64)
+    case = make_case("lstm", "float64", LENGTHS, width=width, has_bias=True, upstream="hidden")
+    layer = torch.nn.LSTM(width, width, dtype=torch.float64)
     names = [name for name, _ in layer.named_parameters()]
-    sequences = [torch.randn(length, WIDTH, dtype=torch.float64) for length in LENGTHS]
+    sequences = [torch.randn(length, width, dtype=torch.float64) for length in LENGTHS]
     packed = torch.nn.utils.rnn.pack_sequence(sequences, enforce_sorted=False)
 
     def hidden(rows: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
