@@ -5,11 +5,17 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TUTORIAL = ROOT / "docs/guides/tutorial.md"
+PROGRAMS = Path(sys.executable).parent
+FRAMEWORKS = ("torch", "paddle", "onnx", "onnxruntime", "openvino", "jax")
 # Added to a command that does not have the option, so that a run of minutes takes seconds.
 NARROWING = {
     "lodcheck run numpy torch paddle": {"--op": "relu", "--check": "extremes", "--jobs": "1"},
@@ -37,10 +43,21 @@ def narrowed(command):
     return command
 
 
-def follow(page, folder, programs):
+def skip_unless_installed(page):
+    code = " ".join(text for _, text in blocks(page))
+    if missing := [name for name in FRAMEWORKS if name in code and not find_spec(name)]:
+        pytest.skip(f"{missing[0]} is not installed")
+    if re.search(r"\bcc\b|cupy", code) and not shutil.which("g++"):
+        pytest.skip("g++ is not installed")
+
+
+def follow(page, folder, programs=PROGRAMS, examples=ROOT / "examples"):
     """`programs` is the folder of `python` and `lodcheck`. The tutorial's commands run as they stand."""
-    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("__pycache__"))
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    skip_unless_installed(page)
+    shutil.copytree(examples, folder / "examples", ignore=shutil.ignore_patterns("__pycache__"))
+    environment = dict(os.environ)
+    if programs != PROGRAMS:  # another environment must use its own lodcheck
+        environment.pop("PYTHONPATH", None)
     environment["PATH"] = f"{programs}{os.pathsep}{environment['PATH']}"
 
     def shell(command, status=0):

@@ -1,10 +1,6 @@
 """The README and docs/: their blocks run, their links lead somewhere, and their numbers are right."""
 
 import re
-import shutil
-import sys
-from importlib.util import find_spec
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,8 +10,6 @@ from lodcheck.conformance import assert_conforms
 from lodcheck.reference import LoDTensor
 from tests.manual import PAGES, ROOT, TUTORIAL, blocks, follow
 
-FRAMEWORKS = ("torch", "paddle", "onnx", "onnxruntime", "openvino", "jax")
-
 
 def name_of(page):
     return page.stem
@@ -24,12 +18,7 @@ def name_of(page):
 # test_packaging.py follows the tutorial, from a wheel.
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page != TUTORIAL], ids=name_of)
 def test_a_reader_can_follow_the_page(page, tmp_path):
-    code = " ".join(text for _, text in blocks(page))
-    if missing := [name for name in FRAMEWORKS if name in code and not find_spec(name)]:
-        pytest.skip(f"{missing[0]} is not installed")
-    if re.search(r"\bcc\b|cupy", code) and not shutil.which("g++"):
-        pytest.skip("g++ is not installed")
-    follow(page, tmp_path, Path(sys.executable).parent)
+    follow(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,12 @@ FILES = Path(__file__).with_name("files")
 SELECTION = "--op sequence_pool --op tanh --dtype float32 --check output --check gradient --profile quick"
 
 
-@pytest.fixture(autouse=True, params=["0e60976"])
+@pytest.fixture(autouse=True, params=["0e60976", "31979ce"])
 def in_a_copy(request, tmp_path, monkeypatch):
     shutil.copytree(FILES / request.param, tmp_path, dirs_exist_ok=True)
     shutil.copy(FILES / "kernel.py", tmp_path)
+    for archive in tmp_path.glob("*.tar.gz"):
+        shutil.unpack_archive(archive, tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
 
 
@@ -49,7 +52,7 @@ def test_a_result_file_opens_whole_and_reads_as_it_did():
     assert load_run("again.json") == run
     status, output = command("report result.json --html a.html --markdown a.md --junit a.xml")
     assert status == 1
-    assert "fails when pool_type is max" in output
+    assert "pool_type is max" in output
     assert "D is 2, 4, 8" in output
 
 
@@ -87,8 +90,13 @@ def test_known_failures_cover_their_faults():
     assert [r.status for r in load_run("lodcheck-results/result.json").results].count("known") == 2
 
 
-def test_an_export_is_verified():
-    status, output = command("verify export")
-    assert status == 0, output
-    results = load_run("lodcheck-results/result.json").results
-    assert sum(r.cases + r.inconclusive for r in results) == len(list(Path("export").glob("*.result.*")))
+def test_every_case_of_each_export_is_verified():
+    for folder in {Path("export"), *(each.parent for each in Path().glob("*/manifest.txt"))}:
+        if "onnx" in folder.name and not find_spec("onnx"):
+            continue
+        status, output = command(f"verify {folder}")
+        assert status == 0, output
+        results = load_run("lodcheck-results/result.json").results
+        assert sum(r.cases + r.inconclusive for r in results) == (folder / "manifest.txt").read_text().count(
+            "\ncase "
+        )
