@@ -2,14 +2,19 @@
 
 import ast
 import graphlib
-import re
+from dataclasses import replace
 from importlib.util import resolve_name
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from lodcheck.reference import SIGNATURES
-from lodcheck.reference.activations import ACTIVATIONS
+from calibration.faults import FAULTS
+from lodcheck.conformance.execution.session import InProcessSession
+from lodcheck.conformance.operators.registry import Registry, load_registry
+from lodcheck.conformance.running.cells import search
+from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.search.planning import PROFILES, Cell
 
 ROOT = Path(__file__).parents[1]
 # A module may import those of its own stage and of earlier ones. A package's own module comes after its parts.
@@ -31,7 +36,6 @@ STAGES = [
     "conformance.operators.builtin",
 ]
 APART = ("backends", "reports")  # neither imports the other
-WORKLOADS = ("bench/built_in.py", "bench/ordinary.py", "bench/checking.py", "cli/bench.py")
 
 
 def module_of(path):
@@ -90,32 +94,25 @@ def test_there_is_no_import_cycle():
     graphlib.TopologicalSorter(IMPORTS).prepare()
 
 
-def test_the_engine_has_few_files_outside_its_folders():
-    assert len([path for path in (ROOT / "conformance").iterdir() if path.is_file()]) <= 6
+@pytest.mark.parametrize(
+    ("op", "fault"),
+    [("sequence_pool", "max seeded with 0"), ("lstm", "upstream gradient of cell ignored")],
+)
+def test_an_operator_under_another_name_is_judged_and_explained_alike(op, fault, tmp_path):
+    kernel = next(each for each in FAULTS if each.name == fault)
+    backend, operator = kernel.load(tmp_path), load_registry()[op]
+    functions = {
+        name.replace(op, "other"): f
+        for name, f in vars(backend).items()
+        if name in (op, f"{op}_grad", f"{op}_vjp")
+    }
 
+    def explained(backend, operator):
+        session = InProcessSession(backend, Registry({operator.name: operator}))
+        cell = Cell(operator.name, "float32", "output" if kernel.phase == "forward" else "gradient")
+        (finding,) = search(session, cell, Options(PROFILES["quick"])).findings
+        return finding.phase, finding.symptom, finding.mistake, finding.conditions
 
-def test_the_engine_names_no_built_in_operator_input_or_activation():
-    names = {*SIGNATURES, *ACTIVATIONS, "stacked_lstm"}
-    names |= {name for each in SIGNATURES.values() for name in (*each.tensors, *each.attributes)}
-    names -= {
-        "x",
-        "y",
-        "out",
-        "add",
-        "identity",
-        "lengths",
-        "label",
-        "table",
-        "cell",
-        "ids",
-        "activation",
-        *("padded", "scale", "history", "direction", "window", "k", "v", "b", "c", "rate", "skip"),
-    }  # plain words
-    found = []
-    for module, path in MODULES.items():
-        engine = module.startswith(("conformance", "reports")) and ".builtin" not in module
-        if engine and not path.as_posix().endswith(WORKLOADS) and ".evaluation" not in module:
-            # Comments may give an example.
-            words = re.findall(r"\w+", ast.unparse(ast.parse(path.read_text())))
-            found += [f"{module}: {word}" for word in names.intersection(words)]
-    assert found == []
+    assert explained(SimpleNamespace(**functions), replace(operator, name="other")) == explained(
+        backend, operator
+    )

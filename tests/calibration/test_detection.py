@@ -1,7 +1,7 @@
 """A seeded slice of the detection table and of the search for false alarms."""
 
 import subprocess
-from pathlib import Path
+import sys
 
 import numpy as np
 import pytest
@@ -17,6 +17,7 @@ from calibration.tiled.faults import FAULTS as TILED_FAULTS
 from calibration.tiled.variants import VARIANTS as TILED_VARIANTS
 from calibration.variants import VARIANTS
 from lodcheck.conformance import assert_conforms, make_case, run
+from lodcheck.reports import load_run
 
 
 def marked(faults):
@@ -90,9 +91,15 @@ def test_the_baselines_pass_the_unedited_kernel(op, tmp_path):
         assert not onnx_style_catches(VARIANTS[0].load(tmp_path), op)
 
 
-def test_the_harness_knows_nothing_of_the_faults():
-    root = Path(__file__).parents[2]
-    found = subprocess.run(
-        ["grep", "-rlI", "calibration", "reference", "backends", "conformance", "reports"], cwd=root
-    )
-    assert found.returncode == 1
+def test_a_planted_fault_is_found_alike_where_nothing_of_the_calibration_can_be_seen(tmp_path):
+    fault = next(each for each in FAULTS if each.name == "max seeded with 0")
+    (tmp_path / "anonymous.py").write_text(fault.source())
+    (tmp_path / "calibration.py").write_text("raise SystemExit('the suite imported the calibration')")
+    options = "--op sequence_pool --dtype float32 --check output --profile quick --jobs 1 --json result.json"
+    command = [sys.executable, "-m", "lodcheck.conformance.cli", "run", "anonymous.py", *options.split()]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 1
+
+    narrow = {"ops": fault.op, "dtypes": "float32", "checks": "output", "profile": "quick"}
+    here, there = run(fault.write(tmp_path), cases_dir=None, **narrow), load_run(tmp_path / "result.json")
+    found = [[(r.cases, f.message) for r in each.results for f in r.findings] for each in (here, there)]
+    assert found[0] == found[1] != []

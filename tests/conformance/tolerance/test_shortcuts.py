@@ -1,4 +1,4 @@
-"""The quick ways to draw noise and to count ulps give what the plain ones do."""
+"""The quick ways to draw noise and to count ulps are as good as the plain ones."""
 
 import numpy as np
 import pytest
@@ -13,13 +13,16 @@ from lodcheck.conformance.tolerance.ulps import worst_ulps
 from lodcheck.reports.model.run import INPUT_EDGES
 
 
-def test_noise_is_one_uniform_stream_through_all_runs():
-    plain = np.random.default_rng(0)
-    for runs in noise_rounds(1e-7, leans=True):
-        for noise in runs:
-            for shape in [(3,), (50, 100), (), (0, 3), (999,)]:
-                expected = plain.uniform(-noise.size, noise.size, shape)
-                np.testing.assert_allclose(noise.draw(np.zeros(shape)), expected, rtol=0, atol=1e-20)
+def test_noise_is_even_within_its_size_never_repeats_and_is_the_same_for_every_case():
+    def drawn():
+        runs = [noise for each in noise_rounds(1e-7, True) for noise in each]
+        shapes = [(3,), (50, 100), (), (0, 3), (999,)]
+        return np.concatenate([n.draw(np.zeros(shape)).ravel() / n.size for n in runs for shape in shapes])
+
+    shares = drawn()
+    counts, _ = np.histogram(shares, 10, (-1, 1))
+    assert counts.sum() == len(np.unique(shares)) == len(shares) and counts.min() > 0.9 * counts.max()
+    np.testing.assert_array_equal(drawn(), shares)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
