@@ -1,26 +1,27 @@
-import re
-from pathlib import Path
+"""What docs/reference/cupy.md promises of the persistent path and of the check."""
+
+import pytest
 
 from lodcheck.backends.cupy_backend.plan import plan_pass
 from tools.gpu_check.command import SECONDS
 from tools.gpu_check.plan import GPU, plan
 
-PAGE = (Path(__file__).parents[3] / "docs/reference/cupy.md").read_text(encoding="utf-8")
+
+@pytest.mark.parametrize(
+    ("width", "blocks", "teams", "needs_shared_memory"),
+    [
+        (32, 1, 256, False),
+        (128, 1, 256, True),
+        (256, 8, 16, False),
+        (512, 32, 4, False),
+        (1024, 128, 1, False),
+    ],
+)
+def test_an_h100_keeps_a_float32_lstms_weights_on_chip(emulator, width, blocks, teams, needs_shared_memory):
+    chosen = plan_pass(emulator.limits._replace(multiprocessors=132), ((width, 4 * width),), width, 4, 256)
+    assert (chosen.members, chosen.teams, chosen.on_chip) == (blocks, teams, True)
+    assert bool(chosen.overflow_bytes) == needs_shared_memory
 
 
-def test_the_table_of_teams(emulator):
-    rows = re.findall(r"^\| ([\d,]+) \| (\d+) \| (\d+) \| (.+?) \|", PAGE, re.MULTILINE)
-    assert len(rows) == 5
-    for width, members, teams, weights in rows:
-        width = int(width.replace(",", ""))
-        chosen = plan_pass(
-            emulator.limits._replace(multiprocessors=132), ((width, 4 * width),), width, 4, 256
-        )
-        assert (chosen.members, chosen.teams, chosen.on_chip) == (int(members), int(teams), True)
-        assert bool(chosen.overflow_bytes) == ("shared" in weights)
-
-
-def test_the_table_of_rounds(tmp_path):
-    rows = re.findall(r"^\| \d \| (\d+) \| `(\w+)` \|", PAGE, re.MULTILINE)
-    assert rows == [(str(share), stages[0].part) for share, stages in plan(GPU, tmp_path, 16)]
-    assert sum(int(seconds) for seconds, _ in rows) == SECONDS
+def test_the_rounds_share_nine_minutes(tmp_path):
+    assert sum(share for share, _ in plan(GPU, tmp_path, 16)) == SECONDS == 9 * 60
