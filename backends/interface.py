@@ -31,6 +31,7 @@ Pullback = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 # The ways to call an operator, each with the suffix of its function's name.
 ROUTES = {"forward": "", "grad": "_grad", "vjp": "_vjp"}
 WIDE_DTYPES = ("float32", "float64")  # those that `tensor_dtypes` may name
+LEFT_OUT: Any = object()  # as an argument: a function that has its own default is called without it
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -64,9 +65,9 @@ class Backend:
         self.to_device: Callable[[Any], Any] | None = getattr(self.members, "to_device", None)
         self.to_host: Callable[[Any], Any] | None = getattr(self.members, "to_host", None)
         self.synchronize: Callable[[], None] = getattr(self.members, "synchronize", None) or (lambda: None)
-        self.reserve: Callable[[Any, Any], Any] | None = (
-            self.function("reserve") if self.to_device else np.zeros
-        )
+        self.reserve = self.function("reserve")
+        # From a numpy array to the kernel's own kind of array, in the same memory.
+        self.share_host_array = self.function("share_host_array") if self.to_device else np.asarray
         self.has_immutable_arrays = self._declared("immutable_arrays", bool) is True
         self._kernels: dict[str, Kernel] = {}
 
@@ -180,6 +181,8 @@ class _Function:
     extras: tuple[str, ...] = ()  # its own parameters, which keep their defaults
     needs_buffers: bool = False
     unasked: tuple[str, ...] = ()  # the opt-in inputs that it does not name. It never gets None for one.
+    # The attributes that a caller can leave out, and whose default is not plainly the operator's.
+    own_defaults: tuple[str, ...] = ()
 
 
 class Kernel:
@@ -318,11 +321,15 @@ class Kernel:
         for name, value in arguments.items():
             if (
                 name != first
+                and value is not LEFT_OUT
                 and name not in (*function.taken, *self.form.parts)
                 and not _is(value, signature.defaults.get(name, ...))
             ):
                 raise LacksParameter(signature.name, f"parameter {name} in {self.title(route)}")
         passed = [name for name in function.taken if name not in function.unasked or given[name] is not None]
+        for name in [name for name in passed if given[name] is LEFT_OUT]:
+            given[name] = signature.defaults[name]
+            passed = [each for each in passed if each != name or name not in function.own_defaults]
         return function.call(*leading, given[first], **{name: given[name] for name in passed})
 
     def _written(self, route: str, arguments: Arguments) -> dict[str, Any]:
@@ -451,8 +458,19 @@ def _read_function(
     elif needed := [name for name in known if name not in taken and name not in signature.defaults]:
         fault = f"{title} lacks the parameter {needed[0]!r}, which has no default"
     needs_buffers = any(named[name].default is not None for name in buffers_among(signature, named))
-    return _Function(
-        function, taken, fault, extras, needs_buffers, tuple(n for n in opt_in if n not in named)
+    own_defaults = tuple(
+        name
+        for name in signature.attributes
+        if name in taken and name in signature.defaults and _has_own_default(named.get(name), signature)
+    )
+    unasked = tuple(name for name in opt_in if name not in named)
+    return _Function(function, taken, fault, extras, needs_buffers, unasked, own_defaults)
+
+
+def _has_own_default(parameter: inspect.Parameter | None, signature: Signature) -> bool:
+    """None stands for `**kwargs`, which may hide any default."""
+    return parameter is None or not (
+        parameter.default is parameter.empty or _is(parameter.default, signature.defaults[parameter.name])
     )
 
 

@@ -12,6 +12,7 @@ from lodcheck import reference
 from lodcheck.backends.batches import BatchForm, lengths_parameters, lod_parameters
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import Backend, Unbound, buffers_among
+from lodcheck.backends.watching import WATCH
 from lodcheck.reference.lod_tensor import Array, LoDTensor, rows_of
 from lodcheck.reference.signature import Scope, Signature, python_signature
 
@@ -26,9 +27,6 @@ class Function:
         self.inputs = [name for name, p in expected.items() if p.kind != p.KEYWORD_ONLY]
         self.operator, self.form, self._first = operator, form, self.inputs[0]
         self._function, self._own = function, own
-        self.lod_parts: dict[
-            str, tuple[Array, Any]
-        ] = {}  # of the latest call: as they were, and as it has them
         if not own.parameters:
             raise BackendError(
                 f"the function for {operator.name} has no parameter; expected {self._first} first"
@@ -58,15 +56,15 @@ class Function:
             self._unwanted = []
 
     def __call__(self, arguments: Mapping[str, Any], to_device: Callable[[Array], Any]) -> Any:
-        self.lod_parts.clear()
+        watch = WATCH.get()
         keywords = self._defaults | {
             name: rows_of(value) for name, value in arguments.items() if name not in self._unwanted
         }
         for parameter, (name, part) in self._lod_requests.items():
             value = getattr(arguments[name], part) if isinstance(arguments.get(name), LoDTensor) else None
-            keywords[parameter] = value if value is None or part == "lod" else to_device(value)
             if isinstance(value, np.ndarray):
-                self.lod_parts[parameter] = value, keywords[parameter]
+                value = watch.lod_part(parameter, value) if watch else to_device(value)
+            keywords[parameter] = value
         # Custom gradients and builtins often take positional arguments only.
         positional = [keywords.pop(self._first)]
         for p in list(self._own.parameters.values())[1:]:
@@ -155,9 +153,7 @@ class Wrapper:
             )
 
         entry.__name__ = entry.__qualname__ = name
-        vars(entry).update(
-            __signature__=signature, asks_for=getattr(given, "asks_for", None), lod_parts=function.lod_parts
-        )
+        vars(entry).update(__signature__=signature, asks_for=getattr(given, "asks_for", None))
         return entry
 
     def _placed(self, value: Any) -> Any:

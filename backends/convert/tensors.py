@@ -23,9 +23,16 @@ def as_tensor(value: Any, device: Any = None) -> Any:
     array = np.array(value, order="C")
     if not array.size:  # numpy gives it strides of 0, which no tensor of PyTorch's own has
         return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device=device)
+    return sharing_memory(array).to(device)
+
+
+def sharing_memory(array: Array) -> Any:
+    """A CPU tensor in the array's own memory."""
+    import torch
+
     if carrier := _CARRIERS.get(array.dtype.name):
-        return torch.from_numpy(array.view(carrier)).view(getattr(torch, array.dtype.name)).to(device)
-    return torch.from_numpy(array).to(device)
+        return torch.from_numpy(array.view(carrier)).view(getattr(torch, array.dtype.name))
+    return torch.from_numpy(array)
 
 
 def as_array(value: Any) -> Array:

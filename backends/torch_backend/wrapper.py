@@ -6,9 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from torch.autograd.graph import get_gradient_edge
 
-from lodcheck.backends.convert.tensors import as_array, as_tensor, is_tensor
+from lodcheck.backends.convert.tensors import as_array, as_tensor, is_tensor, sharing_memory
 from lodcheck.backends.errors import BackendError, BackendUnavailable
+from lodcheck.backends.torch_backend.allocations import watching_allocations
 from lodcheck.backends.wrapping import Function, Pullback, Wrapper, map_rows
 from lodcheck.reference.lod_tensor import Array, rows_of
 from lodcheck.reference.signature import Signature, python_signature
@@ -25,6 +27,7 @@ class Wrapped(Wrapper):
                 f"PyTorch {torch.__version__} finds no GPU"
                 + ("" if torch.backends.cuda.is_built() else ": it was built without CUDA")
             )
+        self.share_host_array = sharing_memory if self._device.type == "cpu" else None
         super().__init__(functions, **declared)
 
     def to_device(self, array: Array) -> Any:
@@ -64,7 +67,7 @@ class Wrapped(Wrapper):
         return super()._read(operator, function)
 
     def _forward(self, function: Function, arguments: Mapping[str, Any]) -> Any:
-        with torch.no_grad(), self._settings():
+        with torch.no_grad(), self._settings(), watching_allocations():
             return function(arguments, self.to_device)
 
     def _vjp(self, function: Function, arguments: Mapping[str, Any]) -> tuple[Any, Pullback]:
@@ -74,7 +77,8 @@ class Wrapped(Wrapper):
             # Autograd refuses a write into a leaf.
             for name in arguments.keys() & leaves.keys() & set(function.form.storage.overwrites):
                 arguments[name] = map_rows(torch.clone, arguments[name])
-            result = function(arguments, self.to_device)
+            with watching_allocations():
+                result = function(arguments, self.to_device)
         outputs = function.named(result)
 
         def pullback(grads: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,12 +88,11 @@ class Wrapped(Wrapper):
             tracked = [name for name in given if outputs[name].requires_grad]
             gradients = [None] * len(leaves)
             if tracked:
-                with self._settings():
-                    gradients = _gradients(
-                        [outputs[name] for name in tracked],
-                        list(leaves.values()),
-                        [given[name] for name in tracked],
-                    )
+                # With tensors in place of their edges, autograd would leave the watch before it starts.
+                ends = [get_gradient_edge(outputs[name]) for name in tracked]
+                starts = [get_gradient_edge(leaf) for leaf in leaves.values()]
+                with self._settings(), watching_allocations():
+                    gradients = _gradients(ends, starts, [given[name] for name in tracked])
             # Autograd may hand back the upstream gradient itself, or one tensor for two inputs.
             return {
                 name: torch.zeros_like(leaf) if gradient is None else gradient.clone()

@@ -13,7 +13,7 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks.sameness import Sameness, because
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Stop
+from lodcheck.conformance.execution.verdict import Failure, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import check_structure
@@ -25,7 +25,7 @@ Spans = dict[int, tuple[int, int]]  # from a sequence to the first and the last 
 
 
 def check_two_parts(session: Session, operator: Operator, case: Case) -> None:
-    """Raises `Stop` with a failure. What the whole shows, or what ends a part's call, is for other checks."""
+    """Raises `Stop` with a failure. What the whole shows, or what ends a plain call, is for other checks."""
     states, limits = _states(operator), session.support(case.op).limits
     if not states or any(
         True not in limits.get(operator.tensors[name].axis or "", (True,)) for name in states
@@ -57,13 +57,27 @@ def check_two_parts(session: Session, operator: Operator, case: Case) -> None:
             return
         second = _continuing(second, states, carried, lambda rows: rows.astype(DTYPES[case.dtype]))
         own = {name: output for name, output in states.items() if output in early}
-        late = _checked(operator, second, session.call(scenarios.after_first_part, second, None, first, own))
-        if not (failure := sameness.failure(_joined(early, late, step))):
-            return
-        is_plainly_wrong = any(
-            Sameness(session, operator, part, "forward").failure(session.forward(part))
-            for part in (first, second)
-        )
+        try:
+            late = _checked(
+                operator, second, session.call(scenarios.after_first_part, second, None, first, own)
+            )
+        except Stop as stop:
+            if not isinstance(stop.verdict, Failure):
+                raise
+            _checked(
+                operator, second, session.forward(second)
+            )  # with a copy of the state, it must get through
+            failure, is_plainly_wrong = stop.verdict, False
+        else:
+            if not (wrong := sameness.failure(_joined(early, late, step))):
+                return
+            failure, is_plainly_wrong = (
+                wrong,
+                any(
+                    Sameness(session, operator, part, "forward").failure(session.forward(part))
+                    for part in (first, second)
+                ),
+            )
     except (Stop, LookupError):
         return
     cut = f"lengths {first.lengths!s:.60}, then {second.lengths!s:.60}"

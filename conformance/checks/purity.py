@@ -1,6 +1,8 @@
 """`purity`: a result depends on the call's arguments alone, and a call changes nothing else."""
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,49 +11,67 @@ from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks.carrying import check_two_parts
+from lodcheck.conformance.checks.defaults import check_defaults
 from lodcheck.conformance.checks.gradient import and_backward
 from lodcheck.conformance.checks.invariance import check_invariance
-from lodcheck.conformance.checks.sameness import Sameness, because
+from lodcheck.conformance.checks.sameness import Sameness, because, identical
+from lodcheck.conformance.checks.threads import KEEPS_STATE, check_threads
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
-from lodcheck.conformance.operators.case import Case, Tensors, differs
+from lodcheck.conformance.operators.case import Case, Tensors, differs, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.mismatch import label
-from lodcheck.reference.lod_tensor import Array
+from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reports.model.conditions import Value
 from lodcheck.reports.model.run import EARLIER_CALLS, Phase
 
 
+class _Company(NamedTuple):
+    """The cases among which one is run; see `among_other_calls`."""
+
+    changed: Case
+    regrouped: list[Case]
+    others: list[Case]
+
+
 def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
     case = operator.as_given(case)
-    others = _other_sizes(session, operator, case)
-    outputs = _check_pass(session, operator, case, None, others)
+    changed = within_bounds(operator, case.map_floats(_other_values))
+    changed = replace(changed, padding=replace(case.padding, seed=case.padding.seed + 1))
+    company = _Company(changed, _regrouped(session, operator, changed), _other_sizes(session, operator, case))
+    outputs = _check_among_calls(session, operator, case, None, company)
     if operator.storage.batch_invariant:
         check_invariance(session, operator, case, outputs)
     if not session.memo.get(once := ("two parts", case.op, case.dtype)):
         check_two_parts(session, operator, case)
-        session.memo[once] = (
-            session.compiling.get(case.op) and max(case.lengths) > 1
-        )  # it takes three new shapes
+        # It takes three new shapes, so a kernel that compiles gets it once.
+        session.memo[once] = session.compiling.get(case.op) and max(case.lengths) > 1
+    check_defaults(session, operator, case, None)
+    forward = check_threads(session, operator, case, None, outputs)
 
     def backward() -> Passed:
-        usable = with_usable_upstream(session, operator, case, outputs)
+        usable, passed = with_usable_upstream(session, operator, case, outputs), Passed(backward=True)
         for route in session.support(case.op).routes:
-            _check_pass(session, operator, usable, route, others)
-        return Passed(backward=True)
+            gradients = _check_among_calls(session, operator, usable, route, company)
+            check_defaults(session, operator, usable, route)
+            passed |= check_threads(session, operator, usable, route, gradients)
+        return passed
 
-    return and_backward(Passed(), backward)
+    return and_backward(forward, backward)
 
 
-def _check_pass(
-    session: Session, operator: Operator, case: Case, route: str | None, others: list[Case]
+def _check_among_calls(
+    session: Session, operator: Operator, case: Case, route: str | None, company: _Company
 ) -> Tensors:
-    phase, changed = scenarios.phase_of(route), within_bounds(operator, case.map_floats(_other_values))
-    changed = replace(changed, padding=replace(case.padding, seed=case.padding.seed + 1))
-    others = [replace(other, grads={name: other.grads[name] for name in case.grads}) for other in others]
-    history = session.call(scenarios.among_other_calls, case, route, changed, others)
+    """Returns the case's own result."""
+    phase = scenarios.phase_of(route)
+    (changed,), regrouped, others = (
+        [replace(each, grads={name: each.grads[name] for name in case.grads}) for each in cases]
+        for cases in ([company.changed], company.regrouped, company.others)
+    )
+    history = session.call(scenarios.among_other_calls, case, route, changed, regrouped, others)
 
     _require_none(phase, history.overwritten_inputs, "changes an input", "the call changed {}")
     _require_none(
@@ -63,8 +83,12 @@ def _check_pass(
     )
     _require_none(phase, lost, "overwrites an earlier result", overwritten)
 
+    def blame(failure: Failure, circumstance: str) -> Stop:
+        session.memo[KEEPS_STATE, case.op] = True
+        return because(failure, EARLIER_CALLS, circumstance)
+
     same, same_changed = (Sameness(session, operator, each, phase) for each in (case, changed))
-    for sameness, plain, other, circumstance in (
+    repeats = [
         (same, history.first, history.repeated, "After calls with other sizes"),
         (same, history.first, history.interleaved, "In the order forward A, forward B, backward A"),
         (same, history.first, history.pulled_again, "When the same pullback is called again"),
@@ -74,17 +98,43 @@ def _check_pass(
             history.changed_in_place,
             "With new values in an earlier call's buffers",
         ),
-    ):
+    ]
+    later = [(same_changed, changed, history.changed, "After a call with the same shapes and other values")]
+    if history.regrouped is not None:
+        lengths = f"lengths {case.lengths!s:.60}, then {regrouped[0].lengths!s:.60}"
+        circumstance = f"After a call with the same shapes and other offsets ({lengths})"
+        if history.regrouped_stop and isinstance(history.regrouped_stop.verdict, Failure):
+            raise blame(history.regrouped_stop.verdict, circumstance)
+        same_regrouped = Sameness(session, operator, regrouped[0], phase)
+        # First, since a kernel that keeps offsets also spoils some of the other repeats.
+        repeats.insert(0, (same_regrouped, history.regrouped, history.regrouped_in_place, circumstance))
+        later.append((same_regrouped, regrouped[0], history.regrouped, circumstance))
+        is_stale = sum(map(bool, case.lengths)) > 1 and identical(history.changed, history.regrouped)
+        if is_stale and (failure := _only_second_fails(same_changed, same_regrouped, history.changed)):
+            raise blame(failure, f"{circumstance}, it returns that call's result")
+    for sameness, plain, other, circumstance in repeats:
         if other is not None and (failure := sameness.difference(plain, other)):
-            raise because(failure, EARLIER_CALLS, circumstance)
+            raise blame(failure, circumstance)
 
     # What a first call leaves behind spoils all later ones alike. Only a new process shows the difference.
-    if route is None and session.isolated and (failure := same_changed.failure(history.changed)):
-        session.restart()
-        if same_changed.failure(session.forward(changed)) is None:
-            session.restart()  # or that call would be the first one when the case is repeated
-            raise because(failure, EARLIER_CALLS, "After a call with the same shapes and other values")
+    for sameness, own, result, circumstance in later if route is None and session.isolated else ():
+        if failure := sameness.failure(result):
+            session.restart()
+            if sameness.failure(session.forward(own)) is None:
+                session.restart()  # or that call would be the first one when the case is repeated
+                raise blame(failure, circumstance)
     return history.first
+
+
+def _only_second_fails(first: Sameness, second: Sameness, result: Tensors) -> Failure | None:
+    with suppress(Stop):
+        if (failure := second.failure(_plain_rows(result))) and not first.failure(result):
+            return failure
+    return None
+
+
+def _plain_rows(result: Tensors) -> Tensors:
+    return {name: rows_of(value) for name, value in result.items()}
 
 
 def _require_none(phase: Phase, names: tuple[str, ...], symptom: str, message: str) -> None:
@@ -95,6 +145,39 @@ def _require_none(phase: Phase, names: tuple[str, ...], symptom: str, message: s
 def _other_values(array: Array) -> Array:
     """Different everywhere, and still valid wherever the old values were (positive, say)."""
     return np.asarray(np.roll(array, 1).astype(np.float64) * 0.75, array.dtype)
+
+
+def _regrouped(session: Session, operator: Operator, case: Case) -> list[Case]:
+    """The case with its rows divided otherwise among its sequences, if its shapes allow that.
+
+    It is built anew, since integer inputs and a second LoD must fit the lengths, and then takes the case's floats.
+    """
+    support, lengths = session.support(case.op), case.lengths[1:] + case.lengths[:1]
+    donors = [n for n, length in enumerate(lengths) if length > 1 and n != np.argmax(lengths)]
+    if donors and not support.form.is_padded:  # the longest grows, which a kept maximum misses
+        lengths[np.argmax(lengths)] += 1
+        lengths[donors[0]] -= 1
+    if lengths == case.lengths:
+        return []
+    domain = Domain.of(operator, support.backward_limits)
+    own = {axis: value for axis, value in operator.choices_of(case).items() if axis in domain.axes}
+    if (choices := domain.simplest(**own | {"values": operator.regimes[0]})) is None:
+        return []
+    built = build(
+        operator, Recipe(case.op, case.dtype, tuple(lengths), {**choices, "upstream": "all"}, seed=1)
+    )
+    inputs, grads = _with_floats_of(case.inputs, built.inputs), _with_floats_of(case.grads, built.grads)
+    return [replace(built, inputs=inputs, grads=grads, padding=case.padding)]
+
+
+def _with_floats_of(source: Tensors, tensors: Tensors) -> Tensors:
+    floats = float_arrays(source)
+    return {
+        name: like(value, floats[name])
+        if name in floats and floats[name].shape == rows_of(value).shape
+        else value
+        for name, value in tensors.items()
+    }
 
 
 def _other_sizes(session: Session, operator: Operator, case: Case) -> list[Case]:

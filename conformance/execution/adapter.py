@@ -1,11 +1,9 @@
 """A kernel under test. Whatever it raises or returns becomes a verdict."""
 
-import inspect
-import math
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +11,21 @@ import numpy as np
 from lodcheck.backends import interface
 from lodcheck.backends.convert.ragged import LastLevel
 from lodcheck.backends.errors import Malformed, did_you_mean, message_of
-from lodcheck.backends.storing import bits_of, poison
+from lodcheck.backends.storage import GRADS
+from lodcheck.backends.watching import WATCH, Watch
+from lodcheck.conformance.execution.layouts import Layout
+from lodcheck.conformance.execution.memory import Memory
 from lodcheck.conformance.execution.verdict import Declined, Failure, Stop
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
-from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
+from lodcheck.reference.lod_tensor import Array, LoDTensor, _copied, like, rows_of
 from lodcheck.reference.signature import Tensor
 from lodcheck.reports.model.run import Phase
 
 TEXT_LIMIT = 2000
 OUT_OF_BOUNDS = "writes out of bounds"
-_GUARD = 256  # elements. A band is a multiple of it, so that the array between two bands stays aligned.
+# In `Adapter.layouts`, these stand for the arrays that are no argument by themselves.
+LODS, ALLOCATIONS = "the LoD", "an array that it allocates"
+_LACKS_MEMORY = ("memory", "alloc")  # words in an error
 
 
 class Adapter:
@@ -30,11 +33,25 @@ class Adapter:
 
     def __init__(self, kernel: interface.Kernel) -> None:
         self._kernel, self._backend, self._signature = kernel, kernel.backend, kernel.signature
-        self.on_host = self._backend.to_device is None
         self.storage = kernel.form.storage
-        self._banded: deque[tuple[Any, Any]] = deque(
-            maxlen=8
-        )  # the latest pools and buffers, and their bases
+        self.memory = Memory(
+            self._backend, partial(self.to_device, copy=False), partial(self._on_host, "a guard band")
+        )
+        # These hold for one scenario.
+        self.layouts: Mapping[str, Layout] = {}  # of inputs, and of upstream gradients by their output's name
+        # The offsets and lengths that a framework's wrapper gave the latest call: on the host, and as it has them.
+        self.lod_parts: dict[str, tuple[Array, Any]] = {}
+        self.reuses_lod_parts = False
+
+    def reset(self) -> None:
+        self.layouts, self.lod_parts, self.reuses_lod_parts = {}, {}, False
+        self.memory.forget()
+
+    def own_defaults(self) -> dict[str | None, tuple[str, ...]]:
+        """By route, the attributes for which its function may have another default than the operator."""
+        functions = self._kernel.functions
+        routes = {None: self._kernel.forward_route} | {route: route for route in self._kernel.gradient_routes}
+        return {key: functions[route].own_defaults for key, route in routes.items()}
 
     def to_device(self, array: Array, copy: bool = True) -> Any:
         """The backend may do anything to it."""
@@ -44,28 +61,7 @@ class Adapter:
 
     def upload(self, tensors: Tensors, copy: bool = True) -> Tensors:
         with _guarded("forward", "to_device"):
-            return {
-                name: like(value, self._placed(name, rows_of(value), copy)) for name, value in tensors.items()
-            }
-
-    def reserved(self, array: Array, start: int) -> Any:
-        """A device array that has these entries from `start` on. The memory before them is only reserved."""
-        if self._backend.reserve is None or self._backend.has_immutable_arrays:
-            raise Stop(Declined("the backend has no function reserve"))
-        try:
-            whole = self._backend.reserve((start + len(array), *array.shape[1:]), array.dtype)
-        except (MemoryError, RuntimeError):
-            raise Stop(Declined("the memory cannot be reserved")) from None
-        with _guarded("forward", "to_device"):
-            whole[start:] = self.to_device(array)
-        return whole
-
-    def overwritten_lod_parts(self, route: str | None) -> list[str]:
-        """The offsets and lengths that a framework's wrapper made for the latest call, and the kernel changed."""
-        function = self._kernel.functions[route or self._kernel.forward_route].call
-        parts = vars(function).get("lod_parts", {}) if inspect.isfunction(function) else {}
-        after = self.download({name: own for name, (_, own) in parts.items()}, "forward")
-        return [name for name, (before, _) in parts.items() if not np.array_equal(before, after[name])]
+            return {name: self._uploaded(name, value, copy) for name, value in tensors.items()}
 
     def download(self, tensors: Tensors, phase: Phase) -> Tensors:
         """Copies on the host."""
@@ -73,11 +69,8 @@ class Adapter:
             return {name: self._on_host(name, value) for name, value in tensors.items()}
 
     def forward(self, case: Case, inputs: Tensors) -> Tensors:
-        with _guarded("forward", self._kernel.title(self._kernel.forward_route)):
-            outputs = self._outputs(self._kernel.forward(inputs | case.attributes))
-            for name in self.storage.written.keys() & inputs.keys():
-                self._require_whole_bands(name, rows_of(inputs[name]))
-            return outputs
+        with self._calling("forward", self._kernel.title(self._kernel.forward_route)):
+            return self._outputs(self._kernel.forward(inputs | case.attributes))
 
     def prepare_backward(
         self, case: Case, inputs: Tensors, route: str
@@ -86,7 +79,7 @@ class Adapter:
         kernel, saved = self._kernel, route == "vjp"
 
         def backward(grads: Tensors) -> Tensors:
-            with _guarded("backward", f"{'the pullback of ' * saved}{kernel.title(route)}"):
+            with self._calling("backward", f"{'the pullback of ' * saved}{kernel.title(route)}"):
                 title = f"the backward pass of {self._signature.name}"
                 gradients = self._finished(title, pullback(grads), self._signature.inputs)
             wanted = float_arrays(case.inputs)
@@ -94,38 +87,68 @@ class Adapter:
                 raise Stop(Declined(f"{title} returned no gradient of a float input that was given"))
             return {name: value for name, value in gradients.items() if name in wanted}
 
-        with _guarded("forward", kernel.title(route if saved else kernel.forward_route)):
+        with self._calling("forward", kernel.title(route if saved else kernel.forward_route)):
             outputs, pullback = kernel.with_pullback(inputs | case.attributes, route)
             return self._outputs(outputs), backward
 
-    def _placed(self, name: str, array: Array, copy: bool) -> Any:
-        is_written = name in self.storage.written and not self._backend.has_immutable_arrays
-        return self._between_bands(array) if is_written else self.to_device(array, copy)
+    @contextmanager
+    def _calling(self, phase: Phase, title: str) -> Iterator[None]:
+        """Around one pass of the kernel."""
+        has_bands = ALLOCATIONS in self.layouts and self._backend.share_host_array
+        allocation = partial(self.memory.allocate, ALLOCATIONS) if has_bands else None
+        token = WATCH.set(Watch(self._lod_part, allocation))
+        try:
+            with _guarded(phase, title), self.memory.bounded():
+                yield
+                self._require_no_stray_write(phase)
+        except Stop as stop:
+            said = stop.verdict.message.lower() if isinstance(stop.verdict, Failure) else ""
+            if self.memory.has_reserved and any(word in said for word in _LACKS_MEMORY):
+                raise Stop(Declined("it copies all the memory that was reserved")) from None
+            raise
+        finally:
+            WATCH.reset(token)
 
-    def _between_bands(self, array: Array) -> Any:
-        """Each band holds at least one entry, so that the index -1 falls into it."""
-        band = _GUARD * (math.prod(array.shape[1:]) // _GUARD + 1)
-        base = poison((array.size + 2 * band,), array.dtype)
-        base[band:-band] = array.reshape(-1)
-        base = self.to_device(base, copy=False)
-        self._banded.append((base[band:-band].reshape(array.shape), base))
-        return self._banded[-1][0]
+    def _require_no_stray_write(self, phase: Phase) -> None:
+        if stray := self.memory.stray_write():
+            name, side, count = stray
+            title = f"the upstream gradient of {name}" if self._is_upstream(name) else name
+            message = f"the call wrote {count:,} value{'s' * (count > 1)} into the memory {side} {title}"
+            if side == "before" and name in self.storage.pools and (self.storage.padding_slot or 0) < 0:
+                message += ", where padding_slot leads; expected no write for such a sequence"
+            raise Stop(Failure("fail", phase, OUT_OF_BOUNDS, message, tensors=(name,)))
 
-    def _require_whole_bands(self, name: str, array: Any) -> None:
-        for base in (base for view, base in self._banded if view is array):
-            band = (len(base) - math.prod(array.shape)) // 2
-            for side, values in self.download(
-                {"before": base[:band], "after": base[-band:]}, "forward"
-            ).items():
-                if count := int((bits_of(values) != bits_of(poison((), values.dtype))).sum()):
-                    message = f"the call wrote {count:,} values into the memory {side} {name}"
-                    if (
-                        side == "before"
-                        and name in self.storage.pools
-                        and (self.storage.padding_slot or 0) < 0
-                    ):
-                        message += ", where padding_slot leads; expected no write for such a sequence"
-                    raise Stop(Failure("fail", "forward", OUT_OF_BOUNDS, message, tensors=(name,)))
+    def _is_upstream(self, name: str) -> bool:
+        return name not in self.storage.buffers and any(name == each.name for each in self._signature.outputs)
+
+    def _uploaded(self, name: str, value: Any, copy: bool) -> Any:
+        rows = self._placed(name, rows_of(value), copy)
+        if not isinstance(value, LoDTensor):
+            return rows
+        # A kernel can write to offsets through their address, so it gets its own.
+        is_placed = LODS in self.layouts and not self._backend.to_device
+        return _copied(
+            rows, tuple(self._placed(LODS, each) if is_placed else each.copy() for each in value.lod)
+        )
+
+    def _lod_part(self, name: str, part: Array) -> Any:
+        if self.reuses_lod_parts and name in self.lod_parts and self.lod_parts[name][0].shape == part.shape:
+            own = self.lod_parts[name][1]
+            own[...] = self.to_device(part)
+        else:
+            own = self._placed(LODS, part)
+        self.lod_parts[name] = part, own
+        return own
+
+    def _placed(self, name: str, array: Array, copy: bool = True) -> Any:
+        """What the kernel writes its results into always has guard bands."""
+        has_bands = name in self.storage.written and not self._backend.has_immutable_arrays
+        if not (layout := self.layouts.get(name, Layout.BETWEEN_NUMBERS if has_bands else None)):
+            return self.to_device(array, copy)
+        writable = self.storage.writable
+        is_written = name in writable or (GRADS in writable and self._is_upstream(name))
+        number = list(self._signature.tensors).index(name) if name in self._signature.tensors else 0
+        return self.memory.place(name, array, layout, number, is_written)
 
     def _outputs(self, outputs: Mapping[str, Any]) -> Tensors:
         return self._finished(self._signature.name, outputs, self._signature.outputs)

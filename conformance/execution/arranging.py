@@ -1,6 +1,7 @@
 """Runs a scenario in the batch form of the kernel, so that the checks see only rows."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -64,13 +65,8 @@ def in_form(
     first, *others = for_each_case(partial(arranged, operator, form), [case, *more])
     result = run(first, route, *others)
     arrangement = arrangement_of(operator, form, case)
-    if isinstance(result, History):  # the changed case has a table and slots of its own
-        changed = arrangement_of(operator, form, more[0])
-        own = dict.fromkeys(History.RESULTS, arrangement) | dict.fromkeys(History.CHANGED_RESULTS, changed)
-        tensors = {name: getattr(result, name) for name in own if getattr(result, name) is not None}
-        return replace(
-            result, **{name: _restored(own[name], case, route, tensors[name], False) for name in tensors}
-        )
+    if isinstance(result, History):
+        return _restored_history(partial(arrangement_of, operator, form), result, case, route, *more[:2])
     if isinstance(result, Training):
         outputs = _restored(arrangement, case, None, result.outputs)
         try:
@@ -79,6 +75,31 @@ def in_form(
             return Training(outputs, {}, stop)
         return Training(outputs, gradients, result.stop)
     return _restored(arrangement, case, route, result)
+
+
+def _restored_history(
+    arrange: Callable[[Case], Arrangement],
+    history: History,
+    case: Case,
+    route: str | None,
+    changed: Case,
+    regrouped: list[Case],
+) -> History:
+    """Each case has its own lengths, table and slots."""
+
+    def restored(own: Case, names: tuple[str, ...]) -> dict[str, Any]:
+        arrangement, results = arrange(own), {name: getattr(history, name) for name in names}
+        return {
+            name: result and _restored(arrangement, own, route, result, judges_padding=False)
+            for name, result in results.items()
+        }
+
+    results = restored(case, History.RESULTS) | restored(changed, History.CHANGED_RESULTS)
+    results |= dict.fromkeys(History.REGROUPED_RESULTS)
+    for other in regrouped:
+        with suppress(Stop):  # a fault on another case is for that case to show
+            results |= restored(other, History.REGROUPED_RESULTS)
+    return replace(history, **results)
 
 
 def _restored(

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -44,6 +44,7 @@ class Child:
 
     The end of what it prints is kept in `log`, unless `output` names a file, or is None for the parent's own.
     `threads` sizes its thread pools. The default is the user's setting, or else 1: processes are many.
+    `variables` are further defaults for its environment.
     """
 
     def __init__(
@@ -52,10 +53,12 @@ class Child:
         *,
         output: Any = subprocess.PIPE,
         threads: int | None = None,
+        variables: Mapping[str, str] | None = None,
         **popen_options: Any,
     ) -> None:
         require_processes()
         pools = dict.fromkeys(_THREAD_VARIABLES, str(threads or 1))
+        environment = {**(variables or {}), **os.environ}
         self.log = b""
         self.process = subprocess.Popen(
             command,
@@ -63,7 +66,7 @@ class Child:
             stdout=output,
             stderr=None if output is None else subprocess.STDOUT,
             start_new_session=True,
-            env={**os.environ, **pools} if threads else {**pools, **os.environ},
+            env=environment | pools if threads else pools | environment,
             **popen_options,
         )
         self._pipe = self.process.stdout

@@ -28,6 +28,9 @@ OVERTIME = 3.0  # seconds that a call may go on past the run's deadline
 _BETWEEN_WEIGHINGS = 0.25  # seconds
 LARGE_CASE, LARGE_CASE_PATIENCE = 150_000, 10  # input elements; factor on the timeout
 LOG_LIMIT = 1500
+THREADS = 3  # of `with_threads`: an odd number seldom divides the work evenly
+# Idle threads would otherwise take the cores from the other workers.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "4"}
 FORK_EXPENSE, IMPORT_EXPENSE, HANG_EXPENSE = 2, 100, 200
 
 
@@ -35,9 +38,16 @@ class IsolatedSession(Session):
     isolated = True
 
     def __init__(
-        self, spec: str, operators: Registry, timeout: float, memory: float = DEFAULT_MEMORY
+        self,
+        spec: str,
+        operators: Registry,
+        timeout: float,
+        memory: float = DEFAULT_MEMORY,
+        threads: int | None = None,
     ) -> None:
         super().__init__(spec, operators)
+        self._threads, self._declared_operators = threads, operators
+        self._threaded: IsolatedSession | None = None
         self._timeout, self._most_bytes = timeout, memory * 1e9
         self._bytes_needed = 0  # the most that a new process has held after its first call
         self._calls, self._weighed = 0, 0.0  # of the serving process
@@ -59,7 +69,7 @@ class IsolatedSession(Session):
         child, left = self._child or self._import(), max(self.deadline - time.monotonic(), 0) + OVERTIME
         try:
             reply: T = self._exchange(child, request, min(limit, left))
-            self._calls += 1
+            self._calls += scenario not in scenarios.QUESTIONS
         except Silent:
             if left < limit:
                 self.restart()
@@ -79,7 +89,7 @@ class IsolatedSession(Session):
             self._restart_if_broken(child, limit)
         if isinstance(reply, Exception):
             raise reply
-        if not (large or stop):
+        if not (large or stop or scenario in scenarios.QUESTIONS):
             self._last_good = request
         return reply
 
@@ -87,7 +97,18 @@ class IsolatedSession(Session):
         if self._connection is not None:
             self._end_server(grace=0.0)
 
+    def with_threads(self) -> Session:
+        """Raises `BackendError` if the backend cannot be loaded a second time."""
+        if self._threaded is None:
+            self._threaded = IsolatedSession(
+                self.name, self._declared_operators, self._timeout, self._most_bytes / 1e9, THREADS
+            )
+        self._threaded.deadline, self._threaded.impatient = self.deadline, self.impatient
+        return self._threaded
+
     def close(self) -> None:
+        if self._threaded is not None:
+            self._threaded.close()
         self._end_child()
         if self._spare is not None:
             self._spare.end()
@@ -148,7 +169,9 @@ class IsolatedSession(Session):
         return child
 
     def _start(self) -> PythonChild:
-        child = PythonChild(worker.__name__)
+        child = PythonChild(
+            worker.__name__, threads=self._threads, variables=_NO_SPINNING if self._threads else {}
+        )
         child.send((self.name, [operator.outline() for operator in self.operators.values()]))
         return child
 

@@ -3,21 +3,22 @@
 Each takes an adapter and a case, and returns host arrays. `route` is None for the forward pass.
 """
 
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lodcheck.backends.storage import GRADS
+from lodcheck.backends.interface import LEFT_OUT
+from lodcheck.backends.storage import BLOCK_TABLE, GRADS, SLOTS
 from lodcheck.conformance.execution.adapter import Adapter
-from lodcheck.conformance.execution.verdict import Declined, Stop
+from lodcheck.conformance.execution.layouts import FAR, Layout
+from lodcheck.conformance.execution.verdict import Stop
 from lodcheck.conformance.operators.case import Case, Tensors, differs
-from lodcheck.reference.lod_tensor import Array, like, rows_of
+from lodcheck.reference.lod_tensor import LoDTensor, rows_of
 from lodcheck.reports.model.run import Phase
-
-STRIDED, SLICED, FORTRAN, READ_ONLY = "strided", "a slice of wider rows", "in Fortran order", "read-only"
 
 
 def phase_of(route: str | None) -> Phase:
@@ -56,39 +57,53 @@ def after_first_part(adapter: Adapter, case: Case, _: None, first: Case, states:
     return adapter.download(adapter.forward(case, inputs), "forward")
 
 
-def in_layout(
-    adapter: Adapter, case: Case, route: str | None, layout: str, names: Collection[str]
-) -> Tensors:
-    """One call in which the named inputs, and upstream gradients by output name, are not plain arrays."""
+def in_layouts(
+    adapter: Adapter, case: Case, route: str | None, layouts: Mapping[str, Layout], scenario: Any, *more: Any
+) -> Any:
+    """Another scenario, with these layouts for its arrays; see `Adapter.layouts`."""
+    adapter.layouts = layouts
+    return scenario(adapter, case, route, *more)
 
-    def upload(tensors: Tensors, plain: Collection[str]) -> Tensors:
-        views = {
-            name: like(value, _view(adapter, rows_of(value), layout))
-            for name, value in tensors.items()
-            if name in names and name not in plain
-        }
-        return (
-            tensors | adapter.upload({name: tensors[name] for name in tensors if name not in views}) | views
-        )
 
-    writable = adapter.storage.writable if layout == READ_ONLY else set()
-    inputs = upload(case.inputs, {*writable, *adapter.storage.buffers})
-    result = _run(
-        adapter,
-        case,
-        route,
-        inputs,
-        upload(case.grads if route else {}, case.grads if GRADS in writable else ()),
-    )
-    return adapter.download(result, phase_of(route))
+def at_far_pages(adapter: Adapter, case: Case, _: None) -> Tensors:
+    """Its pages and slots lie past element 2^31 of their arrays."""
+    storage, host, far, skipped = adapter.storage, dict(case.inputs), {}, {}
+    for index, names in ((BLOCK_TABLE, storage.pages), (SLOTS, storage.pools)):
+        if not (arrays := {name: host.pop(name) for name in names if name in host}):
+            continue
+        # Entries of one element get only half as far, since an index is an int32.
+        start = math.ceil(FAR / max(2, *(math.prod(array.shape[1:]) for array in arrays.values())))
+        is_skipped = (host[index] == storage.padding_slot) & (index == SLOTS)
+        host[index] = np.where(is_skipped, host[index], host[index] + start).astype(np.int32)
+        for name, array in arrays.items():
+            far[name], skipped[name] = adapter.memory.place_far(array, start), start
+    result = adapter.forward(case, adapter.upload(host) | far)
+    pools = {output: result[output][skipped[name] :] for name, output in storage.pools.items()}
+    return adapter.download(result | pools, "forward")
+
+
+def without_attribute(adapter: Adapter, case: Case, route: str | None, name: str) -> Tensors:
+    return once(adapter, case.with_attributes(**{name: LEFT_OUT}), route)
+
+
+def available_layouts(adapter: Adapter, *_: Any) -> set[Layout]:
+    return adapter.memory.layouts()
+
+
+def own_defaults(adapter: Adapter, *_: Any) -> dict[str | None, tuple[str, ...]]:
+    return adapter.own_defaults()
+
+
+QUESTIONS = (available_layouts, own_defaults)  # these never call the kernel
 
 
 @dataclass(frozen=True)
 class History:
-    """One pass, repeated among other calls."""
+    """One pass, repeated among other calls. The results are by the case that they belong to."""
 
     RESULTS: ClassVar = ("first", "first_read_later", "repeated", "interleaved", "pulled_again")
     CHANGED_RESULTS: ClassVar = ("changed", "changed_in_place")
+    REGROUPED_RESULTS: ClassVar = ("regrouped", "regrouped_in_place")
 
     first: Tensors
     # Those that the first call changed without leave, in the kernel's own form: padding and offsets count.
@@ -98,14 +113,20 @@ class History:
     repeated: Tensors
     interleaved: Tensors | None  # forward A, forward B, backward A
     pulled_again: Tensors | None  # by a pullback that has been called before, unless it refuses
-    changed: Tensors  # the changed case, in fresh buffers
-    changed_in_place: Tensors | None  # the changed case, written into the buffers of an earlier call
+    changed: Tensors  # in fresh buffers, right after the first call
+    changed_in_place: Tensors  # in the buffers of the call before it, if they can be written
+    regrouped: Tensors | None  # in fresh buffers, after calls of other sizes
+    regrouped_in_place: Tensors | None  # as `changed_in_place`, and right after that
+    regrouped_stop: Stop | None  # what ended that call instead
 
 
 def among_other_calls(
-    adapter: Adapter, case: Case, route: str | None, changed: Case, others: list[Case]
+    adapter: Adapter, case: Case, route: str | None, changed: Case, regrouped: list[Case], others: list[Case]
 ) -> History:
-    """`changed` has the case's shapes and other values. `others` have other sizes."""
+    """`changed` has the case's shapes and other values. `others` have other sizes.
+
+    `regrouped` holds at most one case, which has the values of `changed` under other offsets.
+    """
     phase = phase_of(route)
     inputs, grads = adapter.upload(case.inputs), _upstream(adapter, case, route)
     # As the device has them: JAX, for one, narrows integers.
@@ -114,33 +135,59 @@ def among_other_calls(
     grads_before = {} if GRADS in writable else adapter.download(grads, phase)
     result = _run(adapter, case, route, inputs, grads)
     first = adapter.download(result, phase)
-    overwritten_inputs = (*_differing(adapter, inputs_before, inputs), *adapter.overwritten_lod_parts(route))
+    overwritten_inputs = (
+        *_differing(adapter, inputs_before, inputs),
+        *_overwritten_lods(adapter, case, inputs),
+    )
     overwritten_grads = _differing(adapter, grads_before, grads)
+
+    def unless_stopped(other: Case) -> Tensors | None:
+        with suppress(Stop):  # a fault on another case is for that case to show
+            return once(adapter, other, route)
+        return None
 
     changed_result = once(adapter, changed, route)
     for other in others:
-        with suppress(Stop):  # a fault on another case is for that case to show
-            once(adapter, other, route)
-    first_read_later, repeated = adapter.download(result, phase), once(adapter, case, route)
+        unless_stopped(other)
+    first_read_later = adapter.download(result, phase)
 
     interleaved = pulled_again = None
     if route is not None:
         _, backward = adapter.prepare_backward(case, adapter.upload(case.inputs), route)
         adapter.prepare_backward(changed, adapter.upload(changed.inputs), route)
+        for other in regrouped:
+            with suppress(Stop):
+                adapter.prepare_backward(other, adapter.upload(other.inputs), route)
         interleaved = adapter.download(backward(adapter.upload(case.grads)), phase)
     if route == "vjp":
         with suppress(Stop):  # it may free what it saved, if it says so
             backward(adapter.upload(changed.grads))
             pulled_again = adapter.download(backward(adapter.upload(case.grads)), phase)
 
-    if writable:  # what the first call left there need not be a valid input
-        inputs, grads = adapter.upload(case.inputs), _upstream(adapter, case, route)
-    _run(adapter, case, route, inputs, grads)
-    in_place = None
-    if _overwrite(inputs, adapter.upload(changed.inputs)) and _overwrite(
-        grads, _upstream(adapter, changed, route)
-    ):
-        in_place = adapter.download(_run(adapter, changed, route, inputs, grads), phase)
+    inputs, grads = adapter.upload(case.inputs), _upstream(adapter, case, route)
+    repeated = adapter.download(_run(adapter, case, route, inputs, grads), phase)
+
+    def in_the_same_buffers(other: Case) -> Tensors:
+        own = adapter.upload(other.inputs), _upstream(adapter, other, route)
+        adapter.reuses_lod_parts = _overwrite(inputs, own[0]) and _overwrite(grads, own[1])
+        buffers = (inputs, grads) if adapter.reuses_lod_parts else own
+        return adapter.download(_run(adapter, other, route, *buffers), phase)
+
+    changed_in_place, regrouped_result, regrouped_in_place, stop = (
+        in_the_same_buffers(changed),
+        None,
+        None,
+        None,
+    )
+    for other in regrouped:
+        try:
+            regrouped_in_place = in_the_same_buffers(other)
+        except Stop as error:
+            stop = error
+        adapter.reuses_lod_parts = False
+        for each in others[:1]:
+            unless_stopped(each)
+        regrouped_result = unless_stopped(other)
     return History(
         first,
         overwritten_inputs,
@@ -150,13 +197,25 @@ def among_other_calls(
         interleaved,
         pulled_again,
         changed_result,
-        in_place,
+        changed_in_place,
+        regrouped_result,
+        regrouped_in_place,
+        stop,
     )
 
 
 def _differing(adapter: Adapter, before: Tensors, on_device: Tensors) -> tuple[str, ...]:
     after = adapter.download({name: on_device[name] for name in before}, "forward")
     return tuple(name for name in before if differs(before[name], after[name]))
+
+
+def _overwritten_lods(adapter: Adapter, case: Case, inputs: Tensors) -> list[str]:
+    parts = adapter.download({name: own for name, (_, own) in adapter.lod_parts.items()}, "forward")
+    return [name for name in parts if not np.array_equal(adapter.lod_parts[name][0], parts[name])] + [
+        f"the offsets of {name}"
+        for name, value in case.inputs.items()
+        if isinstance(value, LoDTensor) and not all(map(np.array_equal, value.lod, inputs[name].lod))
+    ]
 
 
 def _run(adapter: Adapter, case: Case, route: str | None, inputs: Tensors, grads: Tensors) -> Tensors:
@@ -170,35 +229,26 @@ def _upstream(adapter: Adapter, case: Case, route: str | None) -> Tensors:
 
 
 def _overwrite(buffers: Tensors, values: Tensors) -> bool:
+    """False if the buffers cannot take those values, as when they are immutable."""
+    if _shapes(buffers) != _shapes(values):
+        return False
     try:
         for name, buffer in buffers.items():
             rows_of(buffer)[...] = rows_of(values[name])
-    except (TypeError, ValueError):  # immutable arrays, as in JAX
+    except (TypeError, ValueError):
         return False
+    for name, buffer in buffers.items():
+        for own, level in (
+            zip(buffer.lod, values[name].lod, strict=True) if isinstance(buffer, LoDTensor) else ()
+        ):
+            own.flags.writeable = True
+            own[...] = level
+            own.flags.writeable = False
     return True
 
 
-def _view(adapter: Adapter, array: Array, layout: str) -> Any:
-    if array.ndim == 0:
-        return adapter.to_device(array)
-    if layout == READ_ONLY:
-        view = adapter.to_device(array)
-        if adapter.on_host:
-            view.flags.writeable = False
-        return view
-    if layout == FORTRAN:
-        return _on_device(adapter, array.swapaxes(0, -1), lambda base: base.swapaxes(0, -1))
-    size = array.shape[-1]
-    columns = slice(0, 2 * size, 2) if layout == STRIDED else slice(1, size + 1)
-    base = np.full(
-        (*array.shape[:-1], 2 * size + 1), np.nan if "float" in array.dtype.name else 0, array.dtype
-    )
-    base[..., columns] = array
-    return _on_device(adapter, base, lambda base: base[..., columns])
-
-
-def _on_device(adapter: Adapter, base: Array, view: Callable[[Any], Any]) -> Any:
-    try:
-        return view(adapter.to_device(base))
-    except (TypeError, AttributeError, NotImplementedError):
-        raise Stop(Declined("the device's arrays have no views")) from None
+def _shapes(tensors: Tensors) -> dict[str, list[Any]]:
+    return {
+        name: [tuple(rows_of(value).shape), *map(len, value.lod if isinstance(value, LoDTensor) else ())]
+        for name, value in tensors.items()
+    }

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from lodcheck.backends.errors import BackendError
 from lodcheck.backends.interface import backend_name
+from lodcheck.backends.storing import bits_of, poison
 from lodcheck.conformance.cases.nearby import nearby_case
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.stored import stored_as
@@ -16,13 +18,17 @@ from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.arranging import for_each_case, in_form, with_page_size
 from lodcheck.conformance.execution.description import Description, Support
 from lodcheck.conformance.execution.repeating import at_the_end
-from lodcheck.conformance.execution.verdict import Verdict
+from lodcheck.conformance.execution.verdict import Failure, Verdict
 from lodcheck.conformance.execution.worker import Host
 from lodcheck.conformance.execution.working_folder import WorkingFolder
-from lodcheck.conformance.operators.case import Case, Tensors
+from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.registry import Registry
 
 T = TypeVar("T")
+_UNINITIALISED = (
+    "A NaN in {} has the bits that lodcheck puts into uninitialised memory, such as torch.empty's: "
+    "an element is never written, or is read or added to before that."
+)
 
 
 class Overdue(Exception):
@@ -58,6 +64,17 @@ class Session:
         result: T = in_form(operator, form, partial(self._run, scenario), case, route, *arguments)
         return result
 
+    def ask(self, question: Callable[..., T], case: Case) -> T:
+        """A scenario that only reads the kernel's traits. It runs once for an operator."""
+        if (key := (question, case.op)) not in self.memo:
+            self.memo[key] = self._run(question, case, None)
+        answer: T = self.memo[key]
+        return answer
+
+    def with_threads(self) -> "Session | None":
+        """The same backend in a process with several threads, if this one's is held to one."""
+        return None
+
     def declaring(self, name: str, value: str) -> str:
         """How this backend's author declares a convention."""
         return f"conventions = {self.description.conventions | {name: value}}"
@@ -68,7 +85,9 @@ class Session:
 
     def reviewed(self, verdict: Verdict, case: Case, judge: Callable[["Session", Case], Verdict]) -> Verdict:
         """What a verdict other than a pass comes to. `judge` is its check."""
-        return verdict
+        if not isinstance(verdict, Failure) or not (names := _still_poisoned(verdict.actual)):
+            return verdict
+        return replace(verdict, message=f"{verdict.message} {_UNINITIALISED.format(' and '.join(names))}")
 
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         raise NotImplementedError
@@ -121,6 +140,14 @@ class Session:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _still_poisoned(results: Tensors) -> list[str]:
+    return [
+        name
+        for name, rows in float_arrays(results).items()
+        if (bits_of(rows) == bits_of(poison((), rows.dtype))).any()
+    ]
 
 
 class InProcessSession(Session):

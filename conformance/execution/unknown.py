@@ -10,7 +10,7 @@ from typing import Any
 from lodcheck.backends import storage
 from lodcheck.backends.interface import ROUTES, Backend, Unbound
 
-_HOOKS = ("to_device", "to_host", "synchronize", "info", "reserve")
+_HOOKS = ("to_device", "to_host", "synchronize", "info", "reserve", "share_host_array")
 _DECLARATIONS = (
     "dtypes",
     "supports",

@@ -44,7 +44,10 @@ class Host:
         if case.op not in self._adapters:
             kernel = kernel_of(self._backend, self._operators[case.op])
             self._adapters[case.op] = Adapter(kernel or self._backend.kernel(self._operators[case.op]))
-        return scenario(self._adapters[case.op], case, *arguments)
+        try:
+            return scenario(self._adapters[case.op], case, *arguments)
+        finally:
+            self._adapters[case.op].reset()
 
 
 def main(control: Connection) -> None:

@@ -183,7 +183,9 @@ def test_jax_returns_its_pool():
 def test_a_kernel_that_copies_its_cache_declines_far_pages(tmp_path):
     backend = edited("copies", "heads = np", "k = k.copy()\n    heads = np", original=KERNEL).load(tmp_path)
     (result,) = run(backend, ops=ATTENTION, dtypes="float32", checks="layout", profile="quick").results
-    assert result.status == "pass" and "far pages: it copies its whole cache" in result.reasons
+    assert (
+        result.status == "pass" and "far pages: it copies all the memory that was reserved" in result.reasons
+    )
 
 
 def test_pytorch_gets_8_bit_codes():
