@@ -96,7 +96,9 @@ def sequence_causal_conv(
 
 
 def grouped_matmul(x: Any, offsets: Any, weight: Any) -> Any:
-    if not (x.is_contiguous() and weight.is_contiguous()):
+    # `is_contiguous` ignores the stride of an axis of size 1, and grouped_mm does not.
+    leading = [stride * x.element_size() for each in (x, weight) for stride in each.stride()[:-1]]
+    if not (x.is_contiguous() and weight.is_contiguous()) or any(stride % 16 for stride in leading):
         raise NotImplementedError("grouped_mm takes only strides that are multiples of 16 bytes")
     return functional.grouped_mm(x, weight, offs=offsets[1:].int())
 

@@ -24,6 +24,12 @@ def jagged_softmax(x: torch.Tensor) -> torch.Tensor:
     return torch.softmax(nested, dim=1).values()
 
 
+def grouped_product_gradient() -> float:
+    x, ends = torch.ones(1, 8, requires_grad=True), torch.tensor([1], dtype=torch.int32)
+    functional.grouped_mm(x, torch.ones(1, 8, 8), offs=ends).sum().backward()
+    return float(x.grad[0, 0])
+
+
 def recurrent_gradient(dtype: torch.dtype) -> float:
     layer = torch.nn.GRU(1, 1, dtype=dtype)
     for parameter in layer.parameters():
@@ -127,6 +133,7 @@ if __name__ == "__main__":
         "jagged softmax, gradient of its sum", lambda: gradient(jagged_softmax, torch.zeros(2, 1), 1), [0, 0]
     )
     show("jagged softmax of 1-D values, gradient", lambda: gradient(jagged_softmax, torch.zeros(1), 1), 0)
+    show("grouped_mm, gradient of its sum", grouped_product_gradient, 8)
     show("jagged softmax of lengths [0]", lambda: jagged_softmax(torch.zeros(0, 1)).tolist(), [])
     show(
         "embedding_bag max of [1, NaN]",
