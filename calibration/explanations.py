@@ -1,4 +1,4 @@
-"""Prints whether each planted fault is one finding, and whether its conditions predict fresh cases."""
+"""Prints each planted fault's findings, and whether they are true of fresh cases and name its trigger."""
 
 import sys
 import tempfile
@@ -17,6 +17,7 @@ import numpy as np
 from tabulate import tabulate
 
 from calibration.faults import FAULTS, PlantedFault
+from calibration.triggers import names_trigger
 from lodcheck.conformance import run
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
@@ -25,7 +26,7 @@ from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.checks import CHECKS, GRADIENT, OUTPUT, SCALE
 from lodcheck.conformance.execution.session import InProcessSession, Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
-from lodcheck.conformance.explain.variations import earlier_calls
+from lodcheck.conformance.explain.varying import earlier_calls
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.search.planning import PROFILES, planned, search_space
 from lodcheck.reports.compare.columns import grouped
@@ -34,13 +35,9 @@ from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.run import AFTER_ANOTHER_CALL, Finding
 
 CASES, LARGE_CASES = 200, 20
-LEAST_RIGHT, LEAST_SINGLE = 0.95, 0.9
-OUTCOMES = PREDICTS, IN_SCOPE, NO_CONDITIONS, MISPREDICTS = (
-    "predicts",
-    "predicts in scope",
-    "no conditions",
-    "MISPREDICTS",
-)
+LEAST_NAMED = 0.75
+# Fresh cases are drawn otherwise than a finding's own, so their shares may differ by this much from its counts.
+SLACK_INSIDE, SLACK_OUTSIDE = 0.25, 0.05
 _DRAWS_PER_CASE, _LARGE_ROWS, _LARGE_SIZE = 15, 5000, 500
 
 
@@ -48,24 +45,20 @@ _DRAWS_PER_CASE, _LARGE_ROWS, _LARGE_SIZE = 15, 5000, 500
 class Prediction:
     """How one finding fares on fresh cases."""
 
-    explanation: str
-    has_conditions: bool
-    inside: list[bool]  # for each fresh case that meets them: whether it fails
+    finding: Finding
+    check: str
+    inside: list[bool]  # for each fresh case that meets its conditions: whether it fails
     outside: list[bool]  # for each that meets those of no finding: whether it passes
-    certain: list[bool]  # as `inside`, within the scope where the finding says that it always fails
-    says_always: bool = False
 
     @property
-    def outcome(self) -> str:
-        if self._is_right(self.inside):
-            return PREDICTS
-        if self._is_right(self.certain):
-            return IN_SCOPE
-        return MISPREDICTS if self.has_conditions or self.certain or self.says_always else NO_CONDITIONS
-
-    def _is_right(self, inside: list[bool]) -> bool:
-        right, has_both = inside + self.outside, inside and (self.outside or not self.has_conditions)
-        return bool(has_both) and sum(right) >= LEAST_RIGHT * len(right)
+    def is_true(self) -> bool:
+        """Whether fresh cases fail about as often inside as its counts say, or more, and no more often outside."""
+        if (counts := self.finding.counts) is None:
+            return True
+        inside, outside = counts.failed_inside / counts.inside, counts.failed_outside / max(counts.outside, 1)
+        slack = max(SLACK_INSIDE, counts.inside**-0.5)  # a count of three large cases promises little
+        holds_inside = sum(self.inside) >= (inside - slack) * len(self.inside)
+        return holds_inside and self.outside.count(False) <= (outside + SLACK_OUTSIDE) * len(self.outside)
 
 
 @dataclass(frozen=True)
@@ -75,9 +68,12 @@ class Score:
     seconds: float  # of the run
 
     @property
-    def outcome(self) -> str:
-        """That of its worst finding."""
-        return max((each.outcome for each in self.findings), key=OUTCOMES.index, default=MISPREDICTS)
+    def is_true(self) -> bool:
+        return all(each.is_true for each in self.findings)
+
+    @property
+    def names_trigger(self) -> bool:
+        return any(names_trigger(self.fault.name, each.finding) for each in self.findings)
 
 
 def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> Score:
@@ -95,14 +91,9 @@ def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> S
 
 
 def _tried(session: Session, cause: Cause, found: list[Cause], count: int, seed: int) -> Prediction:
-    finding, others = cause.finding, [each.finding for each in found if each is not cause]
+    others = [each.finding for each in found if each is not cause]
     inside, outside = (predictions(session, cause, side, count, seed, others) for side in (True, False))
-    said = f"{cause.result.check}: {finding.explanation}"
-    tried = Prediction(said, bool(finding.conditions), inside, outside, [], finding.failing_share == 1)
-    if tried.outcome == PREDICTS or not finding.certain_when:
-        return tried
-    within = replace(finding, conditions=finding.conditions + finding.certain_when)
-    return replace(tried, certain=predictions(session, replace(cause, finding=within), True, count, seed))
+    return Prediction(cause.finding, cause.result.check, inside, outside)
 
 
 def _run(backend: ModuleType | str, op: str, profile: str, seed: int) -> list[Cause]:
@@ -202,11 +193,14 @@ def _aimed(
 
 
 def _row(scored: Score) -> str:
-    lines = [f"{scored.fault.op}, {scored.fault.name}: {scored.outcome}, {scored.seconds:.1f} s"]
+    remarks = ["FALSE"] * (not scored.is_true) + ["TRIGGER NOT NAMED"] * (not scored.names_trigger)
+    lines = [", ".join([f"{scored.fault.op}, {scored.fault.name}: {scored.seconds:.1f} s", *remarks])]
     for each in scored.findings:
-        counts = {"in": each.inside, "in scope": each.certain, "out": each.outside}
-        sides = ", ".join(f"{side} {sum(right)}/{len(right)}" for side, right in counts.items() if right)
-        lines.append(f"({sides}) {each.explanation}")
+        inside, outside = (
+            f"{sum(each.inside)}/{len(each.inside)}",
+            f"{each.outside.count(False)}/{len(each.outside)}",
+        )
+        lines.append(f"{each.check}: {each.finding.claim}. Fresh: {inside} inside, {outside} outside")
     return "\n    ".join(lines)
 
 
@@ -217,11 +211,14 @@ def _by_kind(scores: Sequence[Score]) -> str:
             kind,
             len(group),
             sum(len(each.findings) == 1 for each in group),
-            *(sum(each.outcome == outcome for each in group) for outcome in OUTCOMES),
+            sum(each.is_true for each in group),
+            sum(each.names_trigger for each in group),
         ]
         for kind, group in (groups | {"All": list(scores)}).items()
     ]
-    return tabulate(rows, ["Kind", "Faults", "One finding", *map(str.capitalize, OUTCOMES)], "github")
+    return tabulate(
+        rows, ["Kind", "Faults", "One finding", "True on fresh cases", "Names the trigger"], "github"
+    )
 
 
 @click.command(help=__doc__)
@@ -241,10 +238,8 @@ def main(profile: str, seed: int, cases: int, jobs: int, match: tuple[str, ...],
             click.echo(_row(each))
             scores.append(each)
     click.echo(f"\n{_by_kind(scores)}\n\nThe runs took {sum(each.seconds for each in scores):.0f} s.")
-    single = sum(len(each.findings) == 1 for each in scores) >= LEAST_SINGLE * len(scores)
-    sys.exit(
-        0 if scores and single and all(each.outcome in (PREDICTS, NO_CONDITIONS) for each in scores) else 1
-    )
+    named = sum(each.names_trigger for each in scores) >= LEAST_NAMED * len(scores)
+    sys.exit(0 if scores and named and all(each.is_true for each in scores) else 1)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from enum import Enum, auto
 from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import Any
@@ -19,24 +20,57 @@ from lodcheck.conformance.operators.case import Case, finite, float_arrays, wide
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.signature import EQUALS, Scope, Tensor
-from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Features, Several, Value
+from lodcheck.reference.sizes import names_in, value_of
+from lodcheck.reports.model.conditions import (
+    BANDS,
+    SHORTER_THAN,
+    SOME_INPUT,
+    SOME_MAGNITUDE,
+    Features,
+    Several,
+    Value,
+)
 
 NON_FINITE = ("has_nan", "has_inf", "has_non_finite")
 ZERO_ROW, HAS_STATE = "has_zero_row", "steps_from_a_state"
 _OF_PEAKS = ("input_gap_max", "input_peak_min")
 COUNTS = ("sequences", "max_length", "rows")
+REGIMES = ("values", "upstream_values")
 _MANY_ROWS = 4000
 _ENDS = ("input_max", "input_min", "input_abs_max")
 
 
-def is_count(operator: Operator, feature: str) -> bool:
-    return feature in COUNTS or any(
-        feature == f"{lod}_{count}" for lod in operator.other_lods for count in COUNTS
-    )
+class FeatureType(Enum):
+    """What a feature is, and so which conditions can be put on it."""
+
+    ATTRIBUTE = auto()  # one of some values, which an argument of that name has
+    CHOICE = auto()  # one of some values, such as the dtype, or whether a sequence is empty
+    SIZE = auto()  # bounded, divisible, or a power of two
+    COUNT = auto()  # of rows or sequences
+    REGIME = auto()  # how the values were drawn
+    VALUE_FLAG = auto()  # something that the values have, such as a NaN
+    MAGNITUDE = auto()  # an end of a range of values that includes 0
+    BAND = auto()  # a range that some element lies in
 
 
-def is_magnitude(feature: str) -> bool:
-    return feature.endswith(_ENDS) or feature in _OF_PEAKS
+ABOUT_VALUES = (FeatureType.VALUE_FLAG, FeatureType.MAGNITUDE, FeatureType.BAND)
+
+
+def feature_types(operator: Operator) -> dict[str, FeatureType]:
+    axes, flags = every_axis(operator), (*NON_FINITE, ZERO_ROW, *operator.value_features)
+
+    def type_of(name: str, sample: Value) -> FeatureType:
+        if name in operator.sizes or name in REGIMES:
+            return FeatureType.REGIME if name in REGIMES else FeatureType.SIZE
+        if name in axes:
+            return FeatureType.ATTRIBUTE if name in operator.attributes else FeatureType.CHOICE
+        if isinstance(sample, float):
+            return FeatureType.BAND if name in BANDS else FeatureType.MAGNITUDE
+        if type(sample) is int:
+            return FeatureType.COUNT
+        return FeatureType.VALUE_FLAG if name in flags else FeatureType.CHOICE
+
+    return {name: type_of(name, samples[0]) for name, samples in feature_samples(operator).items()}
 
 
 def length_features(lengths: Sequence[int]) -> dict[str, Value]:
@@ -65,6 +99,18 @@ def initial_states(operator: Operator) -> list[Tensor]:
     return [each for each in operator.inputs if each.optional and each.scope is Scope.SEQUENCES]
 
 
+def _windows(operator: Operator) -> dict[str, str]:
+    """The states that hold a sequence's earlier rows, each with their number: a size that no row has."""
+    by_row = (tensor for tensor in operator.tensors.values() if tensor.scope is Scope.ROWS)
+    of_rows = {size for tensor in by_row for dim in tensor.dims for size in names_in(dim)}
+    leading = {state.name: state.dims[0] for state in initial_states(operator) if state.dims}
+    return {
+        name: dim
+        for name, dim in leading.items()
+        if isinstance(dim, str) and of_rows.isdisjoint(names_in(dim))
+    }
+
+
 def activation_pairs(operator: Operator) -> dict[str, tuple[str, str]]:
     return {EQUALS.join(pair): pair for pair in combinations(operator.activations, 2)}
 
@@ -78,6 +124,9 @@ def _joint_features(operator: Operator, choices: Features, lengths: Sequence[int
     if states := initial_states(operator):
         is_given = any(choices.get(each.axis or "") for each in states)
         features[HAS_STATE] = max(lengths, default=0) > (not is_given)
+    for name, window in _windows(operator).items():
+        has_sizes = all(isinstance(known.get(size), int) for size in names_in(window))
+        features[SHORTER_THAN + name] = has_sizes and min(lengths, default=0) < value_of(window, known)
     return features
 
 
@@ -141,7 +190,7 @@ def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Fea
     inputs = [widened(rows) for rows in float_arrays(case.inputs).values()]
     features["has_nan"] = any(np.isnan(rows).any() for rows in inputs)
     features["has_inf"] = any(np.isinf(rows).any() for rows in inputs)
-    is_long = operator.is_slow and sum(lengths) > _MANY_ROWS
+    is_long = sum(lengths) > _MANY_ROWS
     measured = list(operator.value_features) if has_failed or not is_long else []
     features |= dict.fromkeys(measured) | range_features("", inputs[:1])
     first = inputs[0] if inputs else np.zeros(0)

@@ -11,15 +11,16 @@ from lodcheck.conformance.exchange.recording import Recording
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.faults import Fault
+from lodcheck.conformance.explain.fitting import fit
 from lodcheck.conformance.explain.hints import can_be_matched, hints
-from lodcheck.conformance.explain.inference import Inference, infer
-from lodcheck.conformance.explain.probing import Evidence
+from lodcheck.conformance.explain.reproducer import passes_in_words
 from lodcheck.conformance.explain.severity import reading_of
+from lodcheck.conformance.explain.study import Explanation
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import WITHOUT_RESULT, Finding, Phase
+from lodcheck.reports.model.run import WITHOUT_RESULT, Counts, Finding, Phase
 
 _WITNESSES, _MOST_NAMES = 3, 20
 _MOST_CHANCE = 0.01
@@ -60,23 +61,25 @@ def findings(session: Recording, folder: Path, judged: Sequence[Judged]) -> list
 def _fault(session: Session, failing: list[Judged], judged: Sequence[Judged]) -> Fault:
     trials = [each.trial for each in failing]
     passing = [each.trial for each in judged if _shows_right(each, trials[0].failure.phase)]
+    # Without rows there is nothing to get wrong.
+    passing = [trial for trial in passing if trial.recipe.rows or not trials[0].recipe.rows]
     # A pass with nearly the error of a failure is the same fault, just under the allowance.
     least = min(trial.share for trial in trials)
     clear = [trial for trial in passing if trial.share < least / CLEAR_SHARE]
-    conditions = _beyond_chance(infer(trials, clear).conditions, trials, clear)
-    inference = Inference(conditions, sum(all_hold(conditions, trial.features) for trial in passing))
-    fault = Fault(trials[0], Evidence(trials, clear), inference, bool(inference.conditions) or not passing)
+    conditions = _beyond_chance(fit(trials, clear), trials, clear)
+    inside = sum(all_hold(conditions, trial.features) for trial in passing)
+    counts = Counts(len(trials), len(trials) + inside, 0, len(passing) - inside)
+    passes = passes_in_words(conditions, trials[0], clear)
 
     # One small case fits many a mistake by chance. `diagnose` would need new calls.
     operator = replace(trials[0].operator, diagnose=None)
     witnesses = list(filter(can_be_matched, trials)) or trials
     each_ones = [hints(session, operator, [trial]) for trial in witnesses[:_WITNESSES]]
-    fault.hints = [hint for hint in each_ones[0][0] if all(hint in others for others, _ in each_ones)]
-    fault.mistake = each_ones[0][1] if len({mistake for _, mistake in each_ones}) == 1 else None
-    fault.hints.append(f"{len(trials):,} exported cases fail in this way, and {len(passing):,} pass.")
-    if inference.conditions and inference.unexplained:
-        fault.hints[-1] += f" {inference.unexplained:,} of those that pass meet the conditions too."
-    return fault
+    said = [hint for hint in each_ones[0][0] if all(hint in others for others, _ in each_ones)]
+    mistake = each_ones[0][1] if len({mistake for _, mistake in each_ones}) == 1 else None
+    return Fault(
+        trials[0], Explanation(conditions, counts, passes, bool(conditions) or not passing, said, mistake)
+    )
 
 
 def _beyond_chance(

@@ -1,1 +1,1 @@
-"""From a failing case to a finding: shrinking, varying, conditions, hints and reproducers."""
+"""From a failing case to a finding. `study.py` takes the five steps: shrink, vary, fit, bisect, measure."""

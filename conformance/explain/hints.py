@@ -7,6 +7,7 @@ import numpy as np
 
 from lodcheck.backends.batches import Arrangement, BatchForm, Padding
 from lodcheck.backends.limits import as_argument
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import GRADIENT, OUTPUT
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.session import Session
@@ -28,6 +29,8 @@ _MOST_ROWS, _WIDEST, _WITNESSES = 40, 65, 5
 def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tuple[list[str], str | None]:
     """Hints, and the known mistake. `failing` begins with the smallest case."""
     smallest = failing[0]
+    if smallest.failure.symptom == "wrong dtype":
+        return _wider_dtype(session, smallest), None
     if smallest.failure.symptom != WRONG_VALUES:
         return [], None
     if said := _convention(session, operator, failing):
@@ -63,6 +66,24 @@ def hints(session: Session, operator: Operator, failing: Sequence[Trial]) -> tup
 def can_be_matched(trial: Trial) -> bool:
     """Whether it is small enough to try every known mistake on."""
     return trial.recipe.rows <= _MOST_ROWS and trial.operator.largest_size(trial.case) <= _WIDEST
+
+
+def _wider_dtype(session: Session, trial: Trial) -> list[str]:
+    """The declaration under which the case is right, if outputs come back wider than the inputs."""
+    operator, case = trial.operator, trial.case
+    try:
+        outputs = session.forward(case)
+        kept = {name: rows.dtype for name, rows in float_arrays(outputs).items() if name in operator.tensors}
+        wider = {name: own.name for name, own in kept.items() if own.itemsize > DTYPES[case.dtype].itemsize}
+        declared = replace(operator, tensor_dtypes={**operator.tensor_dtypes, **wider})
+        with np.errstate(all="ignore"):
+            compare(Expectation(declared, case, rounding_on(session, case.dtype), "forward"), outputs)
+    except Stop:
+        return []
+    if trial.failure.phase == "backward" or not wider:
+        return []
+    declaration = {operator.name: dict(declared.tensor_dtypes)}
+    return [f"The values are right. If the dtype is intended, declare it: tensor_dtypes = {declaration}."]
 
 
 def _convention(session: Session, operator: Operator, failing: Sequence[Trial]) -> str | None:

@@ -1,23 +1,29 @@
-"""A failing case as words, as a file, as a command and as Python."""
+"""A failing case as words, as a file, as a command and as Python; and the cases beside it that pass."""
 
 import hashlib
 import re
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lodcheck.backends.batches import BatchForm
 from lodcheck.backends.storage import PAGE_SIZE
 from lodcheck.backends.storing import StoredArrangement
+from lodcheck.conformance.cases.features import FeatureType, feature_types, length_features
 from lodcheck.conformance.cases.files import encode_case
 from lodcheck.conformance.cases.recipe import Record
+from lodcheck.conformance.execution.verdict import Passed
+from lodcheck.conformance.explain.evidence import breaking_only
 from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reference.lod_tensor import LoDTensor, rows_of
 from lodcheck.reference.signature import Scope
-from lodcheck.reports.model.conditions import WIDTH, subject
+from lodcheck.reports.model.conditions import WIDTH, Condition, subject
 from lodcheck.reports.model.files import write_atomically
 
 _MOST_LENGTHS, _MOST_VALUES = 40, 8
@@ -46,15 +52,58 @@ def case_in_words(operator: Operator, case: Case) -> str:
         for name, value in case.attributes.items()
         if value != operator.defaults.get(name, ...)
     ]
-    if 0 < (rows := rows_of(case.first)).size <= _MOST_VALUES:
-        values = ", ".join(f"{float(value):.4g}" for value in rows.reshape(-1))
-        parts.append(f"{operator.inputs[0].name} = [{values}]")
+    first = operator.inputs[0]
+    if not first.integer and 0 < (rows := rows_of(case.first)).size <= _MOST_VALUES:
+        parts.append(f"{first.name} = [{', '.join(f'{float(value):.4g}' for value in rows.reshape(-1))}]")
     elif case.choices.get("values", "normal") != "normal":
         parts.append(f"{case.choices['values']} values")
+    for tensor in operator.inputs:
+        is_shown = tensor.integer and tensor.name in case.inputs
+        if is_shown and 0 < (rows := rows_of(case.inputs[tensor.name])).size <= _MOST_LENGTHS:
+            parts.append(f"{tensor.name} = {rows.reshape(-1).tolist()}")
     parts += _indices_in_words(operator, case)
     if case.grads and len(operator.outputs) > 1:
         parts.append(f"upstream gradient on {' and '.join(case.grads)}")
     return ", ".join(parts)
+
+
+def passes_in_words(conditions: Sequence[Condition], smallest: Trial, passing: Sequence[Trial]) -> list[str]:
+    """For each condition, the nearest cases that break it alone and pass."""
+    passing, phrases = [trial for trial in passing if isinstance(trial.verdict, Passed)], []
+    for condition in sorted(conditions, key=lambda condition: condition.feature == "dtype"):
+        near = breaking_only(condition, conditions, passing)
+        if near := [trial for trial in near if condition.feature in trial.features]:
+            phrases.append(_passing_side(condition, smallest, near))
+    return list(dict.fromkeys(phrases))
+
+
+def _passing_side(condition: Condition, smallest: Trial, passing: list[Trial]) -> str:
+    name = condition.feature
+    kind, own = feature_types(smallest.operator)[name], smallest.features.get(name)
+    if kind is FeatureType.BAND:
+        return "when none is"
+    seen: list[Any] = list(dict.fromkeys(trial.features[name] for trial in passing))
+    if name == "dtype":
+        return f"in {', '.join(seen)}"
+    if name in length_features([]) and smallest.operator.ragged and smallest.recipe.rows <= _MOST_VALUES:
+        batches = sorted(
+            {trial.recipe.lengths for trial in passing}, key=lambda each: (len(each) + sum(each), each)
+        )
+        return f"with lengths {', '.join(str(list(lengths)) for lengths in batches[:2])}"
+    if kind in (FeatureType.SIZE, FeatureType.COUNT, FeatureType.MAGNITUDE):
+        edge: Any = next(each for each in (condition.min, condition.max, own) if each is not None)
+        nearest = sorted(seen, key=lambda value: abs(value - edge))[
+            : 1 if kind is FeatureType.MAGNITUDE else 2
+        ]
+        shown = ", ".join(
+            f"{value:.6g}" if isinstance(value, float) else str(value) for value in sorted(nearest)
+        )
+        return (
+            f"at {subject(name)} = {shown}"
+            if kind is FeatureType.SIZE
+            else f"when {subject(name)} is {shown}"
+        )
+    return f"when {replace(condition, one_of=tuple(seen))}"
 
 
 def _indices_in_words(operator: Operator, case: Case) -> list[str]:

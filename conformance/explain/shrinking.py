@@ -1,4 +1,4 @@
-"""Reduces a failing recipe until no single step makes it simpler.
+"""Step 1, shrink: reduces a failing recipe until no single change makes it simpler.
 
 Hypothesis's own shrinker is not used: a step here can cost a process or a timeout, so the steps need a budget,
 and the case has to stay outside the conditions of the faults already found.
@@ -7,6 +7,7 @@ and the case has to stay outside the conditions of the faults already found.
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
@@ -36,6 +37,7 @@ def shrink_within(trials: Trials, failing: Trial, allowed: Callable[[Trial], boo
     """Quickly, and only to cases that are allowed."""
     shrinker = _Shrinker(trials, failing, allowed)
     shrinker.halve_sweep()
+    shrinker.halve()
     shrinker.simplify()
     return shrinker.best
 
@@ -60,14 +62,26 @@ class _Shrinker:
         return self.best.recipe
 
     def run(self) -> None:
-        if simplest := self._domain.simplest():
-            for lengths in ((1,), self._recipe.lengths):
-                if self._accept(replace(self._recipe, choices=simplest, lengths=lengths)):
-                    break
+        simplest = self._domain.simplest() or self._recipe.choices
+        if not self._accept(replace(self._recipe, choices=simplest, lengths=(1,))):
+            self.halve()
+            self._accept(replace(self._recipe, choices=simplest))
         before = None
         while before is not self.best:
             before = self.best
             self.simplify()
+
+    def halve(self) -> None:
+        """A large case comes down by halves first, so that each later trial costs little."""
+        if self.best.is_large and any(self._accept_lengths(lengths) for lengths in _SMALLEST[:5]):
+            return
+        for name in (*self._sizes, "sequences", "max_length"):
+            while self.best.is_large and (whole := extent(self._recipe, name)) > 2:
+                half = whole // 2 + whole % 2  # one past a power of two stays so
+                allowed: Sequence[Any] = self._domain.limits.get(name, (half,))
+                half = max((each for each in allowed if each <= half), default=whole)
+                if half == whole or not self._accept(resized(self._recipe, name, half)):
+                    break
 
     def halve_sweep(self) -> None:
         """A stretch of the walk through a dtype comes down to the one value that fails."""
@@ -97,7 +111,6 @@ class _Shrinker:
         candidates = [
             replace(narrow, lengths=lengths, seed=0).choosing(values=regime)
             for lengths in _PLAIN
-            if sum(lengths) <= _FEW or not operator.is_slow
             for regime in dict.fromkeys([recipe["values"], *regimes])
         ]
         for share in (CLEAR_SHARE / 2, self._least_share):  # a clear failure, if there is one
@@ -129,7 +142,7 @@ class _Shrinker:
         for axis, values in self._domain.axes.items():
             if axis in skip:
                 continue
-            if axis in self._domain.operator.open_sizes:
+            if axis in self._sizes:
                 self._simplify_size(axis, [value for value in values if isinstance(value, int)])
                 continue
             current = self._recipe[axis]

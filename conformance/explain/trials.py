@@ -1,40 +1,40 @@
-"""Recipes judged while a failure is shrunk and explained, each once and within a budget."""
+"""Runs the cases of one explanation, each once and within a budget."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from random import Random
 
 from lodcheck.conformance.cases.affording import ORDINARY_WORK, work_of
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.cases.shapes import of_the_same_shape, shape_of
+from lodcheck.conformance.cases.shapes import shape_of
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
-from lodcheck.conformance.explain.variations import earlier_calls
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reports.model.conditions import Features
+from lodcheck.reports.model.conditions import Features, storable
 from lodcheck.reports.model.run import NAN_IN_THE_PADDING
 
-# In units of one small call. It counts work and not time, so that a seed always gives the same findings.
-BUDGET = 900
-ROWS_PER_UNIT, ELEMENTS_PER_UNIT, WORK_PER_UNIT = 150, 50_000, 500_000
-MOST_UNITS = 150  # for one trial, so that even the largest case gets a few
-NEW_SHAPES = 6  # that a budget has for a kernel that compiles. With a backward pass, one counts as two.
+# In small calls. Work is counted as well as time, so that a seed gives the same findings unless the kernel is slow.
+BUDGET = 2000
+_LARGE_COST, _HIGHEST_COST = 10, 100  # of one case; the second leaves even the largest a few trials
+_ROWS_A_CALL, _ELEMENTS_A_CALL, _WORK_A_CALL = 150, 10_000, ORDINARY_WORK / 5
+_NEW_SHAPES = 16  # that a kernel which compiles is given
 _CALLS_TO_EXPLAIN = 200
-_MOST_KEPT_ELEMENTS = 500_000
-# Below this share a failure is marginal: changing anything at all may tip it back under the allowance.
+# A failure with less than this error over its allowance is marginal: any change may tip it back into a pass.
 CLEAR_SHARE = 16.0
 
 
 @dataclass(eq=False)
 class Trial:
+    """A case and its verdict."""
+
     operator: Operator
     recipe: Recipe
     case: Case
@@ -50,17 +50,16 @@ class Trial:
         assert isinstance(self.verdict, Failure)
         return self.verdict
 
+    @cached_property
+    def cost(self) -> float:
+        """In small calls."""
+        size = self.recipe.rows / _ROWS_A_CALL + elements_of(self.case) / _ELEMENTS_A_CALL
+        return min(1 + max(size, work_of(self.operator, self.recipe) / _WORK_A_CALL), _HIGHEST_COST)
+
     @property
     def is_large(self) -> bool:
         """Whether only a few like it can be afforded."""
-        rows = ROWS_PER_UNIT * (1 if self.operator.is_slow else 10)
-        return self.recipe.rows >= rows or elements_of(self.case) >= ELEMENTS_PER_UNIT
-
-    def gets_past(self, failure: Failure) -> bool:
-        """Whether it came beyond the point of that failure: a call that returns wrong values did not crash."""
-        if isinstance(self.verdict, Failure):
-            return _stage(self.verdict) > _stage(failure)
-        return isinstance(self.verdict, Passed)
+        return self.cost >= _LARGE_COST
 
     @property
     def share(self) -> float:
@@ -68,21 +67,19 @@ class Trial:
         if isinstance(self.verdict, Passed):
             return self.verdict.share or 0.0
         mismatch = self.verdict.mismatch if isinstance(self.verdict, Failure) else None
-        return (
-            mismatch.error / mismatch.allowance
-            if mismatch and mismatch.allowance > 0 and mismatch.error < math.inf
-            else math.inf
-        )
+        is_measured = mismatch and mismatch.allowance > 0 and mismatch.error < math.inf
+        return mismatch.error / mismatch.allowance if mismatch and is_measured else math.inf
+
+    def gets_past(self, failure: Failure) -> bool:
+        """Whether it came beyond the point of that failure: a call that returns wrong values did not crash."""
+        if isinstance(self.verdict, Failure):
+            return _stage(self.verdict) > _stage(failure)
+        return isinstance(self.verdict, Passed)
 
 
 def _stage(failure: Failure) -> tuple[bool, ...]:
     is_otherwise_right = failure.symptom == NAN_IN_THE_PADDING  # both passes were, with finite padding
-    return (
-        is_otherwise_right,
-        failure.phase == "backward",
-        failure.kind == "fail",
-        failure.mismatch is not None,
-    )
+    return is_otherwise_right, failure.phase == "backward", failure.kind == "fail", bool(failure.mismatch)
 
 
 def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = None) -> Trial:
@@ -95,125 +92,98 @@ def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = N
 
 
 class Trials:
-    """`is_same_fault` says whether a failing trial belongs to the fault under study."""
+    """Judges recipes near `first`, a failing trial. `is_same_fault` says whether another failure is like it."""
 
     def __init__(
         self,
         session: Session,
         check: Check,
         domain: Domain,
+        first: Trial,
         is_same_fault: Callable[[Trial], bool],
-        shapes: int = NEW_SHAPES,
+        seconds: float,
     ) -> None:
-        self.session, self.check, self.domain = session, check, domain
-        self._is_same_fault = is_same_fault
-        self._done: dict[object, Trial] = {}
-        self._facts: tuple[object, Features] = (None, {})
-        self._left: float = BUDGET
-        self._shapes_left = shapes
-        self.compiles = session.compiling.get(domain.operator.name, False)
-        self.until = math.inf  # on the monotonic clock
-        self._before: Callable[[Trials, Recipe], object] = lambda *_: None  # what precedes each trial
-        self.most_work = 4 * ORDINARY_WORK  # of the reference, on one trial
+        self.session, self.check, self.domain, self.operator = session, check, domain, domain.operator
+        self.compiles = session.compiling.get(self.operator.name, False)
+        self.done: dict[object, Trial] = {}
+        self.before_each: Callable[[Recipe], object] = lambda recipe: None
+        self._is_same_fault, self._seconds = is_same_fault, seconds
+        self._most_work = max(4 * ORDINARY_WORK, work_of(self.operator, first.recipe))
+        self._calls, self._new_shapes, self._elapsed = 0.0, 0, 0.0
+        self._share, self._until = 1.0, math.inf
+        self._built: tuple[object, Case, Features] | None = None
 
-    def anew(self, check: Check, domain: Domain) -> "Trials":
-        """For the same fault, with nothing done yet."""
-        trials = Trials(self.session, check, domain, self._is_same_fault)
-        trials._before, trials.most_work, trials.until = self._before, self.most_work, self.until
-        return trials
+    @contextmanager
+    def spending(self, share: float) -> Iterator[None]:
+        """The steps within may go on until this share of the whole budget is spent."""
+        started = time.monotonic()
+        self._share, self._until = share, started + share * self._seconds - self._elapsed
+        try:
+            yield
+        finally:
+            self._elapsed += time.monotonic() - started
 
-    def in_new_processes(self) -> "Trials":
-        """With each trial as the first call of a new process."""
-        trials = self.anew(self.check, self.domain)
-        trials._before = lambda own, _: own.session.restart()
-        return trials
-
-    def after_earlier_calls(self) -> "Trials":
-        """With each trial right after its `earlier_calls`."""
-        trials = self.anew(self.check, self.domain)
-        trials._before = lambda own, recipe: [
-            judged(own.session, own.check, each) for each in earlier_calls(own.domain, recipe)
-        ]
-        return trials
-
-    def features(self, recipe: Recipe) -> Features:
-        """Of its case, without a call of the backend."""
-        if self._facts[0] != recipe.key:
-            operator = self.domain.operator
-            self._facts = recipe.key, features_of(operator, build(operator, recipe))
-            self._left -= min(recipe.rows / ROWS_PER_UNIT, MOST_UNITS) / 10
-        return self._facts[1]
+    @property
+    def exhausted(self) -> bool:
+        return self._calls >= self._share * BUDGET or time.monotonic() > self._until
 
     def affords(self, recipe: Recipe) -> bool:
         return (
             not self.exhausted
             and self.domain.contains(recipe)
-            and work_of(self.domain.operator, recipe) <= self.most_work
+            and work_of(self.operator, recipe) <= self._most_work
             and self.session.affords(recipe, _CALLS_TO_EXPLAIN)
-            and (not self.compiles or self._shapes_left > 0 or self._shape_of(recipe) in self.session.shapes)
+            and not (self._needs_compiling(recipe) and self._new_shapes >= self._share * _NEW_SHAPES)
         )
 
-    def _shape_of(self, recipe: Recipe) -> object:
-        return shape_of(self.domain.operator, recipe, self.session.support(recipe.op).form.is_padded)
+    def _needs_compiling(self, recipe: Recipe) -> bool:
+        is_padded = self.session.support(recipe.op).form.is_padded
+        return self.compiles and shape_of(self.operator, recipe, is_padded) not in self.session.shapes
 
-    def like_in_shape(self, recipe: Recipe, random: Random, other_values: bool) -> Recipe:
-        if other_values:
-            recipe = recipe.plain.choosing(values=random.choice(self.domain.axes["values"]))
-        return of_the_same_shape(self.domain, recipe, self.session.support(recipe.op).form.is_padded, random)
-
-    @property
-    def exhausted(self) -> bool:
-        return self._left <= 0 or time.monotonic() > self.until
-
-    @property
-    def half_spent(self) -> bool:
-        return self._left <= BUDGET / 2
-
-    def renew_budget(self) -> None:
-        self._left, self._shapes_left = BUDGET, NEW_SHAPES
+    def features(self, recipe: Recipe) -> Features:
+        """Of its case, without a call of the backend."""
+        case = build(self.operator, recipe)
+        self._built = recipe.key, case, features_of(self.operator, case, has_failed=True)
+        self._calls += Trial(self.operator, recipe, case, Passed()).cost / 10
+        return self._built[2]
 
     def run(self, recipe: Recipe) -> Trial | None:
         """None if the recipe is outside the domain or too costly, or the budget is spent."""
-        recipe = recipe if self.domain.operator.has_rows else replace(recipe, lengths=(1,))
-        if recipe.key in self._done:
-            return self._done[recipe.key]
-        if not self.affords(recipe):
-            return None
-        expense, work = self.session.expense, work_of(self.domain.operator, recipe)
-        if self.compiles and self._shape_of(recipe) not in self.session.shapes:
-            self._shapes_left -= 2 if recipe.choices.get("upstream") else 1
+        recipe = recipe if self.operator.has_rows else replace(recipe, lengths=(1,))
+        if recipe.key in self.done or not self.affords(recipe):
+            return self.done.get(recipe.key)
+        self._new_shapes += self._needs_compiling(recipe)
+        expense, built = self.session.expense, self._built
+        built = built if built and built[0] == recipe.key else None
         with self.session.in_haste():
-            self._before(self, recipe)
-            trial = judged(self.session, self.check, recipe)
-        if self._facts[0] == recipe.key and not trial.is_large:
-            trial.features = self._facts[1]
-        elements = elements_of(trial.case)
-        units = max(recipe.rows / ROWS_PER_UNIT + elements / ELEMENTS_PER_UNIT, work / WORK_PER_UNIT)
-        self._left -= 1 + min(units, MOST_UNITS) + self.session.expense - expense
-        if elements < _MOST_KEPT_ELEMENTS:
-            self._done[recipe.key] = trial
+            self.before_each(recipe)
+            trial = self.done[recipe.key] = judged(self.session, self.check, recipe, built and built[1])
+        if built:
+            trial.features = built[2]
+        self._calls += trial.cost + self.session.expense - expense
+        if trial.cost == _HIGHEST_COST and isinstance(
+            trial.verdict, Passed
+        ):  # its arrays would fill the memory
+            trial.features, trial.case = (
+                storable(trial.features, ()),
+                replace(trial.case, inputs={}, grads={}),
+            )
         return trial
 
     def shows_fault(self, trial: Trial) -> bool:
         return isinstance(trial.verdict, Failure) and self._is_same_fault(trial)
 
     def failing(self, recipe: Recipe, seeds: int = 1) -> Trial | None:
-        """The first of its `attempts` that shows the fault."""
-        attempts = self.attempts(recipe, seeds)
-        return attempts[-1] if attempts and self.shows_fault(attempts[-1]) else None
+        """Tries one seed after another while they pass, since a small case can pass by luck."""
+        for number in range(seeds):
+            trial = self.run(replace(recipe, seed=recipe.seed + number))
+            if trial and self.shows_fault(trial):
+                return trial
+            if trial is None or trial.is_large or not isinstance(trial.verdict, Passed):
+                break
+        return None
 
     def is_dependable(self, trial: Trial) -> bool:
         """Whether it fails clearly, and with other values too."""
         others = (replace(trial.recipe, seed=trial.recipe.seed + n) for n in (1, 2, 3))
         return trial.share >= CLEAR_SHARE and (trial.is_large or all(map(self.failing, others)))
-
-    def attempts(self, recipe: Recipe, seeds: int) -> list[Trial]:
-        """The recipe with one seed after another, until one does not pass: a small case can pass by luck."""
-        trials = []
-        for number in range(seeds):
-            if (trial := self.run(replace(recipe, seed=recipe.seed + number))) is None:
-                break
-            trials.append(trial)
-            if trial.is_large or not isinstance(trial.verdict, Passed):
-                break
-        return trials

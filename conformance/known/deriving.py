@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lodcheck.conformance.cases.features import is_magnitude
 from lodcheck.conformance.checks import EXTREMES, LAYOUT, PURITY
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.search.precedents import found_in
@@ -19,21 +18,24 @@ def entries_for(run: Run) -> Iterator[KnownFailure]:
     several = len({result.backend for result in run.results}) > 1
     found = [cause for cause in causes(run.results) if cause.finding.known is None]
     for cause in found:
-        has_kin = any(_is_kin(cause, other) for other in found)
+        is_one_of_several = any(_is_another_non_finite(cause, other) for other in found)
         for result, finding in cause.members:
             if finding.symptom not in WITHOUT_RESULT:
-                for entry in _entries_of(result, finding, cause, has_kin):
+                for entry in _entries_of(result, finding, cause, is_one_of_several):
                     yield replace(entry, backends=(result.backend,) * several)
 
 
-def _entries_of(result: Result, finding: Finding, cause: Cause, has_kin: bool) -> Iterator[KnownFailure]:
-    is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, has_kin)
+def _entries_of(
+    result: Result, finding: Finding, cause: Cause, is_one_of_several: bool
+) -> Iterator[KnownFailure]:
+    is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, is_one_of_several)
     for flaw, tensors in _symptoms(finding, cause).items():
         entry = replace(_from_finding(result, finding, cause.finding, flaw), tensors=tensors)
         if is_loose and flaw.symptom == finding.symptom:
             wide = replace(entry, dtypes=(), when=(), non_finite=True)
             yield replace(wide, checks=(EXTREMES.name,), tensors=()) if _needs_extremes(cause) else wide
-            if any(is_magnitude(each.feature) for each in entry.when):  # an overflow may also end in a 0
+            # An overflow may also end in a 0.
+            if any(_is_magnitude(finding, each) for each in entry.when):
                 yield entry
         elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
             yield replace(entry, when=())  # too rare to test them; the other dtypes stay checked
@@ -46,7 +48,12 @@ def _entries_of(result: Result, finding: Finding, cause: Cause, has_kin: bool) -
             yield entry
 
 
-def _is_kin(cause: Cause, other: Cause) -> bool:
+def _is_magnitude(finding: Finding, condition: Condition) -> bool:
+    is_bound = (condition.min is None) != (condition.max is None)
+    return is_bound and isinstance(finding.features.get(condition.feature), float)
+
+
+def _is_another_non_finite(cause: Cause, other: Cause) -> bool:
     """Whether another one shows NaN or an infinity in the same pass."""
     first, second = ((each.result.backend, each.result.op, each.finding.phase) for each in (cause, other))
     return other is not cause and first == second and _is_non_finite(other.finding)
@@ -64,9 +71,11 @@ def _is_seldom(cause: Cause) -> bool:
     return sum(finding.occurrences for _, finding in cause.members) < _SELDOM
 
 
-def _has_loose_conditions(cause: Cause, has_kin: bool) -> bool:
+def _has_loose_conditions(cause: Cause, is_one_of_several: bool) -> bool:
     """Where a NaN goes depends on where it starts, which no feature says. Each seed then finds other conditions."""
-    return cause.finding.shows_by_chance or (_needs_extremes(cause) and (_is_seldom(cause) or has_kin))
+    return cause.finding.shows_by_chance or (
+        _needs_extremes(cause) and (_is_seldom(cause) or is_one_of_several)
+    )
 
 
 def _symptoms(finding: Finding, cause: Cause) -> dict[Flaw, tuple[str, ...]]:

@@ -4,10 +4,11 @@ import difflib
 import re
 import tomllib
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from lodcheck.backends.errors import did_you_mean
-from lodcheck.backends.limits import PARTS, read_limit
+from lodcheck.backends.limits import PARTS, Limit, read_limit
 from lodcheck.conformance.cases.affording import require_within_limits
 from lodcheck.conformance.cases.choices import every_axis, recipe_of
 from lodcheck.conformance.cases.dtypes import DTYPES
@@ -25,6 +26,8 @@ from lodcheck.reports.model.files import FileError, PathLike, read_text
 from lodcheck.reports.model.run import FAILING
 
 VERSION = 2  # added `example`, `tensor` and `non_finite`
+_POWER = "power_of_two"
+CONDITION_PARTS = (*PARTS, _POWER)
 SIZE_LIMIT = 2**20
 # Key -> its field, and the names that it may hold (None: any text).
 FILTERS: dict[str, tuple[str, Collection[str] | None]] = {
@@ -151,6 +154,7 @@ class _EntryReader:
             _condition(common[key], value, [each for has in samples for each in has[common[key]]])
             for key, value in _table(table.get("when", {}), common).items()
         )
+        when = tuple(replace(each, is_attribute=each.feature in own[0].attributes) for each in when)
         example = _example(table["example"], own[0]) if "example" in table else None
         if not isinstance(non_finite := table.get("non_finite", False), bool):
             raise ValueError(f"non_finite is {non_finite!r:.60}; expected true or false, without quotes")
@@ -169,10 +173,15 @@ def _names(key: str, given: Any, known: Collection[str] | None) -> tuple[str, ..
 
 def _condition(feature: str, given: Any, samples: list[Value]) -> Condition:
     try:
-        limit = read_limit(_table(given, PARTS) if isinstance(given, dict) else given)
+        table = _table(given, CONDITION_PARTS) if isinstance(given, dict) else None
+        power = table.pop(_POWER, None) if table else None
+        if power is not None and (not isinstance(power, bool) or type(samples[0]) is not int):
+            raise ValueError(f"{_POWER} takes true or false, and is for a size or a count")
+        limit = Limit() if power is not None and not table else read_limit(given if table is None else table)
         if limit.one_of == ():
             raise ValueError("expected a number, a word, true or false")
-        return Condition(feature, **{part: getattr(limit.among(samples), part) for part in PARTS})
+        parts = {part: getattr(limit.among(samples), part) for part in PARTS}
+        return Condition(feature, **parts, power_of_two=power)
     except ValueError as error:
         raise ValueError(f"{feature} is {given!r:.60}; {error}") from None
 

@@ -7,10 +7,11 @@ from typing import Any
 import tomlkit
 from tomlkit.items import InlineTable
 
-from lodcheck.backends.limits import PARTS, word
+from lodcheck.backends.limits import word
 from lodcheck.conformance.known.deriving import entries_for
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.known.file import (
+    CONDITION_PARTS,
     FILTERS,
     SIZE_LIMIT,
     TOKEN,
@@ -94,7 +95,9 @@ def _as_table(entry: KnownFailure) -> Table:
         table["non_finite"] = True
     when: dict[str, dict[str, Any]] = {}
     for condition in entry.when:
-        parts = {part: _plain(value) for part in PARTS if (value := getattr(condition, part)) is not None}
+        parts = {
+            part: _plain(value) for part in CONDITION_PARTS if (value := getattr(condition, part)) is not None
+        }
         when.setdefault(condition.feature, {}).update(parts)
     if when:
         table["when"] = {

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -107,6 +107,7 @@ class _Suite:
     strict: bool
     timeout: float
     fail_on: Severity = "precision"
+    _found: dict[str, list[Finding]] = field(default_factory=dict)  # by operator
     _open: tuple[Session, Options] | None = None
     _unusable: tuple[str, str] | None = None  # the test that could not start the backend, and why
 
@@ -142,7 +143,9 @@ class _Suite:
 
     def check(self, request: pytest.FixtureRequest, cell: Cell) -> None:
         session, options = self._started(request)
-        result = self._search(session, cell, options)
+        earlier = self._found.setdefault(cell.op, [])  # so that a fault is explained once
+        result = self._search(session, cell, replace(options, explained=tuple(earlier)))
+        earlier += result.findings
         result.optional = is_optional(cell.op, self.selection, session.description)
         self._record(request, result)
         if result.fails_at(
@@ -250,7 +253,7 @@ def _new_findings(result: Result) -> list[Finding]:
 
 
 def _in_brief(result: Result, finding: Finding) -> str:
-    when = f": {finding.when}" if finding.when else ""
+    when = f": {finding.claim}" if finding.when else ""
     return f"{title_of(result.op, finding)} in {result.dtype} {result.check}{when}"
 
 

@@ -1,7 +1,7 @@
 """What holds for every search of a run."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -13,6 +13,8 @@ from lodcheck.conformance.search.planning import Profile, profile_named
 from lodcheck.conformance.search.precedents import Precedent, found_in, saved_in
 from lodcheck.reports.model.files import PathLike
 from lodcheck.reports.model.run import SEVERITIES, Finding, Result, Severity
+
+SECONDS_TO_EXPLAIN = 15.0
 
 
 def severity_named(name: str) -> Severity:
@@ -32,6 +34,7 @@ class Options:
     # Gets a failure as soon as it is confirmed, in a result of its own, before it is shrunk and explained.
     announce: Callable[[Result], None] | None = None
     most_faults: int = 6  # that one search explains
+    seconds_to_explain: float = field(default_factory=lambda: SECONDS_TO_EXPLAIN)  # for one fault
     share_to_explain: float = 0.4  # of a budget's time that is left, for one fault
 
     @classmethod

@@ -369,6 +369,6 @@ def _place(result: Result) -> str:
 
 def _in_brief(cause: Cause) -> str:
     finding = cause.finding
-    when = f": {finding.when}" if finding.when else ""
+    when = f": {finding.claim}" if finding.when else ""
     severity = f"{cause.severity}: " if cause.severity else ""
     return f"{severity}{finding.phase}, {finding.symptom}{when} ({places(cause)})"

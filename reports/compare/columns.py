@@ -216,7 +216,10 @@ def _marks(namesakes: list[Column]) -> list[str]:
 def limit_in_words(feature: str, allowed: list[Value]) -> str:
     if not allowed:
         return f"no value of {feature} is supported"
-    return str(Condition("has_empty" if feature == "empty_sequences" else feature, tuple(allowed)))
+    name = "has_empty" if feature == "empty_sequences" else feature
+    # A limit is on an attribute or a size, unless it says whether an input is given or two sizes are equal.
+    is_attribute = not name.startswith("has_") and "_equals_" not in name
+    return str(Condition(name, tuple(allowed), is_attribute=is_attribute))
 
 
 def places(cause: Cause) -> str:

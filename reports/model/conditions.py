@@ -2,8 +2,8 @@
 
 import math
 import sys
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 Value = bool | int | float | str | None
@@ -12,7 +12,6 @@ Features = Mapping[str, Value]
 WIDTH = "width"  # the only size of a result that does not list its own
 SOME_INPUT, SOME_MAGNITUDE = BANDS = ("some_input", "some_input_abs")
 REPEATS_IN, SHORTER_THAN = "repeats_in_", "shorter_than_"  # before an input's name, and before a size
-_DTYPES = 4  # that a case may have
 _LARGEST = sys.float_info.max
 
 _SUBJECTS = {
@@ -110,6 +109,13 @@ class Condition:
     max: float | None = None
     multiple_of: int | None = None
     not_multiple_of: int | None = None
+    power_of_two: bool | None = None
+    # An attribute is named as it is, even if its name is spelt like one of the features that have words.
+    is_attribute: bool = field(default=False, compare=False)
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        return self.one_of, self.min, self.max, self.multiple_of, self.not_multiple_of, self.power_of_two
 
     def holds(self, features: Features) -> bool:
         if self.feature not in features:
@@ -120,33 +126,15 @@ class Condition:
             return bool(len(inside)) and any(each in inside for each in self.one_of or inside[:1])
         if self.one_of is not None and value not in self.one_of:
             return False
-        if (self.min, self.max, self.multiple_of, self.not_multiple_of) == (None,) * 4:
+        if all(part is None for part in self.parts[1:]):
             return True
         return isinstance(value, int | float) and not (
             (self.min is not None and value < self.min)
             or (self.max is not None and value > self.max)
             or (self.multiple_of and value % self.multiple_of != 0)
             or (self.not_multiple_of and value % self.not_multiple_of == 0)
+            or self.power_of_two not in (None, is_power_of_two(value))
         )
-
-    def admitting(self, features: Features) -> "Condition | None":
-        """Widened until it holds for these features. None if nothing is left of it then."""
-        if self.holds(features):
-            return self
-        value = features.get(self.feature)
-        if self.feature not in features or isinstance(value, bool | Several):
-            return None
-        if self.one_of is not None:
-            is_listable = isinstance(value, str) and value != "normal"  # the ordinary kind of values
-            if self.feature == "dtype" and len(self.one_of) == _DTYPES - 1:
-                return None
-            return replace(self, one_of=(*self.one_of, value)) if is_listable else None
-        if not isinstance(value, int | float) or self.multiple_of or self.not_multiple_of:
-            return None
-        if self.min is not None and value < self.min:
-            wider = replace(self, min=rounded(value, up=False))
-            return wider if value > 1 or self.max is not None else None
-        return replace(self, max=rounded(value, up=True)) if self.feature.endswith(("min", *BANDS)) else None
 
     def loosened(self) -> "Condition":
         """With its bounds moved out by a factor of two."""
@@ -157,21 +145,13 @@ class Condition:
         )
         return replace(self, min=low, max=high)
 
-    @property
-    def only_gives_room(self) -> bool:
-        """Whether many faults need this merely to show, and can do with something else in its place.
-
-        A wrongly carried state shows from the second row, or in the first if an optional input starts it.
-        """
-        if self == Condition(self.feature, min=self.min):
-            return (self.min or 0) <= 3 and self.feature not in BANDS
-        if self.feature.endswith("activation"):
-            return len(self.one_of or ()) > 1
-        given = self.feature.startswith("has_") and self.feature not in _STATEMENTS and self.one_of == (True,)
-        return given or self.feature in ("values", "upstream_values") or self == _FROM_A_STATE
-
     def __str__(self) -> str:
-        if self.one_of is not None and len(self.one_of) == 1 and isinstance(self.one_of[0], bool):
+        if (
+            self.one_of
+            and len(self.one_of) == 1
+            and isinstance(self.one_of[0], bool)
+            and not self.is_attribute
+        ):
             return statement(self.feature, self.one_of[0])
         if self.min == _LARGEST or self.max == -_LARGEST:  # as features hold an infinity
             return f"{subject(self.feature)} is {'inf' if self.min == _LARGEST else '-inf'}"
@@ -186,31 +166,17 @@ class Condition:
             parts.append(f"a multiple of {self.multiple_of}")
         if self.not_multiple_of:
             parts.append(f"not a multiple of {self.not_multiple_of}")
+        if self.power_of_two is not None:
+            parts.append("a power of two" if self.power_of_two else "not a power of two")
         return f"{subject(self.feature)} is {' and '.join(parts)}"
 
 
-_FROM_A_STATE = Condition("steps_from_a_state", (True,))
+def is_power_of_two(number: float) -> bool:
+    return number >= 1 and math.frexp(number)[0] == 0.5
 
 
 def all_hold(conditions: Iterable[Condition], features: Features) -> bool:
     return all(condition.holds(features) for condition in conditions)
-
-
-def essentially_hold(conditions: Iterable[Condition], features: Features) -> bool:
-    return all(condition.only_gives_room or condition.holds(features) for condition in conditions)
-
-
-def widened(conditions: Iterable[Condition], features: Features) -> list[Condition]:
-    """What is left of them once a case with these features has failed too."""
-    return [wider for condition in conditions if (wider := condition.admitting(features))]
-
-
-def given_up(
-    before: Iterable[Condition], after: Collection[Condition], scope: list[Condition]
-) -> list[Condition]:
-    """Where a fault was certain within `scope`, it still is within this once its conditions are widened."""
-    named = {each.feature for each in scope if each.one_of}
-    return [each for each in before if each not in after and each.feature not in named] + scope
 
 
 def rounded(value: float, up: bool) -> float:
@@ -245,27 +211,6 @@ def describe(conditions: Iterable[Condition]) -> str:
             others.append(str(condition))
     when = f"when {listed(others, 'and')}" if others else ""
     return f"{dtypes} {when}".strip()
-
-
-def describe_scope(conditions: Iterable[Condition]) -> str:
-    """As `describe`, but brief about kinds of values, upstream gradients and activations, which are the usual ones."""
-    dtypes, kept, outputs, others = "", [], [], []
-    for condition in conditions:
-        name, values = condition.feature, [str(each) for each in condition.one_of or ()]
-        if name == "dtype":
-            dtypes = f"in {listed(values, 'and')}"
-        elif name in ("values", "upstream_values"):
-            kept.append(f"{listed(values, 'or')} {name.replace('_', ' ')}")
-        elif name.startswith("upstream_"):
-            outputs.append(name.removeprefix("upstream_"))
-        elif name.endswith("activation"):
-            kept.append("the smallest case's activations")
-        else:
-            others.append(condition)
-    kept = [*dict.fromkeys(kept), *([f"a gradient on {listed(outputs, 'and')}"] if outputs else [])]
-    return ", ".join(
-        filter(None, [dtypes + (f" with {listed(kept, 'and')}" if kept else ""), describe(others)])
-    )
 
 
 def subject(feature: str) -> str:

@@ -42,7 +42,12 @@ def _outline(condition: Condition) -> str:
     bounds = [_octave(each) if _is_of_values(condition) else each for each in (condition.min, condition.max)]
     values = sorted(map(str, condition.one_of or ()))
     numbers = [f"{each:g}" if each is not None else "" for each in bounds]
-    return ascii((condition.feature, values, numbers, condition.multiple_of, condition.not_multiple_of))
+    power = (
+        [] if condition.power_of_two is None else [condition.power_of_two]
+    )  # stored names have no such part
+    return ascii(
+        (condition.feature, values, numbers, condition.multiple_of, condition.not_multiple_of, *power)
+    )
 
 
 def _is_of_values(condition: Condition) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import astuple
 from typing import Any
 
 from lodcheck.reports.model.encoding import RecordError
@@ -65,6 +66,7 @@ def _problem(result: Result) -> str | None:
             return "has a share of the allowance that is negative or not finite"
     for finding in result.findings:
         counts += [abs(n or 0) for c in finding.conditions for n in (c.multiple_of, c.not_multiple_of)]
+        counts += astuple(finding.counts) if finding.counts else ()
         if error_map := finding.error_map:
             counts += [error_map.first_row, error_map.first_unit, *(error_map.lengths or [])]
             if len({len(row) for row in error_map.shares}) > 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lodcheck.reports.model.conditions import Condition, Value, describe, describe_scope, listed
+from lodcheck.reports.model.conditions import Condition, Value, describe, listed
 
 Status = Literal["fail", "crash", "timeout", "known", "pass", "inconclusive", "not reached", "unsupported"]
 Kind = Literal["fail", "crash", "timeout"]
@@ -53,7 +53,9 @@ INTERMITTENT = (
 )
 NEEDS_CONTIGUOUS = "needs contiguous arrays"
 FEW_UNDECIDED = 2  # cases: so many are chance, even in a small check
-MOSTLY = 0.75  # the least `failing_share` that is called so
+DEPENDABLE_RATE = (
+    0.75  # a fault that fails a smaller share of the cases inside its conditions shows by chance
+)
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
 _MAGNITUDES = [
@@ -152,8 +154,19 @@ def gravity(severity: Severity | None) -> int:
     return SEVERITIES.index(severity or "major")
 
 
-def is_by_chance(failing_share: float | None) -> bool:
-    return failing_share is not None and failing_share < MOSTLY
+@dataclass(frozen=True)
+class Counts:
+    """How many cases were tried inside and outside a finding's conditions, and how many failed in its way."""
+
+    failed_inside: int
+    inside: int
+    failed_outside: int = 0
+    outside: int = 0
+
+    @property
+    def share(self) -> float | None:
+        """Of the cases inside, rounded down."""
+        return 100 * self.failed_inside // self.inside / 100 if self.inside else None
 
 
 @dataclass
@@ -182,14 +195,15 @@ class Finding:
     mistake: str | None = None  # the description of the known mistake that gives the same result
     recipe: dict[str, Value | list[int]] | None = None  # the seed, lengths and choices that rebuild the case
     flaws: list[Flaw] = field(default_factory=list)  # of all the cases that it stands for
-    failing_share: float | None = None  # of the fresh cases that were tried inside `conditions`
+    failing_share: float | None = None  # of the cases that were tried inside `conditions`
     repeats: bool = False  # its explanation is that of another check or dtype's finding
-    # Further conditions, under which every fresh case failed, where not all inside `conditions` did.
+    # Only in files without `counts`: further conditions, under which every fresh case failed.
     certain_when: list[Condition] = field(default_factory=list)
     severity: Severity | None = None  # None in a file of schema 1
     worst: Worst | None = None
     fault: str = ""  # the identity that all findings of one fault share; see identity.py
     shapes: dict[str, str] = field(default_factory=dict)  # input -> its shape, in the names of the sizes
+    counts: Counts | None = None
 
     @property
     def signature(self) -> Signature:
@@ -211,32 +225,46 @@ class Finding:
 
     @property
     def shows_by_chance(self) -> bool:
-        return is_by_chance(self.failing_share)
+        return self.failing_share is not None and self.failing_share < DEPENDABLE_RATE
 
     @property
     def when(self) -> str:
         """For example "fails in float32 when D is a multiple of 8"; empty if nothing is known."""
-        verb = {"fail": "fails", "crash": "crashes", "timeout": "hangs"}[self.kind]
-        share = 1.0 if self.failing_share is None else self.failing_share
+        verb, counts = {"fail": "fails", "crash": "crashes", "timeout": "hangs"}[self.kind], self.counts
         if self.conditions:
-            how_often = "" if share == 1 else "mostly " if share >= MOSTLY else "sometimes "
-            return f"{how_often}{verb} {describe(self.conditions)}"
-        if self.certain_when and not self.explained:
-            return f"{verb} in some variations tried"
-        if self.explained:
-            return f"{verb} in {'every variation' if share == 1 else 'most variations'} tried"
-        return "" if self.failing_share is None else f"{verb} in some cases; the conditions were not found"
+            return f"{verb} {describe(self.conditions)}"
+        if counts:
+            found = "" if counts.failed_inside == counts.inside else "; no condition was found"
+            return f"{verb} in {counts.failed_inside:,} of {counts.inside:,} cases tried{found}"
+        if self.failing_share not in (None, 1):
+            return f"{verb} in {self.failing_share:.0%} of the cases tried; no condition was found"
+        return f"{verb} in every variation tried" if self.explained else ""
+
+    @property
+    def support(self) -> str:
+        """The counts behind its conditions, such as "failed 32 of 32 cases inside, 0 of 24 outside"."""
+        if self.conditions and (counts := self.counts):
+            inside, outside = (
+                f"{counts.failed_inside:,} of {counts.inside:,}",
+                f"{counts.failed_outside:,} of {counts.outside:,}",
+            )
+            return f"failed {inside} cases inside, {outside} outside"
+        is_partial = self.conditions and self.failing_share not in (None, 1)
+        parts = [f"failed {self.failing_share:.0%} of the cases inside"] if is_partial else []
+        parts += [f"failed in every case tried {describe(self.certain_when)}"] if self.certain_when else []
+        return "; ".join(parts)
+
+    @property
+    def claim(self) -> str:
+        """Its conditions with their counts, on one line."""
+        return f"{self.when} ({self.support})" if self.when and self.support else self.when
 
     @property
     def explanation(self) -> str:
         """For example "fails in float32 when D is a multiple of 8; passes at D = 7, 9 and in float64"."""
-        passes = f"; passes {listed(self.passes, 'and')}" if self.conditions and self.passes else ""
-        return f"{self.when}{passes}" + (f". It fails {self.certainty}" if self.certainty else "")
-
-    @property
-    def certainty(self) -> str:
-        """For example "in every case tried in float32 with normal values"; empty if nothing is known."""
-        return f"in every case tried {describe_scope(self.certain_when)}" if self.certain_when else ""
+        return self.when + (
+            f"; passes {listed(self.passes, 'and')}" if self.conditions and self.passes else ""
+        )
 
 
 @dataclass(frozen=True)

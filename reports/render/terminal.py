@@ -63,7 +63,8 @@ def finding_fields(finding: Finding, cause: Cause | None = None) -> list[tuple[s
     """What is said of a finding first, under its labels, with what the rest of its cause adds. Some may be empty."""
     fields = [("Known", finding.known), ("What", finding.message)]
     fields += [("Worst", worst_in_words(cause.gravest if cause else finding, finding))]
-    fields += [("When", finding.explanation), *(("Also", each) for each in other_claims(cause))]
+    fields += [("When", finding.explanation), ("Counts", finding.support)]
+    fields += [("Also", each) for each in other_claims(cause)]
     return fields + [("Hint", hint) for hint in finding.hints]
 
 
@@ -79,7 +80,7 @@ def worst_in_words(rated: Finding, shown: Finding) -> str:
 
 def other_claims(cause: Cause | None) -> list[str]:
     others = cause.other_claims if cause else []
-    return [f"{finding.when} ({result.check} in {result.dtype})" for result, finding in others]
+    return [f"{finding.claim}, by {result.check} in {result.dtype}" for result, finding in others]
 
 
 def render_finding(finding: Finding, cause: Cause | None = None) -> str:
@@ -155,7 +156,7 @@ def _cell(column: Column, op: str) -> str:
 
 
 def _field(label: str, text: str) -> str:
-    if label in ("What", "Worst", "When", "Also", "Hint", "Case", "Known", "Seen"):
+    if label in ("What", "Worst", "When", "Counts", "Also", "Hint", "Case", "Known", "Seen"):
         text = "\n".join(textwrap.fill(line, 100, break_long_words=False) for line in text.splitlines())
     if label == "Python":  # flush left, so that it can be pasted
         return f"  Python:\n{text}"

@@ -14,6 +14,7 @@ from lodcheck.conformance import run
 from lodcheck.conformance.known.writing import known_failures_text
 from lodcheck.reference.lod_tensor import like, rows_of
 from lodcheck.reports.model.causes import causes
+from lodcheck.reports.model.conditions import all_hold
 
 BY_NAME = {fault.name: fault for fault in FAULTS}
 SCAN = Path(__file__).parents[3] / "examples/linear_scan"
@@ -58,7 +59,6 @@ def test_a_threshold_is_found_where_the_fault_begins(tmp_path, seed):
         BY_NAME["sigmoid clamped at 13"].load(tmp_path), "gru", "output", "float64", seed=seed
     )
     assert 13 <= conditions(finding)["sigmoid_input_max"].min < 13.3
-    assert "float32" not in finding.explanation  # whose allowance hides the error in some cases only
 
 
 def test_a_band_of_values_has_both_its_ends():
@@ -70,7 +70,7 @@ def test_a_band_of_values_has_both_its_ends():
     (finding,) = findings(backend, "tanh", "output", profile="standard")
     band = conditions(finding)["some_input_abs"]
     assert 8.1 < band.min <= 8.25 and 9 <= band.max < 9.2
-    assert finding.when.startswith("sometimes fails") and band.holds(finding.features)
+    assert finding.counts.failed_outside == 0 and band.holds(finding.features)
 
 
 def test_a_band_of_sizes_has_both_its_ends_and_its_parity():
@@ -96,12 +96,7 @@ def test_a_choice_that_hides_the_fault_in_the_smallest_case_is_no_condition():
     assert set(conditions(finding)) == {"has_h0", "has_empty"} and "relu" not in finding.explanation
 
 
-TWO_FINDINGS = pytest.mark.xfail(
-    strict=True, reason="two checks that do not wait for each other both explain it"
-)
-
-
-@pytest.mark.parametrize("checks", [["scale"], pytest.param(["gradient", "scale"], marks=TWO_FINDINGS)])
+@pytest.mark.parametrize("checks", [["scale"], ["gradient", "scale"]])
 def test_sums_in_16_bits_are_one_finding_whatever_the_vocabulary(checks):
     def embedding_grad(grads, ids, table):
         gradient = np.zeros_like(table)
@@ -221,34 +216,11 @@ def test_a_condition_that_takes_an_or_or_a_comparison(tmp_path, name, check, wor
     assert words in finding.when
 
 
-def test_where_rounding_hides_a_fault_the_finding_says_where_nothing_does(tmp_path):
+def test_where_rounding_hides_a_fault_the_counts_say_so(tmp_path):
     backend = BY_NAME["no peephole term in the gradient of c0"].load(tmp_path)
     (finding,) = findings(backend, "lstm", "gradient")
-    assert finding.failing_share < 1
-    assert "It fails in every case tried in float32 and float64 with normal values" in finding.explanation
-
-
-@pytest.mark.parametrize(
-    ("name", "check", "words"),
-    [
-        ("overflows", "extremes", "in float32 with"),
-        ("sums by differences of a running total", "output", "the number of sequences is at least"),
-        ("output row never written", "output", "pad_value is 1.5 or -3.0"),
-    ],
-)
-def test_a_scope_is_narrowed_until_every_case_in_it_fails(tmp_path, name, check, words):
-    fault = BY_NAME[name]
-    finding = findings(fault.load(tmp_path), fault.op, check)[0]
-    assert finding.failing_share < 1 and words in finding.certainty
-
-
-def test_a_fault_that_plain_cases_escape_is_not_called_certain():
-    def add(x, y):
-        out = reference.add(x, y)
-        rows = rows_of(out)
-        return like(out, rows + (rows.size and rows.flat[0] > 0.5))
-
-    assert [finding.certain_when for finding in findings(kernels(add=add), "add", "output")] == [[]]
+    assert set(conditions(finding)) == {"use_peepholes", "has_h0"}
+    assert 0 < finding.counts.failed_inside < finding.counts.inside and finding.counts.failed_outside == 0
 
 
 def test_a_shift_by_the_batch_s_maximum_needs_a_gap_between_sequences(tmp_path):
@@ -260,10 +232,15 @@ def test_a_shift_by_the_batch_s_maximum_needs_a_gap_between_sequences(tmp_path):
 def test_a_softmax_without_a_shift_overflows_and_underflows(tmp_path):
     backend = BY_NAME["softmax overflows on large scores"].load(tmp_path)
     found = findings(backend, "sequence_softmax", "extremes", profile="standard")
-    assert sorted(list(conditions(each)) for each in found) == [["input_max"], ["input_peak_min"]]
+    for overflow in (
+        {"input_max": 100.0, "input_peak_min": 0.0},
+        {"input_max": 0.0, "input_peak_min": -120.0},
+    ):
+        assert any(all_hold(each.conditions, overflow | {"input_abs_max": 120.0}) for each in found)
+    assert not any(all_hold(each.conditions, dict.fromkeys(each.features, 80.0)) for each in found)
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=TWO_FINDINGS)])
+@pytest.mark.parametrize("seed", [0, 1])
 def test_a_repeat_is_listed_under_the_finding_that_explained_it(tmp_path, seed):
     """The forward pass leaves the range in float32 alone, so 16-bit gradients of the wrong sign stand apart."""
     backend = BY_NAME["sigmoid leaves [0, 1] by one bit"].load(tmp_path)

@@ -25,6 +25,7 @@ def finding(mismatch, share, *conditions, occurrences=20):
         explained=True,
         mismatch=mismatch,
         failing_share=share,
+        features={"max_length": 32, "input_max": 90.0},
         occurrences=occurrences,
     )
 

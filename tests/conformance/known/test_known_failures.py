@@ -251,7 +251,7 @@ def test_the_page_lists_every_feature_and_its_examples_read(saved):
         patterned = {f"upstream_{tensor.name}" for tensor in operator.outputs} | {
             t.axis for t in operator.inputs
         }
-        patterned |= {*activation_pairs(operator)} | {
+        patterned |= {*operator.attributes, *operator.sizes, *activation_pairs(operator)} | {
             pattern.format(kind)
             for kind in ACTIVATIONS
             for pattern in ("uses_{}", "{}_input_max", "{}_input_min", "{}_input_abs_max")

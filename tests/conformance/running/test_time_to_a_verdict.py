@@ -15,7 +15,6 @@ from lodcheck.conformance import UsageError, make_case, run
 from lodcheck.conformance.execution import compiling, isolation
 from lodcheck.conformance.execution.session import Overdue
 from lodcheck.conformance.execution.verdict import Stop
-from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.operators.registry import load_registry
 from lodcheck.conformance.running import budget, fault_list
@@ -127,22 +126,15 @@ def test_on_few_shapes_a_fault_of_the_offsets_is_found_with_its_condition():
     assert "a sequence is empty" in cause.finding.when
 
 
-def test_on_few_shapes_a_study_that_found_no_conditions_is_not_made_again(monkeypatch):
-    studied = []
-
-    def fruitless(trials, failing, *_):
-        studied.append(failing.case.dtype)
-        return Fault(failing)
-
-    monkeypatch.setattr(fault_list, "study", fruitless)
-    done = run(pooling(wrong=lambda x: True, few_shapes=True), checks="output", **QUICK)
-    assert studied == ["float32"] and [result.status for result in done.results] == ["fail", "fail"]
-    assert not causes(done.results)[0].finding.explained
+def test_on_few_shapes_a_study_that_found_no_conditions_is_not_made_again():
+    backend = pooling(wrong=lambda x: x.data.size and x.data.tobytes()[0] % 2, few_shapes=True)
+    first, second = (result.findings[0] for result in run(backend, checks="output", **QUICK).results)
+    assert not first.explained and second.repeats
 
 
 def test_a_fault_is_told_and_saved_at_once_and_explained_once(tmp_path, monkeypatch):
-    events, study = [], fault_list.study
-    monkeypatch.setattr(fault_list, "study", lambda *given: events.append("study") or study(*given))
+    events, study = [], fault_list.Study
+    monkeypatch.setattr(fault_list, "Study", lambda *given: events.append("study") or study(*given))
 
     def found(result):
         events.append(Path(result.findings[0].case_file).exists())

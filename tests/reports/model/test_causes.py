@@ -77,7 +77,7 @@ def test_thresholds_that_differ_by_the_luck_of_the_draw_are_one_fault_and_each_c
     run = Run([result(one), result(other, dtype="float64"), result(far, check="scale")])
     before, text = deepcopy(run), " ".join(render_run(run).split())
     assert [len(cause.members) for cause in causes(run.results)] == [2, 1] and run == before
-    assert f"When: {one.when} Also: {other.when} (output in float64)" in text
+    assert f"When: {one.when} Also: {other.when}, by output in float64" in text
 
 
 @pytest.mark.parametrize(("hints", "count"), [([INTERMITTENT], 1), ([], 2)])

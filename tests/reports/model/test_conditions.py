@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lodcheck.reports.model.conditions import Condition, Several, describe, storable
+from lodcheck.reports.model.run import Counts
 from tests.reports.made_up import EMPTY, WIDE, finding
 
 
@@ -14,6 +15,8 @@ from tests.reports.made_up import EMPTY, WIDE, finding
         (Condition("width", min=3, max=5), [3, 5], [2, 6, "4", None]),
         (Condition("width", min=0), [0], [-1]),
         (Condition("width", multiple_of=4, not_multiple_of=8), [4, 12], [8, 6]),
+        (Condition("width", power_of_two=True), [1, 2, 64], [0, 3, 96]),
+        (Condition("width", power_of_two=False), [3, 96], [1, 64]),
     ],
 )
 def test_every_part_must_hold(condition, met, unmet):
@@ -62,23 +65,26 @@ def test_when_leaves_out_what_passes():
     assert finding(WIDE, passes=["at D = 7"]).when == "fails when D is a multiple of 8"
 
 
-def test_a_small_minimum_of_any_size_only_gives_room():
-    assert Condition("heads", min=3).only_gives_room
-    assert not Condition("heads", min=4).only_gives_room
-    assert not Condition("heads", min=2, max=3).only_gives_room
-
-
 @pytest.mark.parametrize(
-    ("made", "share", "words"),
+    ("made", "words"),
     [
-        (finding(WIDE), 0.9, "mostly fails when D is a multiple of 8"),
-        (finding(WIDE), 0.3, "sometimes fails when D is a multiple of 8"),
-        (finding(), 0.9, "fails in most variations tried"),
-        (finding(explained=False), 0.3, "fails in some cases; the conditions were not found"),
+        (
+            finding(WIDE, counts=Counts(30, 32, 0, 12)),
+            "fails when D is a multiple of 8 (failed 30 of 32 cases inside, 0 of 12 outside)",
+        ),
+        (finding(counts=Counts(32, 32)), "fails in 32 of 32 cases tried"),
+        (finding(counts=Counts(6, 20)), "fails in 6 of 20 cases tried; no condition was found"),
     ],
 )
-def test_a_finding_says_how_often_fresh_cases_failed(made, share, words):
-    assert replace(made, failing_share=share).when == words
+def test_a_claim_comes_with_its_counts(made, words):
+    assert made.claim == words
+
+
+def test_a_file_without_counts_keeps_its_share_and_where_every_case_failed():
+    assert replace(finding(WIDE), failing_share=0.3, certain_when=[EMPTY]).support == (
+        "failed 30% of the cases inside; failed in every case tried when a sequence is empty"
+    )
+    assert finding(failing_share=0.9).when == "fails in 90% of the cases tried; no condition was found"
 
 
 def test_one_element_meets_a_band_and_is_the_one_stored():
