@@ -156,7 +156,7 @@ def test_a_defined_operator_meets_masks_in_both_passes():
 
 def test_a_kernel_for_sequences_that_are_both_long_and_wide():
     def sequence_pool(x, *, pool_type, pad_value):
-        wrong = x.lengths.max() > 1024 and x.data.shape[-1] >= 32
+        wrong = x.lengths.max() > 1024 and x.data.ndim > 1 and x.data.shape[-1] >= 32
         return reference.sequence_pool(x.with_data(x.data + wrong), pool_type=pool_type, pad_value=pad_value)
 
     (finding,) = findings("sequence_pool", "scale", sequence_pool=sequence_pool)
