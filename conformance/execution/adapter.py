@@ -1,5 +1,6 @@
 """A kernel under test. Whatever it raises or returns becomes a verdict."""
 
+import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ TEXT_LIMIT = 2000
 OUT_OF_BOUNDS = "writes out of bounds"
 # In `Adapter.layouts`, these stand for the arrays that are no argument by themselves.
 LODS, ALLOCATIONS = "the LoD", "an array that it allocates"
+_OWN_FILES = (__file__, interface.__file__, os.path.join("torch_backend", "allocations.py"))
 _LACKS_MEMORY = ("memory", "alloc")  # words in an error
 
 
@@ -194,10 +196,21 @@ def _guarded(phase: Phase, title: str) -> Iterator[None]:
     except Malformed as error:
         raise Stop(Failure("fail", phase, "wrong type", message_of(error))) from None
     except BaseException as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if frame.filename not in (__file__, interface.__file__)]
-        log = "".join(traceback.format_list(theirs[-4:]))
         symptom = type(error).__name__
         message = f"{title} raised {symptom}: {message_of(error).strip()[:TEXT_LIMIT]}"
-        log, raised = log[-TEXT_LIMIT:].rstrip(), isinstance(error, Exception)
+        log, raised = _log_of(error)[-TEXT_LIMIT:].rstrip(), isinstance(error, Exception)
         raise Stop(Failure("crash", phase, symptom, message, log=log, raised=raised)) from None
+
+
+def _log_of(error: BaseException) -> str:
+    """Its innermost frames, and those of its cause: Triton's interpreter has the kernel's line there."""
+
+    def innermost(own: BaseException, count: int) -> str:
+        frames = traceback.extract_tb(own.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.endswith(_OWN_FILES)]
+        return "".join(traceback.format_list(theirs[-count:]))
+
+    if (cause := error.__cause__) is None:
+        return innermost(error, 4)
+    said = f"Caused by {type(cause).__name__}: {message_of(cause).strip()[:200]}"
+    return f"{innermost(error, 2)}{said}\n{innermost(cause, 3)}"

@@ -29,5 +29,5 @@ backend = wrap(
     sequence_attention=attention,
     pages={"sequence_attention": ["k", "v"]},
     supports={"sequence_attention": limits},
-    dtypes=["float32", "float16", "bfloat16"],
+    dtypes=["float32", "float16", "bfloat16"],  # it raises in float64
 )

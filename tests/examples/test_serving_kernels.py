@@ -111,3 +111,12 @@ def test_pallas_is_right_but_for_a_nan_in_a_stale_row():
     assert_conforms(backend, case)
     with pytest.raises(AssertionError, match="With NaN in the rows of a last page"):
         assert_conforms(backend, case, checks="extremes")
+
+
+def test_pallas_takes_no_float64():
+    """It demands int32 lengths, and then cannot divide them while JAX has 64-bit types."""
+    pytest.importorskip("jax")
+    backend = load(f"{FOLDER / 'pallas_paged_attention.py'}:backend")
+    backend.dtypes = ["float64"]
+    with pytest.raises(AssertionError, match="div requires arguments to have the same dtypes"):
+        assert_conforms(backend, attention_case("float64", K=16, page_size=16))

@@ -153,3 +153,17 @@ def test_device_hooks_let_purity_and_layout_see_the_kernel():
     assert [result.status for result in outcome.results] == ["pass", "fail", "fail"]
     assert outcome.results[1].findings[0].message == "the call changed x"
     assert outcome.results[2].findings[0].message.startswith("When x is in Fortran order")
+
+
+def test_a_crashs_log_has_the_line_that_caused_it():
+    def launch(x):
+        return x.missing_attribute
+
+    def relu(x):
+        try:
+            return launch(x)
+        except AttributeError as error:
+            raise RuntimeError("the launch failed") from error
+
+    (finding,) = check("relu", "output", relu=relu)[1].findings
+    assert "Caused by AttributeError" in finding.log and "x.missing_attribute" in finding.log
