@@ -1,6 +1,7 @@
 """Turns functions of PyTorch tensors into a backend with gradients and device hooks."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -37,6 +38,10 @@ class Wrapped(Wrapper):
         return as_array(array)
 
     def reserve(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        if self._device.type == "cuda":  # where reserved memory is real, and other workers need theirs
+            torch.cuda.empty_cache()
+            if math.prod(shape) * dtype.itemsize > torch.cuda.mem_get_info(self._device)[0] / 4:
+                raise MemoryError
         return torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._device)
 
     def synchronize(self) -> None:

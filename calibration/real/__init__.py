@@ -1,1 +1,1 @@
-"""Released kernels of other projects, judged by `lodcheck compare`. `make real-kernels` runs them."""
+"""Released kernels of other projects, judged by `lodcheck compare`. `make calibrate` runs them."""

@@ -27,7 +27,7 @@ OUT_OF_BOUNDS = "writes out of bounds"
 # In `Adapter.layouts`, these stand for the arrays that are no argument by themselves.
 LODS, ALLOCATIONS = "the LoD", "an array that it allocates"
 _OWN_FILES = (__file__, interface.__file__, os.path.join("torch_backend", "allocations.py"))
-_LACKS_MEMORY = ("memory", "alloc")  # words in an error
+_LACKS_MEMORY = ("memoryerror", "out of memory", "allocate")  # in an error's message
 
 
 class Adapter:
@@ -104,7 +104,11 @@ class Adapter:
                 yield
                 self._require_no_stray_write(phase)
         except Stop as stop:
-            said = stop.verdict.message.lower() if isinstance(stop.verdict, Failure) else ""
+            said = (
+                stop.verdict.message.lower()
+                if isinstance(stop.verdict, Failure) and stop.verdict.raised
+                else ""
+            )
             if self.memory.has_reserved and any(word in said for word in _LACKS_MEMORY):
                 raise Stop(Declined("it copies all the memory that was reserved")) from None
             raise

@@ -67,7 +67,9 @@ class Evidence:
         for name, values in self.trials.domain.axes.items():
             failed, passed = ({trial.recipe[name] for trial in side} for side in (failing, passing))
             if self.types.get(name) is FeatureType.ATTRIBUTE and len(failed) > 2:
-                listed = (each for each in dict.fromkeys([*values, *failed]) if each in failed or each not in passed)
+                listed = (
+                    each for each in dict.fromkeys([*values, *failed]) if each in failed or each not in passed
+                )
                 yield Condition(name, tuple(listed), is_attribute=True)
 
     def bar(self, condition: Condition) -> None:
