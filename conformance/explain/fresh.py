@@ -39,6 +39,8 @@ class Fresh:
         failing = [trial for trial in self._evidence.failing if not trial.recipe.span]
         models = [trial for trial in failing if not trial.is_large] or failing
         for attempt in range(_ATTEMPTS):
+            if trials.exhausted:
+                break
             model = random.choice(models)
             recipe = self._like(model, aims, likeness + attempt / _ATTEMPTS, fixed)
             if (

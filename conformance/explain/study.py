@@ -14,11 +14,12 @@ from lodcheck.conformance.explain.hints import hints
 from lodcheck.conformance.explain.measuring import bar_unsupported, measure
 from lodcheck.conformance.explain.reproducer import passes_in_words
 from lodcheck.conformance.explain.same_fault import admit
+from lodcheck.conformance.explain.severity import reading_of
 from lodcheck.conformance.explain.shrinking import shrink
 from lodcheck.conformance.explain.trials import Trial, Trials, judged
 from lodcheck.conformance.explain.varying import earlier_calls, vary
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import AFTER_ANOTHER_CALL, DEPENDABLE_RATE, Counts
+from lodcheck.reports.model.run import AFTER_ANOTHER_CALL, DEPENDABLE_RATE, Counts, gravity
 
 _UNTIL_SHRUNK, _UNTIL_VARIED = 0.5, 0.7  # shares of the budget
 _MOST_ROUNDS = 40
@@ -60,7 +61,10 @@ class Study:
     def takes_in(self, failure: Trial) -> bool:
         """Whether a failure outside the conditions is of this fault. If so, they are fitted and measured again."""
         with self._trials.spending(1):
-            if self._trials.exhausted and failure.failure.kind != "fail":  # a second study would be as costly
+            # A second study of a costly crash, or of a rare fault, would take as long and tell no more.
+            gravest = min(gravity(reading_of(trial).severity) for trial in self.evidence.failing)
+            is_rare = self.evidence.by_luck and gravity(reading_of(failure).severity) >= gravest
+            if self._trials.exhausted and (failure.failure.kind != "fail" or is_rare):
                 self.evidence.failing.append(failure)
             elif not admit(self.evidence, self.explanation.conditions, failure):
                 return False

@@ -6,11 +6,13 @@ import time
 from contextlib import suppress
 from dataclasses import astuple, replace
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.dtypes import finfo
 from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.files import check_arguments
 from lodcheck.conformance.cases.recipe import Recipe
@@ -26,9 +28,9 @@ from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.tolerance.elements import CLEARLY_INSIDE
-from lodcheck.reports.model.conditions import all_hold
+from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.identity import is_side_of, may_show_as
-from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Finding, Result
+from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Counts, Finding, Result
 
 _REPEATS, _TWIN_SEEDS = 3, 30
 _SHARE_FOR_A_REPEAT = 0.1  # of an explanation's budget, to shrink a fault that another search has explained
@@ -131,11 +133,34 @@ class FaultList:
             return fault
         if not self._options.explain or self._check is checks.HUGE:  # each variation would take minutes
             return Fault(trial)
-        model = next((each for each in self._earlier if self._is_shown_by(each, trial, reading)), None)
+        widened = (self._with_this_dtype(each, trial) for each in self._earlier)
+        model = next(
+            (
+                each
+                for each in chain(self._earlier, filter(None, widened))
+                if self._is_shown_by(each, trial, reading)
+            ),
+            None,
+        )
         if model is None:
             return self._investigate(trial)
         self._session.impatient |= trial.failure.kind == "timeout"
         return Fault.repeating(model, self._smaller(trial, model))
+
+    def _with_this_dtype(self, model: Finding, trial: Trial) -> Finding | None:
+        """The model as it holds here, if only a wider allowance had hidden it: the same case fails in its dtype too."""
+        own, finer = trial.recipe.dtype, str(model.features.get("dtype"))
+        others = [each for each in model.conditions if each.feature != "dtype"]
+        is_coarser = finfo(own).eps > finfo(finer).eps
+        if not (
+            is_coarser and others and len(others) < len(model.conditions) and all_hold(others, trial.features)
+        ):
+            return None
+        twin = judged(self._session, self._check, replace(trial.recipe, dtype=finer))
+        if not isinstance(twin.verdict, Failure) or twin.failure.signature != trial.failure.signature:
+            return None
+        conditions = [Condition("dtype", (own,)), *others]
+        return replace(model, conditions=conditions, counts=Counts(1, 1), passes=[])
 
     def _is_shown_by(self, model: Finding, trial: Trial, reading: Reading) -> bool:
         """Whether the failure is the fault of another check or dtype, and so needs only shrinking here."""

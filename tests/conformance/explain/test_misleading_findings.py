@@ -200,7 +200,6 @@ def test_a_kernel_that_selects_its_padding_away_is_not_told_to_select(seed):
     assert "right with finite padding" in message and "Select instead" not in message
 
 
-@pytest.mark.xfail(strict=True, reason="the log has only the last exception's frames")
 def test_a_crash_keeps_the_exception_that_caused_it(seed):
     def inner_kernel():
         raise IndexError("past the block")
