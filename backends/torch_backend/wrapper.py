@@ -71,9 +71,21 @@ class Wrapped(Wrapper):
             return function, python_signature(function.forward)
         return super()._read(operator, function)
 
+    def _called(self, function: Function, arguments: Mapping[str, Any]) -> Any:
+        """The suite's many shapes and layouts exceed what `torch.compile(fullgraph=True)` allows one function."""
+        try:
+            return function(arguments, self.to_device)
+        except Exception as error:
+            if type(error).__name__ != "FailOnRecompileLimitHit":  # whose module takes seconds to import
+                raise
+        torch.compiler.reset()
+        if function.form.storage.writable:  # it may have written already
+            raise NotImplementedError("torch.compile reached its limit of recompilations")
+        return function(arguments, self.to_device)
+
     def _forward(self, function: Function, arguments: Mapping[str, Any]) -> Any:
         with torch.no_grad(), self._settings(), watching_allocations():
-            return function(arguments, self.to_device)
+            return self._called(function, arguments)
 
     def _vjp(self, function: Function, arguments: Mapping[str, Any]) -> tuple[Any, Pullback]:
         arguments = {name: map_rows(_leaf, value) for name, value in arguments.items()}
@@ -83,7 +95,7 @@ class Wrapped(Wrapper):
             for name in arguments.keys() & leaves.keys() & set(function.form.storage.overwrites):
                 arguments[name] = map_rows(torch.clone, arguments[name])
             with watching_allocations():
-                result = function(arguments, self.to_device)
+                result = self._called(function, arguments)
         outputs = function.named(result)
 
         def pullback(grads: Mapping[str, Any]) -> dict[str, Any]:

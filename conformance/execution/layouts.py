@@ -14,8 +14,8 @@ _MOST_FAR_ROWS = 1024  # each takes a page of memory, and another for its page t
 class Layout(Enum):
     """A value completes the sentence "When x ...", which a finding begins with."""
 
-    BETWEEN_NANS = "has NaN in the memory around it"
-    BETWEEN_NUMBERS = "has other numbers in the memory around it"
+    BETWEEN_NANS = "lies inside a larger array, between NaNs"
+    BETWEEN_NUMBERS = "lies inside a larger array, between other numbers"
     UNALIGNED = "starts at an address that is aligned only to one element"
     READ_ONLY = "is read-only"
     BEFORE_GUARD_PAGE = "ends where unreadable memory begins"

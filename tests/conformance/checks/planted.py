@@ -31,10 +31,14 @@ def packed(value):
 TORCH = "import torch\nfrom lodcheck.backends.torch_backend import wrap\n"
 
 
-def result_of(folder, source, op, check, *, torch=False, **options):
+def written(folder, source, torch=False):
     path = folder / "kernel.py"
     path.write_text(TOP + TORCH * torch + textwrap.dedent(source))
-    return searched(f"{path}{':backend' * torch}", op, check, **options)
+    return f"{path}{':backend' * torch}"
+
+
+def result_of(folder, source, op, check, *, torch=False, **options):
+    return searched(written(folder, source, torch), op, check, **options)
 
 
 def searched(backend, op, check, *, in_process=False, profile="quick", seed=0, explain=False):

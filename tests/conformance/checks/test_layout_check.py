@@ -1,8 +1,11 @@
 """`layout`: hostile memory finds each kind of fault, names it truly, and blames no right kernel."""
 
+import numpy as np
 import pytest
 
-from tests.conformance.checks.planted import finding_of, result_of
+from lodcheck.conformance import assert_conforms, make_case
+from lodcheck.reference import LoDTensor
+from tests.conformance.checks.planted import finding_of, result_of, written
 
 SEEDS = pytest.mark.parametrize("seed", [0, 1])
 
@@ -76,6 +79,21 @@ def test_a_row_offset_wraps_at_32_bits(kind, in_process, seed, tmp_path):
     assert finding.message.startswith("When log_decay has rows past element 2^31")
 
 
+def test_two_rows_2_to_the_31_apart(tmp_path):
+    backend = written(tmp_path, ROW_OFFSET_IN_32_BITS.replace("KIND", "int32"))
+    ones = LoDTensor.from_lengths(np.ones((2, 1, 1), np.float32), [[2]])
+    with pytest.raises(AssertionError, match=r"past element 2\^31.*expected 1\.367\d*, actual 2;"):
+        assert_conforms(
+            backend,
+            "linear_attention",
+            ones,
+            ones,
+            ones,
+            log_decay=ones.with_data(-ones.data),
+            checks="layout",
+        )
+
+
 @SEEDS
 def test_a_read_of_up_to_15_floats_past_the_end_is_found_and_explained(seed, tmp_path):
     source = RELU.format("raw(rows, 0, -(-rows.size // 16) * 16).copy()")
@@ -97,7 +115,11 @@ IN_BANDS = "if not rows.flags.owndata: "
     ("fault", "in_process", "said"),
     [
         ("raw(rows, -1, 1).copy()", False, "When x starts where unreadable memory ends"),
-        (IN_BANDS + "out += 0 * raw(rows, -1, 1)[0]", True, "When x has NaN in the memory around it"),
+        (
+            IN_BANDS + "out += 0 * raw(rows, -1, 1)[0]",
+            True,
+            "When x lies inside a larger array, between NaNs",
+        ),
         (
             IN_BANDS + "raw(rows, rows.size, 1)[0] += 1",
             True,
@@ -213,6 +235,15 @@ def wrapped_pool(**edits):
 )
 def test_pytorch_kernels_get_the_same_memory(edits, said, tmp_path):
     assert said in finding_of(tmp_path, wrapped_pool(**edits), "sequence_pool", "layout", torch=True).message
+
+
+def test_a_compiled_kernel_is_not_blamed_for_its_limit_of_recompilations(monkeypatch):
+    torch = pytest.importorskip("torch")
+    from lodcheck.backends.torch_backend import wrap
+
+    monkeypatch.setattr(torch.compiler.config, "recompile_limit", 3)
+    compiled = torch.compile(lambda x: torch.empty_like(x).copy_(x.tanh()), fullgraph=True, backend="eager")
+    assert_conforms(wrap(tanh=compiled), make_case("tanh", "float32", [3], width=5), checks="layout")
 
 
 def test_a_pytorch_kernel_may_resize_what_it_allocates(tmp_path):
