@@ -86,10 +86,8 @@ def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
 
     def check(route: str | None) -> Passed:
         own.plain(route)
-        form, failed = (
-            session.support(case.op).form,
-            session.memo.setdefault(("failed kinds", case.op), set()),
-        )
+        form = session.support(case.op).form
+        failed = session.memo.setdefault(("kinds of layout that failed", case.op), set())
 
         def calls(plan: Iterable[Layouts]) -> list[Part]:
             return [partial(own.check, layouts, route, blamed) for layouts in plan]

@@ -36,6 +36,13 @@ class _Company(NamedTuple):
     others: list[Case]
 
 
+class _LaterCall(NamedTuple):
+    sameness: Sameness
+    case: Case
+    result: Tensors
+    circumstance: str
+
+
 def check_purity(session: Session, operator: Operator, case: Case) -> Passed:
     case = operator.as_given(case)
     changed = within_bounds(operator, case.map_floats(_other_values))
@@ -99,7 +106,11 @@ def _check_among_calls(
             "With new values in an earlier call's buffers",
         ),
     ]
-    later = [(same_changed, changed, history.changed, "After a call with the same shapes and other values")]
+    later = [
+        _LaterCall(
+            same_changed, changed, history.changed, "After a call with the same shapes and other values"
+        )
+    ]
     if history.regrouped is not None:
         lengths = f"lengths {case.lengths!s:.60}, then {regrouped[0].lengths!s:.60}"
         circumstance = f"After a call with the same shapes and other offsets ({lengths})"
@@ -108,7 +119,7 @@ def _check_among_calls(
         same_regrouped = Sameness(session, operator, regrouped[0], phase)
         # First, since a kernel that keeps offsets also spoils some of the other repeats.
         repeats.insert(0, (same_regrouped, history.regrouped, history.regrouped_in_place, circumstance))
-        later.append((same_regrouped, regrouped[0], history.regrouped, circumstance))
+        later.append(_LaterCall(same_regrouped, regrouped[0], history.regrouped, circumstance))
         is_stale = sum(map(bool, case.lengths)) > 1 and identical(history.changed, history.regrouped)
         if is_stale and (failure := _only_second_fails(same_changed, same_regrouped, history.changed)):
             raise blame(failure, f"{circumstance}, it returns that call's result")
@@ -116,14 +127,23 @@ def _check_among_calls(
         if other is not None and (failure := sameness.difference(plain, other)):
             raise blame(failure, circumstance)
 
-    # What a first call leaves behind spoils all later ones alike. Only a new process shows the difference.
-    for sameness, own, result, circumstance in later if route is None and session.isolated else ():
-        if failure := sameness.failure(result):
-            session.restart()
-            if sameness.failure(session.forward(own)) is None:
-                session.restart()  # or that call would be the first one when the case is repeated
-                raise blame(failure, circumstance)
+    if route is None and session.isolated and (found := _differing_in_a_new_process(session, later)):
+        raise blame(*found)
     return history.first
+
+
+def _differing_in_a_new_process(session: Session, later: list[_LaterCall]) -> tuple[Failure, str] | None:
+    """What a first call leaves behind spoils all later ones alike, so that only a new process shows it.
+
+    The last of the calls differs most from the first. The others are judged only if that one is wrong.
+    """
+    for call in later if later[-1].sameness.failure(later[-1].result) else ():
+        if failure := call.sameness.failure(call.result):
+            session.restart()
+            if call.sameness.failure(session.forward(call.case)) is None:
+                session.restart()  # or that call would be the first one when the case is repeated
+                return failure, call.circumstance
+    return None
 
 
 def _only_second_fails(first: Sameness, second: Sameness, result: Tensors) -> Failure | None:

@@ -141,14 +141,12 @@ def among_other_calls(
     )
     overwritten_grads = _differing(adapter, grads_before, grads)
 
-    def unless_stopped(other: Case) -> Tensors | None:
+    changed_result, regrouped_result = once(adapter, changed, route), None
+    # Another size comes before and after the regrouped case, so that nothing kept for its shapes reaches or leaves it.
+    for other in [*others[:1], *regrouped, *others[-1:]] if regrouped else others:
         with suppress(Stop):  # a fault on another case is for that case to show
-            return once(adapter, other, route)
-        return None
-
-    changed_result = once(adapter, changed, route)
-    for other in others:
-        unless_stopped(other)
+            own = once(adapter, other, route)
+            regrouped_result = own if other in regrouped else regrouped_result
     first_read_later = adapter.download(result, phase)
 
     interleaved = pulled_again = None
@@ -168,26 +166,16 @@ def among_other_calls(
     repeated = adapter.download(_run(adapter, case, route, inputs, grads), phase)
 
     def in_the_same_buffers(other: Case) -> Tensors:
-        own = adapter.upload(other.inputs), _upstream(adapter, other, route)
-        adapter.reuses_lod_parts = _overwrite(inputs, own[0]) and _overwrite(grads, own[1])
-        buffers = (inputs, grads) if adapter.reuses_lod_parts else own
+        fresh = adapter.upload(other.inputs), _upstream(adapter, other, route)
+        adapter.reuses_lod_parts = _overwrite(inputs, fresh[0]) and _overwrite(grads, fresh[1])
+        buffers = (inputs, grads) if adapter.reuses_lod_parts else fresh
         return adapter.download(_run(adapter, other, route, *buffers), phase)
 
-    changed_in_place, regrouped_result, regrouped_in_place, stop = (
-        in_the_same_buffers(changed),
-        None,
-        None,
-        None,
-    )
-    for other in regrouped:
-        try:
-            regrouped_in_place = in_the_same_buffers(other)
-        except Stop as error:
-            stop = error
-        adapter.reuses_lod_parts = False
-        for each in others[:1]:
-            unless_stopped(each)
-        regrouped_result = unless_stopped(other)
+    changed_in_place, regrouped_in_place, stop = in_the_same_buffers(changed), None, None
+    try:
+        regrouped_in_place = regrouped_result and in_the_same_buffers(regrouped[0])
+    except Stop as error:
+        stop = error
     return History(
         first,
         overwritten_inputs,
