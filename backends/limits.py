@@ -35,6 +35,8 @@ class Limit:
             return bool(self.test(as_argument(value)))
         if self.one_of is not None and _folded(value) not in self.one_of:
             return False
+        if value is None or isinstance(value, str):
+            return not self.is_bounded
         return not (
             (self.min is not None and value < self.min)
             or (self.max is not None and value > self.max)
@@ -46,21 +48,25 @@ class Limit:
         parts = {part: getattr(self, part) for part in PARTS if getattr(self, part) is not None}
         return f"{list(self.one_of or ()) if list(parts) == ['one_of'] else parts!s:.60}"
 
+    @property
+    def is_bounded(self) -> bool:
+        return any(getattr(self, part) is not None for part in PARTS[1:])
+
     def among(self, samples: Sequence[Any]) -> "Limit":
         """Checked against some values of its feature, and spelt as they are. Raises `ValueError`."""
-        bounded = any(getattr(self, part) is not None for part in PARTS[1:])
+        bounded = self.is_bounded
         given = () if isinstance(self.one_of, range) else self.one_of or ()
         if any(isinstance(sample, str) or sample is None for sample in samples):
             spelt = {_folded(sample): sample for sample in samples}
             words = [word(sample) for sample in samples]
-            for value in (*given, *["a range"] * bounded):
-                if value not in spelt:
+            for value in (*given, *["a range"] * (bounded and not any(map(_is_number, samples)))):
+                if value not in spelt and not any(is_alike(*map(as_argument, (value, s))) for s in samples):
                     raise ValueError(did_you_mean(str(value), words, cutoff=0.6))
-            return replace(self, one_of=tuple(spelt[value] for value in given)) if given else self
+            return replace(self, one_of=tuple(spelt.get(value, value) for value in given)) if given else self
         if isinstance(samples[0], bool):
             if bounded or any(value not in (False, True) for value in given):
                 raise ValueError("expected true or false")
-        elif not all(map(_is_number, given)):
+        elif not all(_is_number(value) or (isinstance(value, float) and value in samples) for value in given):
             raise ValueError(_NUMBERS)
         return self
 
@@ -101,6 +107,13 @@ def as_choice(argument: Any) -> Any:
 def as_argument(choice: Any) -> Any:
     is_tuple = isinstance(choice, str) and _TUPLE.fullmatch(choice)
     return tuple(map(_folded, choice.split(":"))) if is_tuple else choice
+
+
+def is_alike(value: Any, sample: Any) -> bool:
+    """Whether both are numbers, or tuples of one length."""
+    if isinstance(value, tuple) and isinstance(sample, tuple):
+        return len(value) == len(sample)
+    return _is_number(value) and _is_number(sample)
 
 
 def _from_table(table: dict[str, Any]) -> Limit:

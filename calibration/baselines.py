@@ -61,7 +61,7 @@ def _cases(op: str, dtype: str, lengths: list[int], width: int) -> Iterator[Case
         for axis in operator.axes
         if axis not in (*operator.activations, *operator.variants, *operator.sizes, "values")
     ]
-    changes = [{axis: value} for axis in axes for value in operator.unasked(axis)[1:]]
+    changes = [{axis: value} for axis in axes for value in operator.axes[axis][1:]]
     for change in [{}, *changes]:
         choices: dict[str, Any] = sizes | change
         yield make_case(op, dtype, lengths if operator.ragged else [sum(lengths)], **choices)

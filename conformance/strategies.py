@@ -47,7 +47,7 @@ def cases(
         if not values:
             raise UsageError(f"{axis} has no values to draw from")
         axes[axis] = tuple(checked_choice(operator, axis, value) for value in values)
-    named = {axis: axes[axis] for axis in operator.on_request if axis in axes}
+    named = {axis: axes[axis] for axis in operator.optional_axes if axis in axes}
     domain = Domain.of(operator, named | {"empty_sequences": (allow_empty,)}).with_axes(**axes)
     if domain.simplest() is None:
         raise UsageError(f"these choices do not go together: {choices}")

@@ -92,7 +92,3 @@ def info() -> dict[str, str]:
         "blas": f"{blas['name']} {blas.get('version', '')}".strip(),
         "device": "cpu",
     }
-
-
-# `forward_of` and `gradient_of` among them: the first release had those here.
-__all__ = [name for name in dir() if not name.startswith("_")]

@@ -6,19 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodcheck.backends.interface import asking_for
 from lodcheck.reference.arguments import Precision, check_flag, check_ragged
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, output_shapes
 
-from .activations import ACTIVATIONS, ONE, Activation, read_activation
+from .activations import ONE, Activation, read_activation
 from .calling import Gradients, Grads, Pullback, quiet
 from .packing import Packing, Span, blocks
 from .products import product_with
 from .sums import column_sums
 
 
-@asking_for(gate_activation=ACTIVATIONS, activation=ACTIVATIONS)
 @quiet
 def gru_vjp(
     x: LoDTensor,

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.interface import asking_for
 from lodcheck.reference.arguments import Precision, check_ragged
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_lstm_shapes, output_shapes
 
-from .activations import ACTIVATIONS, Activation, held, read_activation
+from .activations import Activation, held, read_activation
 from .calling import Gradients, Grads, Pullback, quiet
 from .packing import Packing, Span, blocks
 from .products import Product, product_with
 from .sums import column_sums
 
 
-@asking_for(**dict.fromkeys(("gate_activation", "cell_activation", "candidate_activation"), ACTIVATIONS))
 @quiet
 def lstm_vjp(
     x: LoDTensor,

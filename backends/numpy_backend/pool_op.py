@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.backends.interface import asking_for
 from lodcheck.backends.schedule import Indices
 from lodcheck.reference.arguments import Precision, check_ragged, read_choice, read_number
 from lodcheck.reference.lod_tensor import Array, LoDTensor
@@ -16,13 +15,11 @@ _POWERS = {"sum": 0.0, "average": 1.0, "sqrt": 0.5}  # of the length, which divi
 _EXTREMA: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum}
 
 
-@asking_for(pool_type=_EXTREMA)
 def sequence_pool(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> Any:
     """As `lodcheck.reference.sequence_pool`."""
     return _Pool(x, pool_type, pad_value).out
 
 
-@asking_for(pool_type=_EXTREMA)
 def sequence_pool_vjp(x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> tuple[Any, Pullback]:
     pool = _Pool(x, pool_type, pad_value)
     return pool.out, pool.pullback()

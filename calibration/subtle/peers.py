@@ -56,7 +56,7 @@ def _cases(op: str, kernel: Session, usual: Session) -> Iterator[Case]:
     domain = Domain.of(operator, usual.support(op).backward_limits | kernel.support(op).backward_limits)
     for seed, (lengths, width) in enumerate(product(_LENGTHS, _WIDTHS)):
         wishes: dict[str, Any] = {
-            size: _HEADS if size in operator.size_limits else width for size in operator.sizes
+            size: width if size in operator.free_sizes else _HEADS for size in operator.sizes
         }
         wishes |= {axis: True for axis in operator.optional_axes if "weight" not in axis}
         choices = (domain.simplest(**wishes) or {}) | {"upstream": "returned"}

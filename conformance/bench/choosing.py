@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import product
 
 from lodcheck.backends.limits import word
@@ -37,17 +36,12 @@ def read_wishes(items: Sequence[str], operators: Sequence[Operator]) -> dict[str
         for operator in operators:
             if axis := _axes_by_key(operator).get(name):
                 value = checked_choice(
-                    at_any_size(operator),
+                    operator,
                     axis,
                     text if text in operator.axes.get(axis, ()) else _number(text),
                 )
                 wishes[operator.name].setdefault(axis, []).append(value)
     return dict(wishes)
-
-
-def at_any_size(operator: Operator) -> Operator:
-    """A built-in operator lists few head counts only to keep the search small."""
-    return operator if operator.real_choices is None else replace(operator, size_limits={})
 
 
 def width_of(operator: Operator) -> str | None:
@@ -67,7 +61,7 @@ def defined_workloads(
     operator: Operator, wishes: Wishes, dtype: str, lengths: tuple[int, ...], seed: int, phase: str = PREFILL
 ) -> Iterator[DefinedWorkload]:
     """One for each combination of the wishes. Its name shows those that are not sizes."""
-    operator, (lengths, context) = at_any_size(operator), in_phase(lengths, phase)
+    lengths, context = in_phase(lengths, phase)
     usual: Mapping[str, Value] = {
         **{size: allowed_sizes(operator, size, [MODERATE_SIZE])[0] for size in operator.sizes},
         **dict.fromkeys(operator.optional_axes, True),

@@ -4,25 +4,59 @@ Work is counted in elements computed, and not in seconds, so that a seed gives t
 """
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from random import Random
+from typing import cast
+
+import numpy as np
 
 from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.lods import lengths_of
 from lodcheck.conformance.cases.recipe import Recipe, ties_in
+from lodcheck.conformance.cases.repeating import repetition_of
 from lodcheck.conformance.errors import UsageError
-from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.reference.signature import Scope
+from lodcheck.conformance.operators.declaration import EDGES, Operator
+from lodcheck.reference.signature import Scope, Tensor
 from lodcheck.reference.sizes import value_of
 
 ORDINARY_WORK = 2e6  # about a tenth of a second, for both passes with noise
 _MOST_FOR_LIMITS = 10 * ORDINARY_WORK
+_WORK_AN_ELEMENT = 2  # it is drawn, rounded, sent to the backend, and compared with its gradient
 _FEW = 4
+LENGTHS = _LONGEST, _SEQUENCES = "the longest length", "the sequences"  # the extents that are no sizes
 # Of a recipe that a file names. The search's own stay below these.
 MOST_ROWS, MOST_ELEMENTS, MOST_WORK = 2**19, 2**26, 3e10
 
 
 def work_of(operator: Operator, recipe: Recipe) -> float:
-    return operator.work(recipe) if operator.work else 0.0
+    """The one measure of a case's cost: that of the reference, for both passes, or of handling its arrays."""
+    repetition = repetition_of(operator, recipe)
+    computed = operator.work(repetition.distinct if repetition else recipe) if operator.work else 0.0
+    return max(computed, _WORK_AN_ELEMENT * elements_in(operator, recipe))
+
+
+def elements_in(operator: Operator, recipe: Recipe) -> int:
+    """Of its inputs and outputs, as far as their declared dimensions say."""
+    rows = {"": recipe.rows}
+    repetition = repetition_of(operator, recipe) if operator.other_lods else None
+    for lod in operator.other_lods:
+        lengths = np.array(lengths_of(repetition.distinct if repetition else recipe, lod))
+        rows[lod] = int(lengths[repetition.sources if repetition else ...].sum())
+    given = (each for each in operator.tensors.values() if not each.axis or recipe.choices.get(each.axis))
+    return sum(
+        _elements(operator, tensor, recipe, rows.get(tensor.lod or "", recipe.rows)) for tensor in given
+    )
+
+
+def _elements(operator: Operator, tensor: Tensor, recipe: Recipe, rows: int) -> int:
+    sequences = len(recipe.lengths) if operator.ragged else recipe.rows
+    leading = {Scope.SHARED: 1, Scope.SEQUENCES: sequences}.get(tensor.scope, rows)
+    dims = [value_of(dim, recipe.choices) for dim in tensor.dims_in(recipe.choices)]
+    known = [dim or 1 for dim in dims if isinstance(dim, int)]
+    if dims and not known:  # it is taken to be as wide as the widest size
+        known = [max((recipe[size] for size in operator.sizes), default=1)]
+    return leading * math.prod(known)
 
 
 def require_within_limits(operator: Operator, recipe: Recipe) -> None:
@@ -33,9 +67,7 @@ def require_within_limits(operator: Operator, recipe: Recipe) -> None:
             f"its sequences times its longest length are more than the limit of {MOST_ROWS:,} rows"
         )
     for tensor in operator.tensors.values():
-        leading = {Scope.SHARED: 1, Scope.SEQUENCES: len(recipe.lengths)}.get(tensor.scope, rows)
-        dims = (value_of(dim, recipe.choices) for dim in tensor.dims)
-        if leading * math.prod(dim or 1 for dim in dims if isinstance(dim, int)) > MOST_ELEMENTS:
+        if _elements(operator, tensor, recipe, rows) > MOST_ELEMENTS:
             raise UsageError(f"its {tensor.name} has more than the limit of {MOST_ELEMENTS:,} elements")
     halved = replace(recipe, lengths=tuple((length + 1) // 2 for length in recipe.lengths))
     if work_of(operator, halved) > MOST_WORK:
@@ -43,50 +75,55 @@ def require_within_limits(operator: Operator, recipe: Recipe) -> None:
 
 
 def affordable(
-    domain: Domain, recipe: Recipe, budget: float = ORDINARY_WORK, keep_lengths: bool = False
+    domain: Domain, recipe: Recipe, budget: float = ORDINARY_WORK, keep: Collection[str] = ()
 ) -> Recipe:
-    """Halves its largest extent, again and again. One, picked by the seed, is spared until the rest are small."""
+    """Halves its largest extent, again and again, but none in `keep`. The result may so still be over the budget.
+
+    One extent, picked by the seed, is spared until the rest are small.
+    """
     if work_of(domain.operator, recipe) <= budget:
         return recipe
-    budget = max(budget, min(budget * _cost_of_limits(domain, recipe), _MOST_FOR_LIMITS))
-    spared = Random(recipe.seed).choice(
-        [name for name, (size, _) in _cuts(domain, recipe).items() if size > _FEW] or [""]
-    )
-    while work_of(domain.operator, recipe) > budget and (cuts := _cuts(domain, recipe)):
-        if keep_lengths:
-            cuts = {name: cut for name, cut in cuts.items() if name in domain.operator.sizes} or cuts
+    budget = budget if keep else budget_within_limits(domain, recipe, budget)
+    large = [name for name, (size, _) in _cuts(domain, recipe, keep).items() if size > _FEW]
+    spared = Random(recipe.seed).choice(large or [""])
+    while work_of(domain.operator, recipe) > budget and (cuts := _cuts(domain, recipe, keep)):
         recipe = cuts[max(cuts, key=lambda name: _FEW + 0.5 if name == spared else cuts[name][0])][1]
     return recipe
 
 
-def _cost_of_limits(domain: Domain, recipe: Recipe) -> float:
-    """A factor. A kernel that takes only large sizes must not lose its long sequences for that."""
-    operator, unlimited = domain.operator, Domain.of(domain.operator, {})
-    own, least_of_all = (
-        {size: min(_numbers(each, size)) for size in operator.sizes} for each in (domain, unlimited)
-    )
-    if own == least_of_all:
-        return 1.0
-    with_limits, without = (work_of(operator, recipe.choosing(**least)) for least in (own, least_of_all))
-    return with_limits / without if 0 < without < math.inf else 1.0
+def budget_within_limits(domain: Domain, recipe: Recipe, budget: float) -> float:
+    """A kernel that takes only large sizes must not lose its long sequences for that."""
+    operator = domain.operator
+    own = {size: min(_numbers(domain, size)) for size in operator.sizes}
+    least = {
+        size: min(cast(tuple[int, ...], operator.size_limits.get(size, operator.sizes[size]))) for size in own
+    }
+    if own == least:
+        return budget
+    with_limits, without = (work_of(operator, recipe.choosing(**sizes)) for sizes in (own, least))
+    factor = with_limits / without if 0 < without < math.inf else 1.0
+    return max(budget, min(budget * factor, _MOST_FOR_LIMITS))
 
 
-def _cuts(domain: Domain, recipe: Recipe) -> dict[str, tuple[int, Recipe]]:
+def _cuts(domain: Domain, recipe: Recipe, keep: Collection[str]) -> dict[str, tuple[int, Recipe]]:
     """For each extent that can be halved: how large it is, and the recipe after that."""
     lengths, longest = recipe.lengths, max(recipe.lengths)
     cuts = {}
-    if longest > 2:  # one past a power of two stays so
+    if longest > 2 and _LONGEST not in keep:  # one past a power of two stays so
         capped = tuple(min(length, longest // 2 + 1) for length in lengths)
-        cuts["the longest length"] = longest, replace(recipe, lengths=capped)
-    if len(lengths) > 2:
+        cuts[_LONGEST] = longest, replace(recipe, lengths=capped)
+    if len(lengths) > 2 and _SEQUENCES not in keep:
         kept = sorted(
             sorted(range(len(lengths)), key=lambda n: lengths[n] < longest)[: len(lengths) // 2 + 1]
         )
-        cuts["the sequences"] = len(lengths), replace(recipe, lengths=tuple(lengths[n] for n in kept))
+        cuts[_SEQUENCES] = len(lengths), replace(recipe, lengths=tuple(lengths[n] for n in kept))
     for size in domain.operator.sizes:
         own, values = recipe[size], _numbers(domain, size)
-        follows = any(size == tied for tied, _ in ties_in(recipe.choices))
-        if not follows and (smaller := [value for value in values if value < own]):
+        values += [domain.nearest(size, own // 2)] * (own > 2 * EDGES[-1])
+        is_bound = size in keep or any(
+            size == tied or (size == other and tied in keep) for tied, other in ties_in(recipe.choices)
+        )
+        if not is_bound and (smaller := [value for value in values if value < own]):
             nearest = min(smaller, key=lambda value: abs(value - own // 2 - own % 2))
             cuts[size] = own, recipe.choosing(**{size: nearest})
     return cuts

@@ -12,6 +12,7 @@ from lodcheck.conformance.cases.every_value import EVERY_VALUE, sorted_stretch, 
 from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.cases.repeating import repeated, repetition_of
 from lodcheck.conformance.cases.steering import own_inputs, steered
 from lodcheck.conformance.cases.stored import for_storage
 from lodcheck.conformance.cases.values import EDGE_SEEDS, STEEP, Values
@@ -21,11 +22,14 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Scope
 
 UPSTREAM_VALUES = ("normal", "large", "small", "zeros")
-# Only the first, the last and a few other sequences get a gradient, which keeps the reference quick.
+NON_FINITE_UPSTREAM = ("inf", "nan")  # in one row
+# Only the first and the last sequence get a gradient. No search draws it, but stored recipes name it.
 FEW_SEQUENCES = "few_sequences"
 
 
 def build(operator: Operator, recipe: Recipe) -> Case:
+    if repetition := repetition_of(operator, recipe):
+        return _nested(repeated(operator, build(operator, repetition.distinct), repetition), recipe)
     values = Values(recipe.choosing(values=operator.regimes[0]) if recipe.triggers else recipe)
     filled = operator.fill(values) if operator.fill else fill_declared(operator, values)
     inputs = {
@@ -52,6 +56,14 @@ def build(operator: Operator, recipe: Recipe) -> Case:
         return within_bounds(operator, rounded)
 
 
+def _nested(case: Case, recipe: Recipe) -> Case:
+    """With the recipe's outer levels of LoD."""
+    if recipe.choices.get("lod_depth", 1) == 1:
+        return case
+    ragged = {name: value for name, value in case.inputs.items() if isinstance(value, LoDTensor)}
+    return case.with_inputs(**{name: Values(recipe).ragged(value.data) for name, value in ragged.items()})
+
+
 def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[str, Array]:
     """Signed random gradients for the output that the recipe names as "upstream", or "all", or "returned"."""
     wanted, regime = values.recipe["upstream"], values.recipe.choices.get("upstream_values", "normal")
@@ -64,6 +76,10 @@ def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[s
         grads[name] = values.normal(f"upstream {name}", *rows.shape, scale=scale)
         if regime == "zeros" and rows.ndim:
             grads[name] = values.with_zeros(f"upstream {name}", grads[name])
+        elif regime in NON_FINITE_UPSTREAM and rows.size:
+            np.atleast_1d(grads[name])[values.stream("overflow").integers(len(np.atleast_1d(rows)))] = float(
+                str(regime)
+            )
         elif regime == FEW_SEQUENCES:
             grouping = Grouping.of(operator.tensors[name].scope, outputs[name])
             kept = grouping.gather([])

@@ -9,7 +9,7 @@ import numpy as np
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import as_choice, word
 from lodcheck.backends.storage import PAGE_SIZE
-from lodcheck.conformance.cases.building import FEW_SEQUENCES, UPSTREAM_VALUES
+from lodcheck.conformance.cases.building import FEW_SEQUENCES, NON_FINITE_UPSTREAM, UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain, Limits
 from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
@@ -47,6 +47,8 @@ def checked_choice(operator: Operator, axis: str, value: Any) -> Value:
     for found in drawn if not np.ndim(value) else ():
         if found == value or (isinstance(value, str) and word(found).lower() == value.lower()):
             return cast(Value, found)
+    if axis in operator.attribute_values and not np.ndim(value) and operator.admits(axis, value):
+        return cast(Value, value)
     raise UsageError(f"{axis} is {value!r:.60}; {did_you_mean(str(value), map(str, drawn))}")
 
 
@@ -57,7 +59,7 @@ def recipe_of(operator: Operator, dtype: Any, lengths: Any, seed: Any = 0, **cho
     batch = tuple(whole_number("a length", each) for each in lengths) if isinstance(lengths, Iterable) else ()
     if not batch:
         raise UsageError(f"lengths is {lengths!r}; expected a list with each sequence's number of rows")
-    named: Limits = {axis: (choices[axis],) for axis in operator.on_request if axis in choices}
+    named: Limits = {axis: (choices[axis],) for axis in operator.optional_axes if axis in choices}
     completed = Domain.of(operator, named).simplest(**choices) or {}
     for axis, value in choices.items():
         if completed.get(axis) != value:
@@ -78,5 +80,5 @@ def every_axis(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
             *[STEEP] * bool(operator.activations),
         ),
         "upstream": (*outputs, "all", "returned", None),
-        "upstream_values": (*UPSTREAM_VALUES, FEW_SEQUENCES),
+        "upstream_values": (*UPSTREAM_VALUES, *NON_FINITE_UPSTREAM, FEW_SEQUENCES),
     }

@@ -1,7 +1,9 @@
 """The recipes that may be tried: an operator's axes, within a backend's limits."""
 
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import Limit
@@ -14,7 +16,10 @@ from lodcheck.reports.model.conditions import Value
 Choices = Mapping[str, Value]
 Limits = dict[str, tuple[Value, ...]]  # axis -> the values allowed on it
 FEWEST_SIZES = 4
-ASKED_SIZES = range(1, 8193)
+ASKED_SIZES = range(1, 8193)  # a limit is asked about each of these, and about those that it names
+_USUAL_HEADS, _USUAL_WIDTHS = (4, 8, 12, 16, 32), (64, 128, 256, 768, 1024, 4096)  # of real models
+LARGEST_SIZE = 2**18
+_WIDE_SIZES = (*range(8448, 2**17 + 1, 256), 2**16 + 1)
 
 
 def limit_keys(operator: Outline) -> list[str]:
@@ -24,20 +29,40 @@ def limit_keys(operator: Outline) -> list[str]:
 
 def allowed_values(operator: Outline, key: str, limit: Limit) -> Limits:
     """One key of `supports` or `--limit`, as the values that it leaves on its axis. Raises `ValueError`."""
-    axes = {
-        **operator.axes,
-        **dict.fromkeys(operator.sizes, ASKED_SIZES),
-        EMPTY_SEQUENCES: (False, True),
-    }
     if key not in limit_keys(operator):
         raise ValueError(f"there is no key {key!r}; {did_you_mean(str(key), limit_keys(operator))}")
     axis = operator.axis_of(key)
+    usual = ASKED_SIZES if axis in operator.sizes else operator.axes.get(axis, (False, True))
+    real = operator.real_values.get(axis, ())
     try:
-        limit.among(axes[axis])
+        limit.among(usual)
+        named = _named_values(operator, axis, limit) if axis in operator.attribute_values else []
+        if axis in operator.sizes:
+            return {axis: sizes_within(limit, real)}
     except ValueError as error:
         raise ValueError(f"{key} is {limit}; {error}") from None
-    unnamed = [value for value in operator.on_request.get(axis, ()) if value not in (limit.one_of or ())]
-    return {axis: tuple(value for value in axes[axis] if value in limit and value not in unnamed)}
+    return {axis: tuple(value for value in dict.fromkeys((*usual, *real, *named)) if value in limit)}
+
+
+def sizes_within(limit: Limit, real: Iterable[Any] = ()) -> tuple[int, ...]:
+    """In rising order. Raises `ValueError` if it lists one that is too large."""
+    listed = () if isinstance(limit.one_of, range) else limit.one_of or ()
+    if beyond := [size for size in listed if size > LARGEST_SIZE]:
+        raise ValueError(f"{beyond[0]} is above the largest size, {LARGEST_SIZE:,}")
+    candidates = {*(listed or (*ASKED_SIZES, *_WIDE_SIZES, *real))}
+    return tuple(
+        sorted(int(size) for size in candidates if size >= 1 and size == int(size) and size in limit)
+    )
+
+
+def _named_values(operator: Outline, attribute: str, limit: Limit) -> list[Any]:
+    """Those that a limit lists, and its bounds. Raises `ValueError` if it lists one that is not valid."""
+    listed = () if isinstance(limit.one_of, range) else limit.among(operator.axes[attribute]).one_of or ()
+    for value in listed:
+        if not operator.admits(attribute, value):
+            raise ValueError(f"{value} is no valid value of {attribute}")
+    bounds = (bound for bound in (limit.min, limit.max) if bound is not None)
+    return [*listed, *(bound for bound in bounds if operator.admits(attribute, bound))]
 
 
 @dataclass(frozen=True)
@@ -48,18 +73,20 @@ class Domain:
 
     @classmethod
     def of(cls, operator: Operator, limits: Limits) -> "Domain":
-        limits = {axis: operator.unasked(axis) for axis in operator.on_request} | limits
+        limits = {t.axis: (False,) for t in operator.inputs if t.axis and t.opt_in} | limits
         for size, own in operator.size_limits.items():
             supported = set(limits.get(size, own))
-            limits[size] = tuple(value for value in own if value in supported)
+            limits[size] = tuple(sorted(value for value in cast(tuple[int, ...], own) if value in supported))
         if True not in limits.get(EMPTY_SEQUENCES, (True,)):
             for axis in map(relation_axis, operator.other_lods):
                 limits[axis] = tuple(
                     each for each in limits.get(axis, EVERY_RELATION) if each not in WITH_EMPTIES
                 )
         domain = cls(operator, {}, limits).with_axes(**operator.axes)
-        for size in operator.open_sizes:
-            if size in operator.size_limits and len(limits[size]) <= len(EDGES):
+        for axis in limits.keys() & operator.attribute_values.keys():
+            domain = domain.with_axes(**{axis: limits[axis]})
+        for size in [size for size in operator.open_sizes if size in limits]:
+            if len(limits[size]) <= len(EDGES):
                 domain = domain.with_axes(**{size: limits[size]})
             elif len(domain.axes[size]) < FEWEST_SIZES:
                 # A kernel for multiples of 256, say, has its own smallest sizes tried.
@@ -78,6 +105,29 @@ class Domain:
     @property
     def allows_empty(self) -> bool:
         return True in self.limits.get(EMPTY_SEQUENCES, (True,))
+
+    def nearest(self, size: str, wanted: int) -> int:
+        """The next that the backend supports, or else its largest."""
+        allowed = cast(tuple[int, ...], self.limits.get(size, ()))  # in rising order
+        return allowed[min(bisect_left(allowed, wanted), len(allowed) - 1)] if allowed else wanted
+
+    def sizes_between(self, size: str, interval: range) -> Sequence[int]:
+        allowed = cast(Sequence[int], self.limits.get(size, interval))
+        return allowed[bisect_left(allowed, interval.start) : bisect_left(allowed, interval.stop)]
+
+    def real_sizes(self, size: str) -> list[int]:
+        """The nearest to real models' that the backend supports. If it lists only a few, it has all of those."""
+        operator, allowed = self.operator, self.limits.get(size, ())
+        usual = _USUAL_HEADS if size in operator.head_counts else _USUAL_WIDTHS
+        real = operator.real_values.get(size) or (
+            usual if size in operator.free_sizes else operator.sizes[size]
+        )
+        wanted = allowed if 0 < len(allowed) <= len(EDGES) else real
+        return list(dict.fromkeys(self.nearest(size, cast(int, value)) for value in wanted))
+
+    def real_attributes(self, attribute: str) -> list[Value]:
+        real = self.operator.real_values.get(attribute, ())
+        return [value for value in real if value in self.limits.get(attribute, real)]
 
     def fits(self, choices: Choices, axis: str, value: Value) -> bool:
         """Whether `value` can be chosen beside `choices`, and still leaves a value for what it needs."""

@@ -14,7 +14,16 @@ def up_to(longest: int) -> str:
 
 ALIKE, WITH_EMPTIES = ("same", "longer", "shorter"), ("some_empty", "all_empty")
 RELATIONS = (*ALIKE, "other", "ones", *WITH_EMPTIES, *map(up_to, (17, 33, 65, 129)))
-LONG_SECOND_LENGTHS = (300, 1100, 4200)  # only in fixed cases: a few queries beside a long cache of keys
+LONG_SECOND_LENGTHS = (
+    300,
+    600,
+    1024,
+    1100,
+    2100,
+    4200,
+    8300,
+    66_000,
+)  # only in fixed cases: a few queries beside a long cache of keys
 EVERY_RELATION = (*RELATIONS, *map(up_to, LONG_SECOND_LENGTHS))
 
 

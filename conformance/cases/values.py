@@ -1,6 +1,7 @@
 """Random values for a recipe's arrays."""
 
 import zlib
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -12,7 +13,13 @@ from lodcheck.conformance.operators.declaration import MASKS
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 
 # The regimes that `Values.rows` knows.
-ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integers")
+OFFSET, SPIKE, OPPOSED = "offset", "spike", "opposed"  # see `Values.rows`
+ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integers", OFFSET, SPIKE)
+# Under these, what is far away in a long sequence still decides a result. Large cases take them in turn.
+FAR_REACHING = ("memory", "near_upper_bound", SPIKE, OPPOSED, OFFSET)
+# A variance from sums of squares loses most digits beside these, and the dtype still resolves a spread of 1.
+_OFFSETS = {"float64": 1e7, "float32": 1e3, "float16": 60.0, "bfloat16": 20.0}
+_TILES = (16, 32, 64, 128, 256, 512)
 STEEP = "steep"  # huge values in every input that belongs to sequences, whatever the activations
 # Under these seeds, which no search draws, a single extreme value goes into the first and the last element.
 # A mask leaves only those.
@@ -46,20 +53,44 @@ class Values:
         array[random.random(array.shape[:1]) < 1 / 3] = 0.0
         return array
 
-    def rows(self, name: str, *shape: int) -> Array:
-        """An array in the recipe's regime, if that is one of `ROW_REGIMES`; else normal values."""
+    def rows(self, name: str, *shape: int, lengths: Sequence[int] = ()) -> Array:
+        """An array in the recipe's regime, if that is one of `ROW_REGIMES`; else normal values.
+
+        `lengths` divide its rows, if the recipe's own do not.
+        """
         random, regime = self.stream(name), self.recipe["values"]
         if regime == "ties":
             return random.integers(-1, 2, shape) * 0.5
         if regime == "integers":  # these add exactly in any order, and their sum grows with the length
             return random.choice([-1.0, 0.0, 1.0], shape, p=[0.2, 0.2, 0.6])
         values = random.standard_normal(shape)
+        if regime == OFFSET:
+            return values + self.stream("offset").choice([-1, 1]) * _OFFSETS[self.recipe.dtype]
+        if regime == SPIKE and values.size:
+            return self._with_spikes(np.abs(values), lengths)
         if regime == "negative":
             return -0.5 - np.abs(values)
         if regime == "mixed" and shape[:1] == (self.recipe.rows,):  # large sequences beside small ones
             scales = random.choice([self.small, 1.0, self.large], len(self.recipe.lengths))
             values *= np.repeat(scales, self.recipe.lengths).reshape(-1, *[1] * (len(shape) - 1))
         return values * {"small": self.small, "large": 20.0}.get(regime, 1.0)
+
+    def _with_spikes(self, values: Array, lengths: Sequence[int]) -> Array:
+        """One row of each sequence outweighs the rest, on a tile's edge. Each head or column has its own.
+
+        Where rows are wider than the sequences are long, one column of each row does.
+        """
+        random, lengths = self.stream("spikes"), lengths or self.recipe.lengths
+        if sum(lengths) != len(values) or (values.ndim == 2 and values.shape[1] > max(lengths)):
+            parts = [values.reshape(-1, values.shape[-1]).T]
+        else:
+            parts = [part for part in np.split(values, np.cumsum(lengths)[:-1]) if len(part)]
+        for part in parts:
+            table, count = part.reshape(len(part), -1) if part.ndim == 1 else part, len(part)
+            tiles = random.choice([tile for tile in _TILES if tile < count] or [count], table.shape[1])
+            edges = random.integers(count // tiles + 1) * tiles - random.integers(2, size=len(tiles))
+            table[edges % count, np.arange(len(tiles))] += 8
+        return values
 
     def ragged(self, rows: Array) -> Any:
         """`rows` under the recipe's lengths and "lod_depth" (1 without that axis; 0 gives the array)."""

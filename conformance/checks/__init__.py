@@ -33,7 +33,7 @@ class Check:
         if not (self.forward or operator.differentiable):
             return False
         if self.name in ("scale", "huge"):
-            return operator.scale_rounds > 0
+            return operator.compose is None  # each of its parts has these
         return self.name != "extremes" or bool(operator.extremes)
 
     def judge(self, session: Session, case: Case) -> Verdict:

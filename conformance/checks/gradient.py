@@ -4,17 +4,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 
-from lodcheck.conformance.checks.nearby import nearby_calls
 from lodcheck.conformance.checks.output import compare_outputs
+from lodcheck.conformance.checks.overflow import check_overflow_shows, has_overflowed
 from lodcheck.conformance.checks.passes import Passes
 from lodcheck.conformance.checks.sameness import Sameness, identical
+from lodcheck.conformance.checks.sampling import compare_result
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution import scenarios
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop, all_judged
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.comparison import ALL_FREE, ALL_ZEROS, compare
+from lodcheck.conformance.tolerance.comparison import ALL_FREE, ALL_ZEROS
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.rounding import rounding_on
 
@@ -68,7 +69,9 @@ def _left_out(declined: Declined) -> Passed:
 
 def _judge_backward(session: Session, operator: Operator, case: Case, passes: Passes) -> Passed:
     case = with_usable_upstream(session, operator, case, passes.outputs)
-    expectation = cache(lambda: Expectation(operator, case, rounding_on(session, case.dtype), "backward"))
+    expectation = cache(
+        partial(Expectation, operator, rounding=rounding_on(session, case.dtype), phase="backward")
+    )
     seen: list[Tensors] = []
     trained: list[Tensors] = []  # the outputs that came with the pullback
 
@@ -85,7 +88,9 @@ def _judge_backward(session: Session, operator: Operator, case: Case, passes: Pa
             return None
         seen.append(gradients)
         try:
-            return compare(expectation(), gradients, nearby_calls(session, operator, case, route))
+            if has_overflowed(case):
+                return check_overflow_shows(expectation, case, gradients)
+            return compare_result(session, operator, case, route, gradients, lambda own, _: expectation(own))
         except Stop as stop:
             if isinstance(stop.verdict, Failure) and len(seen) > 1:
                 raise _through(f"{case.op}_{route}", stop.verdict) from None

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from lodcheck.conformance.checks.nearby import nearby_calls
+from lodcheck.conformance.checks.sampling import compare_result
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Inconclusive, Passed, Stop
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.tolerance.comparison import ALL_ZEROS, check_structure, compare
+from lodcheck.conformance.tolerance.comparison import ALL_ZEROS, check_structure
 from lodcheck.conformance.tolerance.expectation import Expectation
 from lodcheck.conformance.tolerance.rounding import rounding_on
 
@@ -23,7 +23,7 @@ def compare_outputs(session: Session, operator: Operator, case: Case, outputs: T
     rounding, undecided = rounding_on(session, case.dtype), None
 
     def judged(expect: Callable[[Case, Tensors], Expectation]) -> Passed:
-        return compare(expect(case, outputs), outputs, nearby_calls(session, operator, case, None, expect))
+        return compare_result(session, operator, case, None, outputs, expect)
 
     def as_a_whole(own: Case, _: Tensors) -> Expectation:
         return Expectation(operator, own, rounding, "forward")

@@ -30,9 +30,8 @@ from lodcheck.conformance.execution.session import Overdue
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.running.cells import Search
 from lodcheck.conformance.running.options import Options
-from lodcheck.conformance.search.large import nearest_size
-from lodcheck.conformance.search.large_shapes import STANDARD
-from lodcheck.conformance.search.planning import Cell, Profile
+from lodcheck.conformance.search.planning import Cell
+from lodcheck.conformance.search.profiles import STANDARD, Profile
 from lodcheck.reports.model.run import Finding
 
 DEFAULT_BUDGET = 10.0  # seconds
@@ -168,7 +167,7 @@ def _beside_the_example(declaration: Declaration) -> Iterator[Recipe]:
         yield declaration.recipe(base, lengths).choosing(values=regime)
     for wanted in (None, 1, 67):
         for name in base:
-            size = nearest_size(domain, name, wanted or example[name] + (example[name] == base[name]))
+            size = domain.nearest(name, wanted or example[name] + (example[name] == base[name]))
             yield declaration.recipe(base | {name: size}, lengths)
 
 

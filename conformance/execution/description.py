@@ -73,10 +73,6 @@ def describe(backend: Backend, operators: Collection[Outline]) -> Description:
     for operator in operators:
         if not (kernel := kernel_of(backend, operator)):
             continue
-        faults = [function.fault for function in kernel.functions.values() if function.fault]
-        if faults and operator.added_later and not kernel.form.storage.is_forward_only:
-            unknown[operator.name] = f"{faults[0]}".removesuffix(".") + "." * (not faults[0].endswith("?"))
-            continue
         stored = stored_as(operator, kernel.form.storage)
         supports[operator.name] = _support(kernel, stored, backend.kernel(operator), dtypes)
         for extra in dict.fromkeys(
@@ -98,13 +94,8 @@ def _support(kernel: Kernel, operator: Outline, declared: Kernel, dtypes: tuple[
             )
         if function.fault:
             raise BackendError(function.fault)
-    limits: Limits = {
-        axis: tuple(each for each in operator.axes[axis] if each in (*operator.unasked(axis), *values))
-        for axis, values in kernel.asks_for.items()
-        if axis in operator.on_request
-    }
     unasked = [name for function in kernel.functions.values() for name in function.unasked]
-    limits |= {
+    limits: Limits = {
         t.axis: (False, True) for t in operator.inputs if t.axis and t.opt_in and t.name not in unasked
     }
     for key, limit in declared.limits.items():

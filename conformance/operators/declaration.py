@@ -1,5 +1,6 @@
 """How an operator is declared. The checks, the search and the reports know operators only through this."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from lodcheck.backends.codes import on_grid
-from lodcheck.backends.limits import as_choice
+from lodcheck.backends.limits import as_argument, as_choice, is_alike
 from lodcheck.backends.storage import Storage
 from lodcheck.backends.storing import scales_of
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import EQUALS, Scope, Signature
+from lodcheck.reference.sizes import names_in
 from lodcheck.reports.model.conditions import Value
 
 # On and around the sizes of vectors, warps and tiles. The simplest comes first, as on every axis.
@@ -21,6 +23,8 @@ EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 12, 14, 15, 16, 17, 19, 24, 31, 32, 33, 48, 63,
 # See cases/values.py for what each of these puts into the inputs.
 EXTREMES = ("huge", "limit", "tiny", "nan", "nan_row", "inf", "minus_inf")
 MASKS = ("masked_inf", "masked_lowest", "masked_large")  # more extremes, for operators that take scores
+
+POSITIVE = (math.ulp(0), math.inf)  # the range of an attribute
 
 Axes = Mapping[str, tuple[Value, ...]]
 # From a call's sizes and attributes, its lengths, and those of its second LoD.
@@ -65,9 +69,9 @@ class Outline(Signature):
     """An operator without its mathematics: what a backend's process has to know of it."""
 
     attribute_values: Axes = field(default_factory=dict)
-    # Those of them that were added after a release. A backend is given them only if it names them.
-    on_request: Axes = field(default_factory=dict)
-    added_later: bool = False  # than the first release, so a backend may use its name for a helper
+    # For a number, or a tuple of them: the lowest and the highest that `supports` may name. See `admits`.
+    attribute_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    real_values: Axes = field(default_factory=dict)  # of sizes and attributes, as real models have them
     sizes: Axes = field(default_factory=dict)  # a size with the values EDGES may take any other too
     size_limits: Axes = field(default_factory=dict)  # the only values that such a free size may take
     variants: Axes = field(default_factory=dict)  # other choices of structure, such as "rank" and "lod_depth"
@@ -84,14 +88,28 @@ class Outline(Signature):
         optional = dict.fromkeys(self.optional_axes, (False, True))
         return {**self.attribute_values, **optional, "values": self.regimes, **self.variants, **self.sizes}
 
-    def unasked(self, axis: str) -> tuple[Value, ...]:
-        """The values of an axis that any backend may be given."""
-        return tuple(value for value in self.axes[axis] if value not in self.on_request.get(axis, ()))
+    def admits(self, attribute: str, value: Any) -> bool:
+        """Whether a value is valid: one that is drawn, or another number or tuple within the attribute's range."""
+        known = (*self.attribute_values[attribute], *self.real_values.get(attribute, ()))
+        if value in known:
+            return True
+        alike = [each for each in map(as_argument, known) if is_alike(as_argument(value), each)]
+        numbers, own = _numbers_in(alike), _numbers_in([as_argument(value)])
+        are_whole = all(isinstance(number, int) for number in numbers)
+        lowest = min(numbers) if numbers and are_whole else -math.inf
+        low, high = self.attribute_ranges.get(attribute, (lowest, math.inf))
+        return bool(alike) and all(low <= n <= high and (isinstance(n, int) or not are_whole) for n in own)
 
     @cached_property
     def has_rows(self) -> bool:
         """False if all its axes are sizes. A recipe's lengths then mean nothing."""
         return any(tensor.scope is not Scope.SHARED for tensor in self.inputs)
+
+    @cached_property
+    def head_counts(self) -> set[str]:
+        """The sizes that stand between a tensor's rows and its last axis."""
+        inner = (tensor.dims[:-1] for tensor in self.inputs if tensor.scope is Scope.ROWS)
+        return {name for dims in inner for dim in dims for name in names_in(dim)}
 
     @cached_property
     def free_sizes(self) -> list[str]:
@@ -107,7 +125,7 @@ class Operator(Outline):
     # to the dtype. An attribute that depends on the sizes may be returned too, in place of the recipe's choice.
     # By default the inputs follow from their declared dimensions and bounds.
     fill: Callable[[Any], dict[str, Any]] | None = None
-    # From a recipe to the reference's work on it (see cases/affording.py). By default, every case is affordable.
+    # From a recipe to the reference's work on it, where that is more than a pass over its tensors. See `work_of`.
     work: Callable[[Any], float] | None = None
     family: str = "Defined operators"  # its heading in a report
     source: str | None = None  # the file or module that `--define` needs for it
@@ -150,7 +168,11 @@ class Operator(Outline):
 
     tiled: bool = False  # some of its cases get lengths and offsets on the edges of tiles
     effort: float = 0.2  # its share of a profile's cases
-    scale_rounds: int = 1  # how often `scale` repeats each large case with other attributes; 0 for none
+    kernel_attribute: str | None = (
+        None  # each of its values names a kernel, which `scale` takes through all sizes
+    )
+    # Whether its reference goes from sequence to sequence. A large batch then repeats a few; see cases/repeating.py.
+    by_sequence: bool = False
 
     @cached_property
     def constrained_axes(self) -> set[str]:
@@ -171,12 +193,7 @@ class Operator(Outline):
     @property
     def open_sizes(self) -> list[str]:
         """Those that may fail at any number: `scale` takes every size beyond the values that are drawn."""
-        return list(self.sizes) if self.scale_rounds else self.free_sizes
-
-    @property
-    def selecting_attribute(self) -> str | None:
-        """The one whose values are so many kernels, through which the rounds of `scale` go."""
-        return self.attributes[0] if self.scale_rounds > 2 else None
+        return self.free_sizes if self.compose else list(self.sizes)
 
     @property
     def differentiable(self) -> bool:
@@ -189,7 +206,7 @@ class Operator(Outline):
     @property
     def is_slow(self) -> bool:
         """Whether its reference takes one step or one sequence at a time."""
-        return bool(self.as_single_steps or self.work or self.compose)
+        return bool(self.work or self.compose)
 
     @property
     def maps_one_input(self) -> bool:
@@ -278,6 +295,11 @@ class Declared:
     def origin(self) -> tuple[str, int]:
         """Its file and line."""
         raise NotImplementedError
+
+
+def _numbers_in(values: Iterable[Any]) -> list[float]:
+    parts = (part for value in values for part in (value if isinstance(value, tuple) else [value]))
+    return [part for part in parts if part is not None]
 
 
 def declare(function: Any, gradient: Callable[..., dict[str, Array]], **more: Any) -> Operator:

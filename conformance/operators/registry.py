@@ -120,11 +120,6 @@ def built_in() -> dict[str, Operator]:
     return {operator.name: operator for operator in import_module(BUILT_IN).OPERATORS}
 
 
-def is_core(op: str) -> bool:
-    """Whether a strict run expects this operator of a backend even if nobody names it."""
-    return any(operator.name == op for operator in import_module(BUILT_IN).CORE)
-
-
 @cache
 def _installed() -> dict[str, tuple[Operator, Declared]]:
     found: dict[str, tuple[Operator, Declared]] = {}

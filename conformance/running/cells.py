@@ -25,6 +25,7 @@ from lodcheck.conformance.search.large import substitutes
 from lodcheck.conformance.search.planning import (
     Cell,
     fixed,
+    opening,
     planned,
     planned_on_few_shapes,
     search_space,
@@ -127,6 +128,15 @@ class Search:
         ):
             if not self._is_over():
                 self._try(recipe, case)
+                yield
+
+        for recipe in (
+            ()
+            if result.few_shapes or self._first
+            else opening(self._domain, self._check, cell.dtype, options.seed)
+        ):
+            if not self._is_over():
+                self._try(recipe)
                 yield
 
         def spent() -> float:

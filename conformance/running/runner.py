@@ -16,7 +16,7 @@ from lodcheck.conformance.checks import CHECKS, HUGE
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.execution.description import Description
 from lodcheck.conformance.execution.isolation import DEFAULT_MEMORY, DEFAULT_TIMEOUT
-from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.operators.declaration import EDGES, Operator
 from lodcheck.conformance.operators.registry import Registry, load_registry, several
 from lodcheck.conformance.running import machine
 from lodcheck.conformance.running.budget import portions
@@ -236,9 +236,10 @@ def backend_info(operators: Registry, name: str, description: Description) -> Ba
 
 def _narrowing(operator: Operator, limits: Limits) -> dict[str, list[Value]]:
     """The limits that rule out a value which the search would draw."""
-    axes = operator.axes | {axis: operator.unasked(axis) for axis in operator.on_request}
     return {
-        axis: [value for value in values if value in operator.axes.get(axis, values)] or list(values[:8])
+        axis: list(values)
+        if len(values) <= len(EDGES)
+        else [value for value in values if value in operator.axes.get(axis, values)] or list(values[:8])
         for axis, values in limits.items()
-        if not set(values) >= set(axes.get(axis, (True,)))
+        if not set(values) >= set(operator.axes.get(axis, (True,)))
     }

@@ -9,7 +9,7 @@ from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import CHECKS, DEFAULT_CHECKS, HUGE
 from lodcheck.conformance.errors import UsageError, chosen
 from lodcheck.conformance.execution.description import Description
-from lodcheck.conformance.operators.registry import Registry, is_core, several
+from lodcheck.conformance.operators.registry import Registry, several
 from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.model.run import OPT_IN, Axis, Selection
 
@@ -42,8 +42,8 @@ def cells_of(operators: Registry, selection: Selection) -> list[Cell]:
 
 
 def is_optional(op: str, selection: Selection, description: Description) -> bool:
-    """Whether the backend lacks an operator that nothing obliges it to have."""
-    return op not in description.operators and "op" not in selection.named and not is_core(op)
+    """Whether the backend lacks an operator that nobody has asked for by name."""
+    return op not in description.operators and "op" not in selection.named
 
 
 def shard_filter(shard: str | None) -> Callable[[Cell], bool]:

@@ -1,87 +1,178 @@
-"""The fixed cases of the `scale` check, as far as an operator's reference can afford them."""
+"""The planner of `scale`: from aims to recipes, with what the reference can afford beside each aim."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
+from itertools import cycle
 from random import Random
-from typing import Any
+from typing import cast
 
-from lodcheck.conformance.cases.affording import affordable, work_of
-from lodcheck.conformance.cases.building import FEW_SEQUENCES
+from lodcheck.conformance.cases.affording import (
+    LENGTHS,
+    affordable,
+    budget_within_limits,
+    elements_in,
+    work_of,
+)
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.lods import ALIKE, relation_axis, up_to
 from lodcheck.conformance.cases.recipe import Recipe, ties_in
-from lodcheck.conformance.operators.declaration import Operator
+from lodcheck.conformance.cases.values import FAR_REACHING
+from lodcheck.conformance.operators.declaration import EDGES
+from lodcheck.conformance.search.aims import Aim, quick_aims, real_aims, rising_aims
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.large_shapes import DEEP, LARGE_SHAPES, QUICK, STANDARD, LargeShape
-from lodcheck.reference.signature import Scope
-from lodcheck.reference.sizes import names_in
+from lodcheck.conformance.search.profiles import QUICK, Profile
+from lodcheck.reference.signature import EQUALS
 from lodcheck.reports.model.conditions import Value
 
-_SUBSTITUTES, _SMALL, _NARROW, _LONG = 6, 3, 64, 500
+_SUBSTITUTES, _SMALL, _DRAWS, _MOST_TURNS = 6, 3, 24, 3
 _TILE_SIZE, _TILE_LENGTHS = 128, (127, 128, 126)
-_WORK = {QUICK: 5e6, STANDARD: 1e7, DEEP: 5e8}  # that the reference may do on a case, with its gradients
-_WIDEST = 1025  # for a slow reference
-FORWARD_ALONE = 60  # times as much: it needs no tape
+_MANY_TERMS = 1000
+# Shares of a profile's work for one large case. An aim goes a step down if it is extra, and another in a dtype that
+# does not lead. Those dtypes take turns, and go down once more when it is not theirs.
+_SHARES = (1.0, 0.2, 0.03, 0.01)
+_REAL_SHARES = (0.15, 0.4)  # at least and at most. Between them it is the operator's effort.
+_FORWARD_ALONE = 30  # times the work, for a case without gradients
+_ELEMENTS_ALONE, _MOST_ELEMENTS = 3, 0.6  # of such a case: times its share of the work, and times the whole
 
 
-def large_recipes(domain: Domain, dtype: str, tier: int, random: Random, leads: bool) -> Iterator[Recipe]:
-    operator = domain.operator
-    slow = operator.is_slow
-    # The costliest cases are about indices and launches, which a backend's dtypes share.
-    costly = tier == DEEP or leads or (not slow and operator.effort >= 1)
-    # One design for all, so that a flag which one large case leaves off is on in the next.
-    covering = Covering(plain_domain(domain), random)
-    for large in LARGE_SHAPES:
-        rare = large.rare and tier < DEEP
-        if (
-            large.tier > tier
-            or (large.costly and not costly)
-            or (rare and (operator.effort < 1 or not leads))
-            or (slow and large.size > _WIDEST)
-            or (large.second_longest and not operator.other_lods)
-        ):
-            continue
-        lengths = large.lengths(random, domain.allows_empty)
-        many_rows = sum(lengths) > 1000
-        regime = "integers" if many_rows and "integers" in operator.regimes else operator.regimes[0]
-        once = rare or (slow and (large.costly or tier == QUICK))
-        rounds = min(operator.scale_rounds, 1) if once else operator.scale_rounds
-        for sizes, choices in (
-            (s, c) for s in _sizes(domain, large) for c in _rounds(domain, covering, rounds)
-        ):
-            choices = with_ties_kept(choices | {"values": regime, **sizes})
-            if large.second_longest:
-                choices |= dict.fromkeys(map(relation_axis, operator.other_lods), up_to(large.second_longest))
-            if slow and many_rows and "upstream" in choices:
-                choices["upstream_values"] = FEW_SEQUENCES
-                if large.longest > 10_000 and tier < DEEP and not operator.work:
-                    choices["upstream"] = None
-            shape = lengths if operator.ragged else (sum(lengths),)
-            recipe = Recipe(operator.name, dtype, shape, choices, random.randrange(1000))
-            if domain.contains(recipe):
-                yield from _afforded(domain, recipe, _WORK[tier])
+def large_recipes(
+    domain: Domain, dtype: str, profile: Profile, random: Random, few_shapes: bool
+) -> list[Recipe]:
+    """The smallest first, so that a fault is met in nearly its smallest case."""
+    operator, leads = domain.operator, dtype in profile.leading
+    if profile.tier == QUICK:
+        aims = [*quick_aims(domain)]
+    else:
+        aims = [*real_aims(domain), *rising_aims(domain, random, with_ends=leads and not few_shapes)]
+    planner, recipes = _Planner(domain, dtype, profile.large_work, random), list[Recipe]()
+    turns, place = min(len(profile.dtypes), _MOST_TURNS), [*profile.dtypes, dtype].index(dtype)
+    for number, aim in enumerate(aims):
+        # Costly cases are about indices and launches, which a kernel's dtypes share.
+        waits = (number - place) % turns > 0 and (few_shapes or not leads)
+        if aim.is_real:
+            recipes += [] if waits and aim.is_extra else planner.real_recipes(aim)
+        elif not (few_shapes and waits):
+            for recipe in planner.recipes(aim, _SHARES[aim.is_extra + (not leads) + waits]):
+                recipes += [recipe] if few_shapes else _for_each_kernel(domain, recipe)
+    return sorted(recipes, key=partial(work_of, operator))
+
+
+class _Planner:
+    def __init__(self, domain: Domain, dtype: str, work: float, random: Random) -> None:
+        self._domain, self._operator, self._dtype = domain, domain.operator, dtype
+        self._work, self._random = work, random
+        # One design for all, so that a flag which one large case leaves off is on in the next.
+        self._covering = Covering(plain_domain(domain), random)
+        # Two in three leave attributes with many values alone, since a narrow window makes a long case short.
+        self._is_usual = cycle((True, True, False))
+        regimes = self._operator.regimes
+        self._regimes = cycle([*(each for each in FAR_REACHING if each in regimes), regimes[0]])
+        self._met: Counter[tuple[str, Value]] = Counter()  # the real sizes that cases have had
+
+    def recipes(self, aim: Aim, share: float) -> list[Recipe]:
+        """Its other sizes are small. It has gradients if those are affordable."""
+        operator, budget = self._operator, share * self._work
+        apart: dict[str, Value] = {f"{size}{EQUALS}{other}": False for size, other in operator.equal_sizes}
+        short_others = dict.fromkeys(map(relation_axis, operator.other_lods), "other")
+        for wishes in (self._row() | apart, apart, apart | short_others):  # some flags cost much
+            if recipe := self._recipe(aim, wishes):
+                cut = self._cut(recipe, budget, keep=aim.choices)
+                if found := cut or self._forward_alone([recipe], budget):
+                    return [found]
+        return []
+
+    def real_recipes(self, aim: Aim) -> list[Recipe]:
+        """The affordable combination of real sizes that has most new ones.
+
+        If there is none, a smaller case has the gradients, and a real one the forward pass alone.
+        """
+        operator, row = self._operator, self._row() | {"values": next(self._regimes)}
+        budget = self._work * min(max(operator.effort, _REAL_SHARES[0]), _REAL_SHARES[1])
+        if not self._met:  # the first has everything that carries a state across tiles
+            row |= dict.fromkeys(operator.optional_axes, True)
+        if (base := self._recipe(aim, row)) is None:
+            return []
+        real = {size: self._domain.real_sizes(size) for size in operator.sizes}
+        draws = [{size: self._random.choice(own) for size, own in real.items()} for _ in range(_DRAWS)]
+        least = base.choosing(**{size: min(own) for size, own in real.items()})
+        drawn = [
+            each
+            for each in (*(base.choosing(**sizes) for sizes in draws), least)
+            if self._domain.contains(each)
+        ]
+        drawn.sort(key=lambda each: (sum(self._met[s, each[s]] for s in real), -work_of(operator, each)))
+        if whole := next((each for each in drawn if work_of(operator, each) <= budget), None):
+            found = [whole]
+        else:
+            cut = self._cut(least if least in drawn else base, budget, keep=())
+            found = [each for each in (cut, self._forward_alone(drawn, budget / 4)) if each]
+        self._met.update((size, each[size]) for each in found for size in real)
+        return found
+
+    def _row(self) -> dict[str, Value]:
+        row = self._covering.next(next(self._is_usual)) or {}
+        return {axis: value for axis, value in row.items() if axis not in self._operator.sizes}
+
+    def _recipe(self, aim: Aim, row: Mapping[str, Value]) -> Recipe | None:
+        operator, domain = self._operator, self._domain
+        lengths = aim.batch.lengths(self._random, domain.allows_empty)
+        # The aim and the sizes come first: a rank that allows one column alone must give way.
+        wishes = {**aim.choices}
+        wishes |= {size: domain.nearest(size, _SMALL) for size in operator.sizes if size not in wishes}
+        terms = max([sum(lengths), *(cast(int, wishes[size]) for size in operator.sizes)])
+        if terms > _MANY_TERMS and "integers" in operator.regimes and not aim.is_real:
+            wishes["values"] = "integers"  # they add exactly, so one lost term shows
+        if aim.batch.second_longest:
+            wishes |= dict.fromkeys(map(relation_axis, operator.other_lods), up_to(aim.batch.second_longest))
+        choices = domain.simplest(**wishes, **{axis: row[axis] for axis in row if axis not in wishes})
+        if choices is None or any(choices[axis] != value for axis, value in aim.choices.items()):
+            return None
+        # A size that follows another would lose its large value. It leads instead.
+        choices |= {other: choices[size] for size, other in ties_in(choices) if size in aim.choices}
+        shape = lengths if operator.ragged else (sum(lengths),)
+        recipe = Recipe(operator.name, self._dtype, shape, choices, self._random.randrange(1000))
+        return recipe if domain.contains(recipe) else None
+
+    def _cut(self, recipe: Recipe, budget: float, keep: Collection[str]) -> Recipe | None:
+        """With its lengths as they are. Heads go first, since a kernel is chosen by their width."""
+        budget = budget_within_limits(self._domain, recipe, budget)
+        for kept in (self._operator.sizes.keys() - self._operator.head_counts, ()):
+            recipe = affordable(self._domain, recipe, budget, keep=(*LENGTHS, *keep, *kept))
+            if work_of(self._operator, recipe) <= budget:
+                return recipe
+        return None
+
+    def _forward_alone(self, recipes: list[Recipe], budget: float) -> Recipe | None:
+        most_elements = min(_ELEMENTS_ALONE * budget, _MOST_ELEMENTS * self._work)
+        for recipe in recipes:
+            if (
+                work_of(self._operator, recipe) <= _FORWARD_ALONE * budget
+                and elements_in(self._operator, recipe) <= most_elements
+            ):
+                return recipe.choosing(upstream=None) if "upstream" in recipe.choices else recipe
+        return None
+
+
+def _for_each_kernel(domain: Domain, recipe: Recipe) -> list[Recipe]:
+    """Where an attribute names the kernel, each kernel has its own dispatch."""
+    axis, sizes = domain.operator.kernel_attribute, map(recipe.__getitem__, domain.operator.sizes)
+    if axis is None or max(len(recipe.lengths), *recipe.lengths, *sizes) <= EDGES[-1]:
+        return [recipe]
+    return [each for value in domain.axes[axis] if domain.contains(each := recipe.choosing(**{axis: value}))]
 
 
 def tile_recipes(domain: Domain, dtype: str, random: Random) -> Iterator[Recipe]:
     """The small batch that `huge` repeats. It is wide, since a kernel pays for each row and sequence."""
     operator = domain.operator
-    wide = _TILE_SIZE if len(operator.free_sizes) == 1 else _TILE_SIZE // 8
-    sizes = {size: nearest_size(domain, size, wide) for size in operator.sizes}
+    wide = _TILE_SIZE if len(operator.sizes) == 1 else _TILE_SIZE // 8
+    sizes = {
+        size: domain.nearest(size, wide if size in operator.free_sizes else 8) for size in operator.sizes
+    }
     lengths = _TILE_LENGTHS if operator.ragged else (sum(_TILE_LENGTHS),)
     if choices := domain.simplest(**sizes):
         yield Recipe(operator.name, dtype, lengths, choices, random.randrange(1000))
-
-
-def _afforded(domain: Domain, recipe: Recipe, budget: float) -> Iterator[Recipe]:
-    """As much of it as the budget allows. The forward pass alone may go much further."""
-    work = work_of(domain.operator, recipe)
-    mostly_forward = not recipe.choices.get("upstream") or len(recipe.lengths) > 1000  # see FEW_SEQUENCES
-    if mostly_forward and work <= budget * FORWARD_ALONE:
-        yield recipe
-        return
-    yield affordable(domain, recipe, budget)
-    if budget < work <= budget * FORWARD_ALONE:
-        yield recipe.choosing(upstream=None)
 
 
 def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
@@ -89,77 +180,21 @@ def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
     operator = domain.operator
     covering = Covering(plain_domain(domain), Random(declined.seed))
     flags = [*operator.attributes, *operator.optional_axes]
-    seen = {declined.key}
-    # An operator with many rounds goes through its attribute's values anyway.
-    for _ in range(0 if operator.selecting_attribute else _SUBSTITUTES):
+    seen, most_work = {declined.key}, 4 * work_of(operator, declined)
+    for _ in range(0 if operator.kernel_attribute else _SUBSTITUTES):  # each kernel gets the case anyway
         row = covering.next(usual=False) or declined.choices
         recipe = replace(declined, choices={**declined.choices, **{axis: row[axis] for axis in flags}})
-        if recipe.key not in seen and domain.contains(recipe):
+        if recipe.key not in seen and domain.contains(recipe) and work_of(operator, recipe) <= most_work:
             seen.add(recipe.key)
             yield recipe
 
 
-def _rounds(domain: Domain, covering: Covering, rounds: int) -> Iterator[dict[str, Value]]:
-    """One round has every optional input. Two have each flag both ways. More go through an attribute's values."""
-    operator, plain = domain.operator, plain_domain(domain)
-    if (row := covering.next(usual=False)) is None:
-        return
-    flags = [axis for axis, values in plain.axes.items() if values == (False, True)]
-    changes: list[dict[str, Value]] = [{}, {axis: not row[axis] for axis in flags}]
-    if not flags:
-        changes[1] = covering.next(usual=False) or {}
-    if rounds == 1:
-        changes = [dict.fromkeys(operator.optional_axes, True)]
-    elif axis := operator.selecting_attribute:
-        changes = [{axis: value} for value in plain.axes[axis]]
-    for change in changes[:rounds]:
-        if choices := plain.simplest(**{axis: change.get(axis, row[axis]) for axis in plain.axes}):
-            yield choices
-
-
 def plain_domain(domain: Domain) -> Domain:
-    fixed = (
-        *domain.operator.activations,
-        *domain.operator.free_sizes,
-        "values",
-        "rank",
-        "lod_depth",
-        "upstream_values",
-    )
+    """With only the choices left open that a large case has to vary."""
+    operator = domain.operator
+    fixed = (*operator.activations, *operator.sizes, "values", "rank", "lod_depth", "upstream_values")
     axes = {axis: domain.axes[axis][:1] for axis in fixed if axis in domain.axes}
     # A case is not large if its second LoD is short or empty.
-    for axis in map(relation_axis, domain.operator.other_lods):
+    for axis in map(relation_axis, operator.other_lods):
         axes[axis] = tuple(each for each in domain.axes[axis] if each in ALIKE) or domain.axes[axis]
     return domain.with_axes(**axes)
-
-
-def _sizes(domain: Domain, large: LargeShape) -> list[dict[str, int]]:
-    # Beside a vast size, even a size with few values has to be small. It gets its own turn too.
-    names = domain.operator.sizes if large.size > _WIDEST else domain.operator.free_sizes
-    small = {size: nearest_size(domain, size, min(large.size, _SMALL)) for size in names}
-    one_head = {size: nearest_size(domain, size, 1) for size in head_counts(domain.operator)}
-    if large.together:
-        return [{size: nearest_size(domain, size, large.size) for size in domain.operator.sizes} | one_head]
-    if large.longest > _LONG:
-        small |= one_head
-    if large.size <= _SMALL or not small:
-        return [small]
-    grown = [small | {size: nearest_size(domain, size, large.size)} for size in small]
-    return [sizes for sizes in grown if max(sizes.values()) > _NARROW] or grown[:1]
-
-
-def with_ties_kept(choices: dict[str, Any]) -> dict[str, Value]:
-    """A size that follows another would lose its large value. It leads instead."""
-    return choices | {other: max(choices[size], choices[other]) for size, other in ties_in(choices)}
-
-
-def head_counts(operator: Operator) -> set[str]:
-    """The sizes that stand between a tensor's rows and its last axis."""
-    inner = (tensor.dims[:-1] for tensor in operator.inputs if tensor.scope is Scope.ROWS)
-    return {name for dims in inner for dim in dims for name in names_in(dim)}
-
-
-def nearest_size(domain: Domain, size: str, wanted: int) -> int:
-    """The next that the backend supports, or else its largest."""
-    allowed = [value for value in domain.limits.get(size, ()) if isinstance(value, int)]
-    return min(allowed, key=lambda value: (value < wanted, abs(value - wanted)), default=wanted)

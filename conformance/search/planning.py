@@ -3,32 +3,34 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count, cycle, islice
+from itertools import count, cycle
 from random import Random
 
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.affording import ORDINARY_WORK, affordable
-from lodcheck.conformance.cases.building import UPSTREAM_VALUES
+from lodcheck.conformance.cases.building import NON_FINITE_UPSTREAM, UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.shapes import VALUE_AXES, of_the_same_shape
 from lodcheck.conformance.checks import Check
 from lodcheck.conformance.errors import chosen
 from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.declaration import Operator
-from lodcheck.conformance.search.intervals import interval_recipes
 from lodcheck.conformance.search.large import large_recipes, tile_recipes
-from lodcheck.conformance.search.large_shapes import DEEP, QUICK, STANDARD
+from lodcheck.conformance.search.profiles import PROFILES as PROFILES
+from lodcheck.conformance.search.profiles import Profile
 from lodcheck.conformance.search.sweeps import (
     edge_recipes,
     limit_recipes,
     mask_recipes,
+    overflow_recipes,
     steep_recipes,
     sweep_recipes,
 )
 
-_CASES_A_SHAPE, _FEWEST_SHAPES, _MOST_TURNS = 8, 2, 3
+_LONGEST_OPENING, _MOST_OPTIONS, _OPENING_LENGTHS = 12, 8, ((1,), (1,), (1, 2))
+_CASES_A_SHAPE, _FEWEST_SHAPES = 8, 2
 
 
 @dataclass(frozen=True)
@@ -40,43 +42,6 @@ class Cell:
     check: str
 
 
-@dataclass(frozen=True)
-class Profile:
-    name: str
-    cases: int  # for a check and an operator of effort 1, in float32 or float64
-    tier: int  # of the `scale` cases
-    fewest: int = 2  # cases, for any check
-    climbs: bool = False  # after the planned cases, as many again that seek the largest error
-    dtypes: tuple[str, ...] = tuple(DTYPES)  # the kernel's
-    pool: int = 16  # examples of Hypothesis, each of many batches, from which the cases take their lengths
-    work: float = ORDINARY_WORK  # that the reference may do on a planned case
-
-    def for_kernel(self, dtypes: tuple[str, ...]) -> "Profile":
-        return replace(self, dtypes=tuple(dtype for dtype in DTYPES if dtype in dtypes))
-
-    @property
-    def leading(self) -> tuple[str, ...]:
-        """The dtypes in which the kernel shows the logic that all of them share."""
-        return tuple(dtype for dtype in ("float32", "float64") if dtype in self.dtypes)[:1] or self.dtypes
-
-    def budget(self, operator: Operator, check: Check, dtype: str) -> int:
-        # 16-bit kernels mostly share their logic with float32, and each case needs noise runs.
-        # An activation's sweep already takes every number of such a type.
-        share = 0.25 if dtype.endswith("16") and not (dtype in self.leading and operator.ragged) else 1
-        fewest = self.fewest if share == 1 else math.ceil(self.fewest / 2)
-        if check is checks.EXTREMES:  # it has each kind of values to get through
-            fewest = max(3 * fewest, len(operator.drawn_extremes) + 1 if share == 1 else 0)
-        return max(fewest, math.ceil(self.cases * operator.effort * check.effort * share))
-
-
-PROFILES = {
-    profile.name: profile
-    for profile in (
-        Profile("quick", 40, QUICK, pool=6, work=ORDINARY_WORK / 3),
-        Profile("standard", 240, STANDARD, 8),
-        Profile("deep", 3000, DEEP, 100, climbs=True),
-    )
-}
 # Finite differences need a smooth function, and values of about the size of a step's unit.
 _SMOOTH_REGIMES = ("normal", "memory", "negative", "sweep")
 
@@ -104,7 +69,49 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
         names = [name for name in names if name in operator.returned]
     # A kernel without an output that is opt-in would have to decline a gradient on that alone.
     upstream = (*(name for name in names if not operator.tensors[name].opt_in), *["all"] * (len(names) > 1))
-    return domain.with_axes(upstream=upstream, upstream_values=UPSTREAM_VALUES)
+    return domain.with_axes(
+        upstream=upstream, upstream_values=UPSTREAM_VALUES + NON_FINITE_UPSTREAM * (check is checks.EXTREMES)
+    )
+
+
+def opening(domain: Domain, check: Check, dtype: str, seed: int) -> list[Recipe]:
+    """Tiny cases that have every option between them. Under an interpreter, a kernel may get no others."""
+    operator, random = domain.operator, Random(f"{seed} {domain.operator.name} {dtype} {check.name} opening")
+    if check not in (checks.OUTPUT, checks.GRADIENT) or domain.simplest() is None:
+        return []
+    wide = [size for size in operator.sizes if len(domain.axes[size]) > _MOST_OPTIONS]
+    options = {
+        axis: values[:1] if axis in (*wide, "values", "upstream_values") else values
+        for axis, values in domain.axes.items()
+    }
+    options |= {
+        axis: ("same",) for axis in map(relation_axis, operator.other_lods) if "same" in options[axis]
+    }
+    # Most faults need something switched on, so the values that are furthest from the simplest come first.
+    turns = {axis: cycle(values[::-1]) for axis, values in options.items()}
+    unmet, recipes = {(axis, value) for axis, values in options.items() for value in values}, list[Recipe]()
+    while len(recipes) < _LONGEST_OPENING and (unmet or len(recipes) < 2):
+        wishes = {axis: next(values) for axis, values in turns.items()}
+        if len(recipes) % 2:  # or else every flag would be on, or every flag off
+            wishes |= {axis: random.choice(options[axis]) for axis in wishes if len(options[axis]) == 2}
+        wishes |= {
+            axis: value for axis, value in sorted(unmet, key=repr) if (axis, wishes[axis]) not in unmet
+        }
+        choices = (
+            domain.simplest(**dict(sorted(wishes.items(), key=lambda choice: choice not in unmet))) or {}
+        )
+        unmet -= choices.items()
+        lengths = _OPENING_LENGTHS[len(recipes) % len(_OPENING_LENGTHS)]
+        recipes.append(
+            Recipe(
+                operator.name,
+                dtype,
+                lengths if operator.ragged else (sum(lengths),),
+                choices,
+                random.randrange(1000),
+            )
+        )
+    return [recipe for recipe in recipes if recipe.choices]
 
 
 def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: int) -> Iterator[Recipe]:
@@ -179,36 +186,22 @@ def fixed(
     if domain.simplest() is None:
         return
     if check is checks.SCALE:
-        yield from _scale_recipes(domain, dtype, profile, random, few_shapes)
+        yield from large_recipes(domain, dtype, profile, random, few_shapes)
     elif check is checks.EXTREMES:
         yield from sweep_recipes(domain, dtype, profile.tier, exhaustive)
         yield from steep_recipes(domain, dtype, profile.tier, random)
         for more in () if few_shapes else (limit_recipes, edge_recipes):
             yield from more(domain, dtype, profile.tier, random)
         yield from mask_recipes(domain, dtype, profile.tier, random)
+        yield from overflow_recipes(domain, dtype, random)
     elif check is checks.HUGE:
         yield from tile_recipes(domain, dtype, random)
-
-
-def _scale_recipes(
-    domain: Domain, dtype: str, profile: Profile, random: Random, few_shapes: bool
-) -> Iterator[Recipe]:
-    """Where they are costly, the kernel's dtypes share them out."""
-    leads, others = dtype in profile.leading, [each for each in profile.dtypes if each not in profile.leading]
-    large = list(large_recipes(domain, dtype, profile.tier, random, leads))
-    if profile.tier == QUICK and not leads and (few_shapes or domain.operator.is_slow):
-        large = large[others.index(dtype) % max(min(len(others), len(large)), 1) :: len(others)]
-    # Rising sizes come first, so that a fault is met in nearly its smallest case.
-    turns = min(len(profile.dtypes), _MOST_TURNS) if few_shapes else 1
-    intervals = interval_recipes(domain, dtype, profile.tier, random, leads, few_shapes)
-    yield from islice(intervals, profile.dtypes.index(dtype) % turns, None, turns)
-    yield from large
 
 
 def _with_all_upstream(domain: Domain, check: Check) -> Domain:
     """A check that judges the forward pass too is not about which output has a gradient."""
     if "upstream" in domain.axes and check.forward:
-        return domain.with_axes(upstream=domain.axes["upstream"][-1:])
+        return domain.with_axes(upstream=domain.axes["upstream"][-1:], upstream_values=UPSTREAM_VALUES)
     return domain
 
 

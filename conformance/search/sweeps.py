@@ -6,7 +6,7 @@ from itertools import product
 from random import Random
 
 from lodcheck.conformance.cases.affording import affordable
-from lodcheck.conformance.cases.building import build
+from lodcheck.conformance.cases.building import NON_FINITE_UPSTREAM, build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.features import initial_states
@@ -16,8 +16,8 @@ from lodcheck.conformance.cases.values import EDGE_SEEDS, STEEP
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.conformance.operators.declaration import MASKS
 from lodcheck.conformance.search.covering import Covering
-from lodcheck.conformance.search.large import nearest_size, plain_domain
-from lodcheck.conformance.search.large_shapes import DEEP, QUICK
+from lodcheck.conformance.search.large import plain_domain
+from lodcheck.conformance.search.profiles import DEEP, QUICK
 
 _FEW, _MANY, _ALL_OF_FLOAT32 = 2**16, 2**20, 2**32
 _ROW = 256  # elements
@@ -37,7 +37,7 @@ def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> It
     whole = exhaustive and tier == DEEP and dtype == "float32" and not operator.work
     # Judged by sequence, a row's values must be alike: of 2^16, a few dozen lie in one binade.
     row = _ROW if not operator.ragged or at_once == _MANY else _ROW // 8
-    sizes = {size: nearest_size(domain, size, row) for size in operator.free_sizes[:1]}
+    sizes = {size: domain.nearest(size, row) for size in operator.free_sizes[:1]}
     ends = ({name: domain.axes[name][end] for name in operator.attribute_values} for end in (0, -1))
     for attributes in {repr(each): each for each in ends}.values():
         if (choices := domain.simplest(**sizes, **attributes, values=EVERY_VALUE)) is None:
@@ -53,7 +53,7 @@ def steep_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
     operator = domain.operator
     if tier == QUICK or dtype == "float16":
         return
-    wishes = {size: nearest_size(domain, size, _STEEP_SIZE) for size in operator.free_sizes}
+    wishes = {size: domain.nearest(size, _STEEP_SIZE) for size in operator.free_sizes}
     wishes |= {each.axis: True for each in initial_states(operator) if each.axis}
     for axis in operator.activations:
         for kind in domain.axes[axis]:
@@ -66,7 +66,7 @@ def limit_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
     operator = domain.operator
     if tier == QUICK or not operator.confines_extremes or "limit" not in domain.axes["values"]:
         return
-    sizes = {size: nearest_size(domain, size, _LIMIT_SIZE) for size in operator.free_sizes}
+    sizes = {size: domain.nearest(size, _LIMIT_SIZE) for size in operator.sizes}
     covering = Covering(plain_domain(domain), random)
     for relation in ("same", "all_empty")[: 1 + bool(operator.other_lods)]:
         wishes = (
@@ -83,7 +83,10 @@ def edge_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Itera
     operator = domain.operator
     if tier == QUICK:
         return
-    sizes = {size: nearest_size(domain, size, _EDGE_SIZE) for size in operator.free_sizes}
+    sizes = {
+        size: domain.nearest(size, _EDGE_SIZE if size in operator.free_sizes else 2)
+        for size in operator.sizes
+    }
     covering, lengths = Covering(plain_domain(domain), random), _EDGE_LENGTHS[: 1 + operator.ragged]
     for kind, seed in product(_EDGE_KINDS, EDGE_SEEDS):
         if kind in domain.axes["values"] and (
@@ -96,12 +99,23 @@ def mask_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Itera
     """Whole tiles masked before the only score, and after it: along a sequence, and along a row."""
     operator = domain.operator
     kinds = [kind for kind in MASKS if kind in domain.axes["values"] and tier != QUICK]
-    narrow = {size: nearest_size(domain, size, 1) for size in operator.free_sizes}
+    narrow = {size: domain.nearest(size, 1) for size in operator.free_sizes}
     shapes = [((_MASKED,), narrow)]
-    shapes += [((2,), narrow | {size: nearest_size(domain, size, _MASKED)}) for size in narrow]
+    shapes += [((2,), narrow | {size: domain.nearest(size, _MASKED)}) for size in narrow]
     covering = Covering(plain_domain(domain), random)
     for lengths, sizes in shapes if kinds else ():
         wishes = covering.around(sizes)  # one shape for all kinds, which a kernel that compiles can afford
         for kind, seed in product(kinds, EDGE_SEEDS):
             if choices := domain.simplest(**wishes | {"values": kind}):
                 yield affordable(domain, Recipe(operator.name, dtype, lengths, choices, seed))
+
+
+def overflow_recipes(domain: Domain, dtype: str, random: Random) -> Iterator[Recipe]:
+    """An upstream gradient that has overflowed, as it does now and then under loss scaling."""
+    operator = domain.operator
+    wishes = {size: domain.nearest(size, _LIMIT_SIZE) for size in operator.sizes}
+    wishes |= dict.fromkeys(operator.optional_axes, True)
+    for kind in NON_FINITE_UPSTREAM if "upstream" in domain.axes else ():
+        if choices := domain.simplest(**wishes, upstream_values=kind):
+            lengths = _EDGE_LENGTHS[: 1 + operator.ragged]
+            yield Recipe(operator.name, dtype, lengths, choices, random.randrange(1000))

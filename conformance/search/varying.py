@@ -7,7 +7,7 @@ from random import Random
 
 from hypothesis import strategies as st
 
-from lodcheck.conformance.cases.affording import affordable
+from lodcheck.conformance.cases.affording import LENGTHS, ORDINARY_WORK, affordable, budget_within_limits
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.features import length_traits
 from lodcheck.conformance.cases.lods import ALIKE, relation_axis
@@ -38,7 +38,10 @@ def varied(domain: Domain, dtype: str, budget: int, pool: int, seed: int, random
         if operator.tiled and number % _ONE_TILED_IN == 1:
             lengths = random.choice(_drawn_batches(True, domain.allows_empty, pool, seed, tiled=True))
             recipe = Recipe(operator.name, dtype, lengths, row, random.randrange(10_000))
-            yield affordable(domain, _alike_in_length(domain, recipe, random), keep_lengths=True)
+            recipe = _alike_in_length(domain, recipe, random)
+            yield affordable(
+                domain, recipe, budget_within_limits(domain, recipe, ORDINARY_WORK), keep=LENGTHS
+            )
             continue
         drawn = _drawn_batches(operator.ragged, domain.allows_empty, pool, seed * 1000 + number // 500)
         candidates = random.choices(drawn, k=_CANDIDATES)

@@ -69,10 +69,3 @@ _FAMILIES = {
 OPERATORS = tuple(
     replace(with_real_sizes(operator), family=family) for family, own in _FAMILIES.items() for operator in own
 )
-# A strict run expects these of a backend even if nobody names them. The list is closed: were it to grow with
-# OPERATORS, an upgrade would fail the strict run of every backend that had been complete.
-CORE = (
-    *(LSTM, GRU, SEQUENCE_POOL, SIGMOID, TANH, RELU, IDENTITY, SEQUENCE_SOFTMAX, SEQUENCE_REVERSE),
-    *(SEQUENCE_EXPAND, SEQUENCE_PAD, SEQUENCE_UNPAD, EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY),
-    STACKED_LSTM,
-)

@@ -65,11 +65,11 @@ def _either_side_of_a_kink(case: Case, expected: Tensors, actual: Tensors) -> Te
     return {"x": nearest}
 
 
-def _added(name: str, allowance: Allowance, kinked: bool = False, **attributes: tuple[Any, ...]) -> Operator:
+def _with_attributes(
+    name: str, allowance: Allowance, kinked: bool = False, **attributes: tuple[Any, ...]
+) -> Operator:
     nearest = _either_side_of_a_kink if kinked else None
-    return _activation(
-        name, allowance, attribute_values=attributes, nearest_gradients=nearest, added_later=True
-    )
+    return _activation(name, allowance, attribute_values=attributes, nearest_gradients=nearest)
 
 
 def _gated(reach: float) -> Pointwise:
@@ -81,16 +81,16 @@ SIGMOID = _activation("sigmoid", Pointwise(units=4, floor=lambda x: 1.0))
 TANH = _activation("tanh", Pointwise(units=8))
 RELU = replace(_activation("relu", Exact()), nearest_gradients=_flushed_onto_the_kink)
 IDENTITY = _activation("identity", Exact())
-GELU = _added("gelu", _gated(9), approximate=(False, True))
-SILU = _added("silu", _gated(40))
+GELU = _with_attributes("gelu", _gated(9), approximate=(False, True))
+SILU = _with_attributes("silu", _gated(40))
 # Its derivative may be exp(x - softplus(x)), which has the rounding of a result of the size of x, up to 37.
-SOFTPLUS = _added(
+SOFTPLUS = _with_attributes(
     "softplus", Pointwise(units=4, floor=lambda x: 1.0, slope_floor=lambda x: np.clip(x, 0, 37) / 16)
 )
-SOFTSIGN = _added("softsign", Pointwise(units=4, keeps_sign=False))
-RELU6 = _added("relu6", Exact(), kinked=True)
+SOFTSIGN = _with_attributes("softsign", Pointwise(units=4, keeps_sign=False))
+RELU6 = _with_attributes("relu6", Exact(), kinked=True)
 # Its usual formula is exp(x) - 1, as ONNX writes it.
-ELU = _added(
+ELU = _with_attributes(
     "elu",
     Pointwise(units=8, floor=lambda x: x < 0, keeps_sign=False),
     kinked=True,
@@ -98,11 +98,11 @@ ELU = _added(
 )
 _SLOPES = (0.01, 0.25, 2.0)
 LEAKY_RELU = replace(
-    _added("leaky_relu", Pointwise(units=4), kinked=True, alpha=(_SLOPES[0], 0.0, *_SLOPES[1:])),
+    _with_attributes("leaky_relu", Pointwise(units=4), kinked=True, alpha=(_SLOPES[0], 0.0, *_SLOPES[1:])),
     # With no slope, an infinite input is 0 x inf.
     requirements=(ONE_COLUMN, Requirement("values", ("inf", "minus_inf"), "alpha", _SLOPES)),
 )
-HARD_SIGMOID = _added(
+HARD_SIGMOID = _with_attributes(
     "hard_sigmoid",
     Pointwise(units=4, floor=lambda x: 1.0),
     kinked=True,

@@ -10,18 +10,19 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.operators.builtin.conventions import EMPTY_LSE, LSE_BASE
 from lodcheck.conformance.operators.builtin.defined import built_in
-from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.declaration import POSITIVE
 from lodcheck.conformance.operators.defining.definition import operator
 from lodcheck.reference.attention import INPUTS, OUTPUTS, attend, scale_of, visible
 from lodcheck.reference.lod_tensor import Array
 
 _WINDOWS = [None, (0, 0), (1, 0), (2, 1), (3, None), (None, 2), (15, 0), (16, 16), (64, 0)]
+_HEAD_WIDTHS = (64, 128, 256, 80, 96, 192)
 _ATTRIBUTES: dict[str, list[Any]] = {
     "causal": [False, True],
     "scale": [None, 0.3],
     "window": _WINDOWS,
-    "softcap": [None, 2.0],
+    "softcap": [None, 1.5],
 }
 _SIGNATURE = reference.SIGNATURES["sequence_attention"]
 
@@ -82,6 +83,14 @@ def _right(q: Any, k: Any, v: Any, causal: bool = False, window: Any = None, **r
     attributes=_ATTRIBUTES | {"lse_base": [math.e], "empty_lse": ["-inf"]},  # conventions set these two
     sizes={"G": [1, 2, 3, 4, 8], "R": [1, 2, 3, 4]},
     equal_sizes={"V": "K"},
+    real_values={
+        "G": [8, 1, 2, 4, 12, 16, 32, 64],
+        "R": [1, 4, 8, 2, 5, 6, 7, 16],
+        **dict.fromkeys("KV", _HEAD_WIDTHS),
+        "scale": [0.0625, 1.0],
+        "softcap": [30.0, 50.0],
+        "window": [(127, 0), (128, 0), (128, 128), (256, 256), (511, 0), (1024, 0), (2047, 0), (4095, 0)],
+    },
     mistakes={
         "the mask aligned at the start of the sequences, where the last query should stand at the last key": (
             _aligned_at_the_start
@@ -158,12 +167,12 @@ def _unseen_keys(case: Case, name: str) -> Iterable[int]:
 SEQUENCE_ATTENTION = built_in(
     sequence_attention,
     forward=_forward,
-    backward=skipping_silent_sequences(_SIGNATURE, _backward),
+    backward=_backward,
     outputs=_SIGNATURE.outputs,
     attributes=_SIGNATURE.attributes,
     defaults=_SIGNATURE.defaults,
     attribute_values={name: sequence_attention.declaration.attribute_values[name] for name in _ATTRIBUTES},
-    on_request={"has_sinks": (True,)},
+    attribute_ranges={"softcap": POSITIVE},
     conventions=LSE_BASE + EMPTY_LSE,
     unseen_rows=_unseen_keys,
 )

@@ -33,6 +33,7 @@ def _newest_first(x: Any, history: Any = None, **rest: Any) -> Any:
     outputs=OUTPUTS,
     attributes={"dilation": [1, 2, 3], "activation": ["identity", "silu"]},
     sizes={"W": [1, 2, 3, 4, 5, 8]},
+    real_values={"D": [768, 1536, 1792, 4096, 5120, 8192], "W": [4, 2, 3], "dilation": [4, 8]},
     mistakes={
         "the filter flipped, where its last row should weigh the newest row of x": (
             lambda weight, **rest: _right(weight=weight[::-1], **rest)

@@ -4,15 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 from lodcheck import reference
-from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.declaration import Declared, Operator
 
 
 def built_in(definition: Declared, **changes: Any) -> Operator:
     """The reference gives the expected results, with its own gradients. The definition gives the allowance."""
-    name = definition.declaration.name
-    forward = getattr(reference, name)
-    backward = skipping_silent_sequences(forward.signature, getattr(reference, f"{name}_grad"))
+    own = definition.declaration
     return replace(
-        definition.declaration, added_later=True, **{"forward": forward, "backward": backward} | changes
+        own,
+        # Its `sizes` are those to draw. Any other is valid too.
+        sizes={**own.sizes, **own.size_limits},
+        size_limits={},
+        **{"forward": getattr(reference, own.name), "backward": getattr(reference, f"{own.name}_grad")}
+        | changes,
     )

@@ -8,7 +8,7 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.cases.values import ROW_REGIMES, Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
-from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, fill_x, shape_of
+from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, SCORE_REGIMES, fill_x, shape_of
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Operator, declare
 from lodcheck.conformance.tolerance.allowance import Perturbed, Summed
@@ -81,7 +81,7 @@ SOFTMAX = declare(
     fill=fill_x,
     allowance=lambda case: Normalized(_largest_in_row, size=lambda x: rows_of(x).shape[-1]),
     variants={"lod_depth": _LOD_DEPTHS, "rank": (2, 3)},
-    regimes=("normal", "negative", "ties", "small", "large"),
+    regimes=SCORE_REGIMES,
     extremes=EXTREMES + MASKS,
     masked_inputs=lambda: ("x",),
 )
@@ -130,7 +130,6 @@ def _elementwise(name: str) -> Operator:
         variants={"lod_depth": _LOD_DEPTHS, "y_is_one_row": (False, True), "rank": (2, 1, 3)},
         regimes=("normal", "ties", "small", "large", "integers"),
         requirements=(ONE_COLUMN,),
-        scale_rounds=2,
     )
 
 

@@ -10,6 +10,7 @@ from lodcheck.reference.grouped_product import INPUTS, OUTPUTS
 @operator(
     inputs=INPUTS,
     outputs=OUTPUTS,
+    real_values=dict.fromkeys("KM", (256, 768, 1024, 1408, 2048, 4096)),
     mistakes={
         "the weights read as M x K, where they are K x M": lambda x, weight: (
             x @ weight.reshape(weight.shape[::-1]).T

@@ -63,6 +63,7 @@ GRU = recurrent.declared(
     reference.gru,
     reference.gru_grad,
     _step,
+    blocks=3,
     flags=("is_reverse", "origin_mode", "reset_after"),
     activations=("activation",),
     requirement=Requirement("has_recurrent_bias", (True,), "reset_after", (True,)),

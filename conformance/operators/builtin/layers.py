@@ -12,14 +12,12 @@ from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin import recurrent
 from lodcheck.conformance.operators.builtin.conventions import CELL_INPUT_CLIP, EMPTY_LAST_STATE, GATE_CLIP
 from lodcheck.conformance.operators.builtin.layer_mistakes import layer_mistakes
-from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
-from lodcheck.conformance.operators.declaration import Operator, Requirement, declare
+from lodcheck.conformance.operators.declaration import POSITIVE, Operator, Requirement, declare
 from lodcheck.reference.activations import composed, read_activation
 from lodcheck.reference.layer_cells import read_clip
 from lodcheck.reference.layer_shapes import DIRECTIONS, GATES
 
-_STEP_WORK = 3000  # of one row in one pass, beside its products; see cases/affording.py
 _MOST_STEPS, _MOST_PARAMETERS = 25_000, 4.4e6
 _MEMORY_BLOCK = 1  # the LSTM's forget gate, and the GRU's update gate
 
@@ -37,9 +35,7 @@ def _work(recipe: Recipe) -> float:
     parameters = rows * (directions * (recipe["input_size"] + (passes - directions) * size) + passes * size)
     if recipe.rows * passes > _MOST_STEPS or parameters > _MOST_PARAMETERS:
         return math.inf
-    return float(
-        passes * (recipe.rows + len(recipe.lengths) / 4) * _STEP_WORK + parameters * (1 + recipe.rows / 30)
-    )
+    return recurrent.work(recipe, passes, parameters)
 
 
 def _fill(values: Values) -> dict[str, Any]:
@@ -90,7 +86,7 @@ def _declared(op: str, effort: float, variants: dict[str, Any], **attributes: tu
     names = tuple(name for name in function.signature.attributes if name.endswith("activation"))
     operator: Operator = declare(
         function,
-        skipping_silent_sequences(function.signature, getattr(reference, f"{op}_grad")),
+        getattr(reference, f"{op}_grad"),
         fill=_fill,
         work=_work,
         allowance=lambda case: Recurrent(),
@@ -101,6 +97,7 @@ def _declared(op: str, effort: float, variants: dict[str, Any], **attributes: tu
             **dict.fromkeys(names, recurrent.STATE_ACTIVATIONS),
             **({"gate_activation": recurrent.GATE_ACTIVATIONS} if gated else {}),
         },
+        attribute_ranges=dict.fromkeys(("gate_clip", "cell_clip"), POSITIVE),
         # Each of the first two counts only beside its optional input.
         variants={"upper_layers": (1, 2), **variants, "lod_depth": (1, 2)},
         regimes=tuple(regime for regime in recurrent.REGIMES if gated or regime != "memory"),
@@ -114,7 +111,7 @@ def _declared(op: str, effort: float, variants: dict[str, Any], **attributes: tu
         measure=lambda case: traced_features(operator, case),
         mistakes=layer_mistakes,
         effort=effort,
-        added_later=True,
+        by_sequence=True,
     )
     return operator
 

@@ -56,6 +56,7 @@ def _with_short_keys(inputs: dict[str, Array]) -> dict[str, Array]:
     attributes={"scale": [None, 0.3]},
     sizes={"H": [1, 2, 3, 4, 8]},
     equal_sizes={"V": "K"},
+    real_values={"H": [4, 8, 16, 32, 64], **dict.fromkeys("KV", (64, 128, 256, 96, 192)), "scale": [1.0]},
     adjust=_with_short_keys,
     mistakes={
         "the state transposed: V x K, where it should be K x V": _transposed,

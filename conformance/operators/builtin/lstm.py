@@ -63,6 +63,7 @@ LSTM: Operator = recurrent.declared(
     reference.lstm,
     reference.lstm_grad,
     _step,
+    blocks=4,
     flags=("use_peepholes", "is_reverse"),
     activations=("cell_activation", "candidate_activation"),
     requirement=Requirement("use_peepholes", (True,), "has_bias", (True,)),

@@ -9,7 +9,7 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.cases.values import ROW_REGIMES
 from lodcheck.conformance.operators.builtin.conventions import EMPTY_MAXIMUM
-from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, fill_x
+from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, PAD_VALUES, fill_x
 from lodcheck.conformance.operators.case import Case, Tensors, widened
 from lodcheck.conformance.operators.declaration import Mistake, declare
 from lodcheck.conformance.tolerance.allowance import Exact, Summed
@@ -80,8 +80,7 @@ SEQUENCE_POOL = declare(
     reference.sequence_pool_grad,
     fill=fill_x,
     allowance=_allowance,
-    attribute_values={"pool_type": POOL_TYPES, "pad_value": (0.0, 1.5, -3.0)},
-    on_request={"pool_type": ("min",)},
+    attribute_values={"pool_type": POOL_TYPES, "pad_value": PAD_VALUES},
     conventions=EMPTY_MAXIMUM,
     variants=ANY_ROWS,
     regimes=ROW_REGIMES,
@@ -101,5 +100,5 @@ SEQUENCE_POOL = declare(
     measure=_extrema,
     mistakes=_mistakes,
     effort=1.25,
-    scale_rounds=len(POOL_TYPES),
+    kernel_attribute="pool_type",
 )

@@ -1,4 +1,4 @@
-"""For `bench`: each operator as a real model has it, and the arithmetic of its forward pass."""
+"""Each operator as real models have it: one model and its arithmetic for `bench`, and many for the search."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.operators.declaration import Operations, Operator
+from lodcheck.conformance.operators.declaration import Axes, Operations, Operator
 from lodcheck.reference.lod_tensor import Array
 from lodcheck.reports.model.conditions import Value
 
@@ -86,6 +86,17 @@ _REAL: dict[str, tuple[dict[str, Value], Operations | None]] = {
     "embedding": ({"vocabulary": 30522, "width": 768}, None),
     **dict.fromkeys(("softmax", "cross_entropy"), ({"width": 1000}, None)),
 }
+_RECURRENT = dict.fromkeys(("width", "input_size"), (64, 128, 256, 512, 1024))
+_CLASSES = {"width": (512, 1000, 2048, 4096, 30_522, 50_257, 128_256)}
+# For the operators that are not declared as a user's are. Without an entry, the planner's usual widths serve.
+_REAL_VALUES: dict[str, Axes] = {
+    **{op: {"width": _RECURRENT["width"]} for op in ("lstm", "gru")},
+    **dict.fromkeys(("gru_layer", "rnn_layer"), _RECURRENT | {"gate_clip": (10.0,)}),
+    "lstm_layer": _RECURRENT | {"gate_clip": (10.0,), "cell_clip": (3.0, 50.0)},
+    "fc": {"width": (256, 768, 1024, 4096), "output_width": (256, 768, 1000, 3072, 8192)},
+    "embedding": {"width": (64, 128, 768), "vocabulary": (1000, 30_522, 50_257, 128_256)},
+    **dict.fromkeys(("softmax", "cross_entropy"), _CLASSES),
+}
 _GATHERED = {"embedding": ("table",), "cross_entropy": ("x",)}
 
 
@@ -95,5 +106,9 @@ def with_real_sizes(operator: Operator) -> Operator:
         operator.name, ({"width": 768} if "width" in operator.sizes else {}, None)
     )
     return replace(
-        operator, real_choices=choices, operations=operations, gathered=_GATHERED.get(operator.name, ())
+        operator,
+        real_values=_REAL_VALUES.get(operator.name, operator.real_values),
+        real_choices=choices,
+        operations=operations,
+        gathered=_GATHERED.get(operator.name, ()),
     )

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.conventions import EMPTY_LAST_STATE
-from lodcheck.conformance.operators.builtin.silent_sequences import skipping_silent_sequences
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.case import Case, Tensors, widened
 from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
 from lodcheck.reference import last_state
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
-LATER_ACTIVATIONS = ("gelu", "silu", "softplus", "softsign", "relu6", "elu", "leaky_relu", "hard_sigmoid")
-GATE_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity", *LATER_ACTIVATIONS)
-STATE_ACTIVATIONS = ("tanh", "sigmoid", "relu", "identity", *LATER_ACTIVATIONS)
+_RARE_ACTIVATIONS = ("gelu", "silu", "softplus", "softsign", "relu6", "elu", "leaky_relu", "hard_sigmoid")
+GATE_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity", *_RARE_ACTIVATIONS)
+STATE_ACTIVATIONS = ("tanh", "sigmoid", "relu", "identity", *_RARE_ACTIVATIONS)
+_STEP_WORK = 2000  # of one row in one pass, beside its products; see cases/affording.py
 REGIMES = ("normal", "memory", "large", "large_state", "small", "zeros")
 INITIAL_STATES = {"hidden": "h0", "cell": "c0"}
 
@@ -34,10 +35,16 @@ def bounded_for_large_values(activations: Sequence[str]) -> tuple[Requirement, .
     )
 
 
+def work(recipe: Recipe, passes: int, parameters: int) -> float:
+    steps = passes * (recipe.rows + len(recipe.lengths) / 4)
+    return steps * _STEP_WORK + parameters * (1 + recipe.rows / 30)
+
+
 def declared(
     function: Any,
     gradient: Callable[..., dict[str, Array]],
     step: Callable[..., Any],
+    blocks: int,
     flags: Sequence[str],
     activations: Sequence[str],
     requirement: Requirement,
@@ -63,14 +70,13 @@ def declared(
     names = ("gate_activation", *activations)
     operator: Operator = declare(
         function,
-        skipping_silent_sequences(function.signature, gradient),
+        gradient,
         allowance=lambda case: Recurrent(),
         attribute_values={
             **dict.fromkeys(flags, (False, True)),
             "gate_activation": GATE_ACTIVATIONS,
             **dict.fromkeys(activations, STATE_ACTIVATIONS),
         },
-        on_request=dict.fromkeys(names, LATER_ACTIVATIONS),
         conventions=EMPTY_LAST_STATE,
         variants={"lod_depth": (1, 2)},
         regimes=REGIMES,
@@ -81,7 +87,8 @@ def declared(
         value_features=TRACED_FEATURES,
         measure=lambda case: traced_features(operator, case),
         effort=1.0,
-        scale_rounds=2,
+        by_sequence=True,
+        work=lambda recipe: work(recipe, 1, blocks * recipe["width"] ** 2),
         **more,
     )
     return operator

@@ -8,7 +8,14 @@ from lodcheck import reference
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
-from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, fill_x, shape_of
+from lodcheck.conformance.operators.builtin.rows import (
+    ANY_ROWS,
+    ONE_COLUMN,
+    PAD_VALUES,
+    SCORE_REGIMES,
+    fill_x,
+    shape_of,
+)
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Requirement, declare
 from lodcheck.conformance.tolerance.allowance import Exact, Summed
@@ -30,9 +37,10 @@ SEQUENCE_SOFTMAX = declare(
         _largest_in_sequence, size=lambda x: Grouping.of(Scope.ROWS, x).spread(x.lengths)
     ),
     variants={"lod_depth": (1, 2)},
-    regimes=("normal", "negative", "ties", "small", "large"),
+    regimes=SCORE_REGIMES,
     extremes=EXTREMES + MASKS,
     masked_inputs=lambda: ("x",),
+    by_sequence=True,
 )
 
 SEQUENCE_REVERSE = declare(
@@ -75,7 +83,7 @@ SEQUENCE_EXPAND = declare(
     attribute_values={"ref_level": (-1, 0, 1)},
     variants=ANY_ROWS | {"lod_depth": (1, 0, 2), "y_lod_depth": (1, 2)},
     requirements=(ONE_COLUMN, Requirement("ref_level", (1,), "y_lod_depth", (2,))),
-    scale_rounds=2,
+    attribute_ranges={"ref_level": (-1, 1)},
 )
 
 
@@ -91,7 +99,7 @@ SEQUENCE_PAD = declare(
     reference.sequence_pad_grad,
     fill=_fill_pad,
     allowance=lambda case: Exact(),
-    attribute_values={"pad_value": (0.0, 1.5, -3.0), "padded_length": (None, "longest", "longer")},
+    attribute_values={"pad_value": PAD_VALUES, "padded_length": (None, "longest", "longer")},
     variants=ANY_ROWS,
     requirements=(ONE_COLUMN,),
 )

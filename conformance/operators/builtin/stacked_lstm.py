@@ -127,5 +127,4 @@ STACKED_LSTM: Operator = Operator(
     compose=compose,
     diagnose=_first_divergence,
     effort=0.05,
-    scale_rounds=0,
 )

@@ -78,6 +78,7 @@ def _fill(values: Values) -> dict[str, Any]:
     outputs=OUTPUTS,
     attributes={"softplus": [False, True]},
     sizes={"G": [1, 2, 3, 4, 8], "R": [1, 2, 3, 4]},
+    real_values={"G": [1, 8], "R": [8, 16, 24, 32, 80], "P": [64, 128], "S": [16, 64, 128, 256]},
     mistakes={
         "the groups taken in turn: head h reads group h % G, where it should read h // R": _groups_in_turn,
         "b and c swapped": lambda b, c, **rest: _right(b=c, c=b, **rest),

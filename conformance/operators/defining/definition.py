@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodcheck.conformance.cases.filling import NEAR_BOUNDS, REGIMES, fill_declared
+from lodcheck.conformance.cases.filling import NEAR_BOUNDS, REGIMES, fill_declared, free_inputs
 from lodcheck.conformance.cases.lods import RELATIONS, relation_axis
-from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.cases.values import OPPOSED, Values
 from lodcheck.conformance.operators.case import Case, Tensors
 from lodcheck.conformance.operators.declaration import (
     EDGES,
@@ -40,6 +40,7 @@ class _Options(NamedTuple):
     equal_sizes: Any
     adjust: Adjust | None
     mistakes: Any
+    real_values: Any
 
 
 def operator(
@@ -53,6 +54,7 @@ def operator(
     equal_sizes: Mapping[str, str] | None = None,
     adjust: Adjust | None = None,
     mistakes: Mapping[str, Callable[..., Any]] | None = None,
+    real_values: Mapping[str, Iterable[Any]] | None = None,
 ) -> Callable[[Callable[..., Any]], "Definition"]:
     """Defines an operator by a function of one sequence. Its kernel is the backend's function of the same name.
 
@@ -75,6 +77,8 @@ def operator(
         adjust: Gets a case's ordinary inputs as a dict of whole arrays, and returns those to use in their place.
             It is for what `within` cannot say, such as keys of length 1.
         mistakes: Wrong versions of the function, by a description. A finding names the one that it matches.
+        real_values: Sizes and attributes as real models have them, as in `{"H": [8, 32], "eps": [1e-6]}`.
+            `scale` combines them in large cases.
 
     Raises `UsageError`, with the function's line, if the declaration does not fit it.
     """
@@ -86,7 +90,7 @@ def operator(
             signature = reading.signature_of(function, inputs, outputs)
             return Definition(
                 Mathematics(signature, function, gradient, library),
-                _Options(attributes, sizes, equal_sizes, adjust, mistakes),
+                _Options(attributes, sizes, equal_sizes, adjust, mistakes, real_values),
             )
         except reading.Refusal as refusal:
             raise at_definition(function, *refusal.args) from None
@@ -159,13 +163,17 @@ class Definition(Declared):
             work=lambda recipe: self._rehearsed.work(recipe),
             attribute_values=values,
             size_limits=limits,
+            real_values=reading.real_values(signature, options.real_values),
+            by_sequence=any(tensor.scope is not Scope.SHARED for tensor in signature.inputs),
             variants=variants,
             equal_sizes=pairs,
             fill=options.adjust and partial(_adjusted, signature, options.adjust),
             mistakes=self._mistakes,
             ragged=is_ragged,
             tiled=is_ragged,
-            regimes=REGIMES + NEAR_BOUNDS * any(tensor.within for tensor in signature.inputs),
+            regimes=REGIMES
+            + (OPPOSED,) * (len(free_inputs(signature)) > 1)
+            + NEAR_BOUNDS * any(tensor.within for tensor in signature.inputs),
             extremes=EXTREMES + MASKS if takes_nan else tuple(k for k in EXTREMES if own and "nan" not in k),
             masked_inputs=lambda: self._rehearsed.masked_inputs,
             is_elementwise=lambda: self._rehearsed.is_elementwise,

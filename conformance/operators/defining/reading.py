@@ -13,7 +13,7 @@ import numpy as np
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.interface import ROUTES
 from lodcheck.backends.limits import as_argument, as_choice, read_limit
-from lodcheck.conformance.cases.domain import ASKED_SIZES
+from lodcheck.conformance.cases.domain import ASKED_SIZES, LARGEST_SIZE, sizes_within
 from lodcheck.conformance.cases.features import (
     HAS_STATE,
     NON_FINITE,
@@ -101,17 +101,35 @@ def attribute_values(signature: Signature, given: Any) -> dict[str, tuple[Value,
                 f"The parameter {name} is not declared, and has no default.",
                 f"Add it to inputs, or give its values: attributes={{{name!r}: [...]}}.",
             )
-        listed = given.get(name, [signature.defaults.get(name)])
-        listed = list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
-        values = [value.item() if isinstance(value, np.generic) else value for value in listed]
-        if not values or not all(map(_is_plain, values)):
-            raise Refusal(
-                f"The attribute {name} has the values {values!r:.80}.",
-                "Give one or more of: booleans, None, finite numbers, words without spaces, tuples of integers.",
-            )
+        values = _values(name, given.get(name, [signature.defaults.get(name)]))
         default = as_choice(signature.defaults.get(name, ...))
-        axes[name] = tuple(sorted(dict.fromkeys(map(as_choice, values)), key=lambda value: value != default))
+        axes[name] = tuple(sorted(values, key=lambda value: value != default))
     return axes
+
+
+def real_values(signature: Signature, given: Any) -> dict[str, tuple[Value, ...]]:
+    known = [*signature.size_names, *signature.attributes]
+    axes = {
+        name: _values(name, own)
+        for name, own in _table("real_values", given, known, "size or attribute").items()
+    }
+    for size in axes.keys() & set(signature.size_names):
+        if not all(type(value) is int and 1 <= value <= LARGEST_SIZE for value in axes[size]):
+            raise Refusal(
+                f"real_values[{size!r}] is {axes[size]!r:.60}.", f"Sizes run from 1 to {LARGEST_SIZE:,}."
+            )
+    return axes
+
+
+def _values(name: str, listed: Any) -> tuple[Value, ...]:
+    listed = list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else [listed]
+    values = [value.item() if isinstance(value, np.generic) else value for value in listed]
+    if not values or not all(map(_is_plain, values)):
+        raise Refusal(
+            f"The attribute {name} has the values {values!r:.80}.",
+            "Give one or more of: booleans, None, finite numbers, words without spaces, tuples of integers.",
+        )
+    return tuple(dict.fromkeys(map(as_choice, values)))
 
 
 def size_limits(signature: Signature, given: Any) -> dict[str, tuple[Value, ...]]:
@@ -120,13 +138,11 @@ def size_limits(signature: Signature, given: Any) -> dict[str, tuple[Value, ...]
         "sizes", given, signature.size_names, "size in the inputs' dimensions"
     ).items():
         try:
-            limit = read_limit(values).among(ASKED_SIZES)
+            limits[name] = sizes_within(read_limit(values).among(ASKED_SIZES))
         except ValueError as error:
             raise Refusal(f"sizes[{name!r}] is {values!r:.60};", str(error)) from None
-        listed = ASKED_SIZES if limit.one_of is None else filter(limit.one_of.__contains__, ASKED_SIZES)
-        limits[name] = tuple(size for size in listed if size in limit)
         if not limits[name]:
-            raise Refusal(f"sizes[{name!r}] allows nothing.", f"Sizes run from 1 to {ASKED_SIZES[-1]}.")
+            raise Refusal(f"sizes[{name!r}] allows nothing.", f"Sizes run from 1 to {LARGEST_SIZE:,}.")
     return limits
 
 

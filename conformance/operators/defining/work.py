@@ -70,6 +70,8 @@ class Work:
             * (lengths[tensor.lod or ""] if tensor.scope is Scope.ROWS else 1)
             for tensor in self._operator.inputs
         )
+        # Its small runs may have returned early, or hidden such a table in one step: each row beside each other.
+        elements = np.maximum(elements, math.prod(lengths.values()))
         if elements.max() > MOST_ELEMENTS:
             return math.inf
         return float((elements + (steps + _CALL_STEPS) * self._step_cost * STEP_WORK).sum())
