@@ -41,8 +41,8 @@ def elements_in(operator: Operator, recipe: Recipe) -> int:
     rows = {"": recipe.rows}
     repetition = repetition_of(operator, recipe) if operator.other_lods else None
     for lod in operator.other_lods:
-        lengths = np.array(lengths_of(repetition.distinct if repetition else recipe, lod))
-        rows[lod] = int(lengths[repetition.sources if repetition else ...].sum())
+        lengths = lengths_of(repetition.distinct if repetition else recipe, lod)
+        rows[lod] = int(np.bincount(repetition.sources) @ lengths) if repetition else sum(lengths)
     given = (each for each in operator.tensors.values() if not each.axis or recipe.choices.get(each.axis))
     return sum(
         _elements(operator, tensor, recipe, rows.get(tensor.lod or "", recipe.rows)) for tensor in given

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from lodcheck.reference.signature import EQUALS
@@ -49,7 +50,7 @@ class Recipe:
     def __getitem__(self, axis: str) -> Any:
         return self.choices[axis]
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(self.lengths)
 

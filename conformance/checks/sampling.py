@@ -18,7 +18,7 @@ from lodcheck.conformance.checks.nearby import nearby_calls
 from lodcheck.conformance.execution.scenarios import phase_of
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
-from lodcheck.conformance.operators.case import Case, Tensors, widened
+from lodcheck.conformance.operators.case import Case, Tensors, elements_of, widened
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.tolerance.comparison import check_structure, compare
 from lodcheck.conformance.tolerance.expectation import Expectation
@@ -26,6 +26,7 @@ from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 from lodcheck.reference.signature import Scope
 
+_MANY_ELEMENTS = 50_000
 Expect = Callable[[Case, Tensors], Expectation]  # from a case and the backend's result for it
 
 
@@ -33,8 +34,11 @@ def compare_result(
     session: Session, operator: Operator, case: Case, route: str | None, result: Tensors, expect: Expect
 ) -> Passed:
     """The outputs, or the gradients by that route. Every sequence of a large batch counts, though few are computed."""
+    # The search for a steady error takes many runs of the reference. Wider dtypes have allowances far below a percent.
+    seeks_steady = case.dtype.endswith("16") or elements_of(case) <= _MANY_ELEMENTS
     if not operator.by_sequence or operator.count_in(case.arguments) <= MOST_DISTINCT:
-        return compare(expect(case, result), result, nearby_calls(session, operator, case, route, expect))
+        nearby = nearby_calls(session, operator, case, route, expect)
+        return compare(expect(case, result), result, nearby, seeks_steady)
     forms, dtype = _forms_of_results(operator, case, route), rounding_on(session, case.dtype).dtype
     for name in [name for name in forms if name in result]:
         check_structure(name, forms[name], result[name], operator.dtype_of(name, dtype), phase_of(route))
@@ -50,12 +54,14 @@ def compare_result(
 
     call = nearby_calls(session, operator, case, route, expect_sample)
 
-    def nearby(number: int) -> tuple[Expectation, Tensors] | None:
+    def nearby_sample(number: int) -> tuple[Expectation, Tensors] | None:
         near = call(number)
         return near and (near[0], picked(operator, near[1], forms, chosen))
 
     try:
-        return compare(expect_sample(case, result), picked(operator, result, forms, chosen), nearby)
+        return compare(
+            expect_sample(case, result), picked(operator, result, forms, chosen), nearby_sample, seeks_steady
+        )
     except Stop as stop:
         if isinstance(stop.verdict, Failure):
             raise Stop(_in_the_batch(operator, stop.verdict, forms, chosen, result)) from None

@@ -116,7 +116,7 @@ def rising_aims(domain: Domain, random: Random, with_ends: bool) -> Iterator[Aim
     for keys in LONG_SECOND_LENGTHS if operator.other_lods else ():
         yield Aim(Batch(2, 3, second_longest=keys), is_extra=keys < PAST_16_BITS)
     for size in operator.free_sizes:
-        yield Aim(Batch(1, 2), {size: domain.nearest(size, PAST_16_BITS)})
+        yield Aim(Batch(1, 2), {size: domain.nearest(size, PAST_16_BITS)}, is_extra=True)
     yield Aim(Batch(1, PAST_16_BITS))
     if operator.ragged:
         yield Aim(Batch(2300, 31, "full"))  # as many rows

@@ -28,12 +28,12 @@ from lodcheck.reports.model.conditions import Value
 
 _SUBSTITUTES, _SMALL, _DRAWS, _MOST_TURNS = 6, 3, 24, 3
 _TILE_SIZE, _TILE_LENGTHS = 128, (127, 128, 126)
-_MANY_TERMS = 1000
+_MANY_TERMS, _MOST_ROOM = 1000, 4
 # Shares of a profile's work for one large case. An aim goes a step down if it is extra, and another in a dtype that
 # does not lead. Those dtypes take turns, and go down once more when it is not theirs.
 _SHARES = (1.0, 0.2, 0.03, 0.01)
 _REAL_SHARES = (0.15, 0.4)  # at least and at most. Between them it is the operator's effort.
-_FORWARD_ALONE = 30  # times the work, for a case without gradients
+_FORWARD_ALONE = 15  # times the work, for a case without gradients
 _ELEMENTS_ALONE, _MOST_ELEMENTS = 3, 0.6  # of such a case: times its share of the work, and times the whole
 
 
@@ -78,9 +78,15 @@ class _Planner:
         short_others = dict.fromkeys(map(relation_axis, operator.other_lods), "other")
         for wishes in (self._row() | apart, apart, apart | short_others):  # some flags cost much
             if recipe := self._recipe(aim, wishes):
-                cut = self._cut(recipe, budget, keep=aim.choices)
-                if found := cut or self._forward_alone([recipe], budget):
-                    return [found]
+                if cut := self._cut(recipe, budget, keep=aim.choices):
+                    return [cut]
+                one_head = {
+                    size: self._domain.nearest(size, 1)
+                    for size in operator.head_counts & operator.sizes.keys()
+                }
+                narrow = recipe.choosing(**one_head | dict(aim.choices))
+                if forward := self._forward_alone([recipe, *filter(self._domain.contains, [narrow])], budget):
+                    return [forward]
         return []
 
     def real_recipes(self, aim: Aim) -> list[Recipe]:
@@ -107,7 +113,7 @@ class _Planner:
             found = [whole]
         else:
             cut = self._cut(least if least in drawn else base, budget, keep=())
-            found = [each for each in (cut, self._forward_alone(drawn, budget / 4)) if each]
+            found = [each for each in (cut, self._forward_alone(drawn, budget / 2)) if each]
         self._met.update((size, each[size]) for each in found for size in real)
         return found
 
@@ -120,7 +126,11 @@ class _Planner:
         lengths = aim.batch.lengths(self._random, domain.allows_empty)
         # The aim and the sizes come first: a rank that allows one column alone must give way.
         wishes = {**aim.choices}
-        wishes |= {size: domain.nearest(size, _SMALL) for size in operator.sizes if size not in wishes}
+        wishes |= {
+            size: domain.nearest(size, _SMALL - (size in operator.head_counts))
+            for size in operator.sizes
+            if size not in wishes
+        }
         terms = max([sum(lengths), *(cast(int, wishes[size]) for size in operator.sizes)])
         if terms > _MANY_TERMS and "integers" in operator.regimes and not aim.is_real:
             wishes["values"] = "integers"  # they add exactly, so one lost term shows
@@ -145,11 +155,13 @@ class _Planner:
         return None
 
     def _forward_alone(self, recipes: list[Recipe], budget: float) -> Recipe | None:
-        most_elements = min(_ELEMENTS_ALONE * budget, _MOST_ELEMENTS * self._work)
         for recipe in recipes:
+            # A kernel for wide heads alone has to meet many rows too.
+            room = min(budget_within_limits(self._domain, recipe, budget / 4) * 4 / budget, _MOST_ROOM)
+            most_elements = room * min(_ELEMENTS_ALONE * budget, _MOST_ELEMENTS * self._work)
             if (
-                work_of(self._operator, recipe) <= _FORWARD_ALONE * budget
-                and elements_in(self._operator, recipe) <= most_elements
+                elements_in(self._operator, recipe) <= most_elements
+                and work_of(self._operator, recipe) <= _FORWARD_ALONE * budget
             ):
                 return recipe.choosing(upstream=None) if "upstream" in recipe.choices else recipe
         return None
