@@ -85,7 +85,8 @@ def read_limit(given: Any, of_words: bool = False) -> Limit:
         return Limit(given)
     if isinstance(given, str):
         return _from_text([each.strip() for each in given.split(",")])
-    if isinstance(given, Mapping) and any(isinstance(key, str) for key in given) and not of_words:
+    is_table = isinstance(given, Mapping) and any(isinstance(key, str) for key in given)
+    if is_table and (not of_words or all(key in PARTS and _is_number(given[key]) for key in given)):
         return _from_table(
             {key: value if key == "one_of" else _folded(value) for key, value in given.items()}
         )

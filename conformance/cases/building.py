@@ -21,7 +21,7 @@ from lodcheck.conformance.operators.declaration import MASKS, Operator
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Scope
 
-UPSTREAM_VALUES = ("normal", "large", "small", "zeros")
+UPSTREAM_VALUES = ("normal", "large", "small", "zeros", "positive")  # sums of one sign stall in 16 bits
 NON_FINITE_UPSTREAM = ("inf", "nan")  # in one row
 # Only the first and the last sequence get a gradient. No search draws it, but stored recipes name it.
 FEW_SEQUENCES = "few_sequences"
@@ -76,6 +76,8 @@ def upstream_gradients(operator: Operator, case: Case, values: Values) -> dict[s
         grads[name] = values.normal(f"upstream {name}", *rows.shape, scale=scale)
         if regime == "zeros" and rows.ndim:
             grads[name] = values.with_zeros(f"upstream {name}", grads[name])
+        elif regime == "positive":
+            grads[name] = np.abs(grads[name])
         elif regime in NON_FINITE_UPSTREAM and rows.size:
             np.atleast_1d(grads[name])[values.stream("overflow").integers(len(np.atleast_1d(rows)))] = float(
                 str(regime)

@@ -20,7 +20,6 @@ from lodcheck.conformance.checks.sameness import identical
 from lodcheck.conformance.comparing.declaring import NAME, Declaration
 from lodcheck.conformance.comparing.example import converted, dtype_of, is_array
 from lodcheck.conformance.comparing.floats import LIKE_THE_EXAMPLE
-from lodcheck.conformance.comparing.pace import Pace
 from lodcheck.conformance.comparing.pair import Called
 from lodcheck.conformance.comparing.whole_call import WRITTEN
 from lodcheck.conformance.execution.scenarios import among_other_calls
@@ -28,6 +27,7 @@ from lodcheck.conformance.execution.session import InProcessSession, Overdue, Se
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays, map_floats, widened
 from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.running.pace import Pace
 from lodcheck.reference.lod_tensor import Array, rows_of
 from lodcheck.reference.signature import EMPTY_SEQUENCES
 

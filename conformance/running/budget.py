@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lodcheck.conformance.execution.session import Overdue, Session
 from lodcheck.conformance.operators.registry import Registry
@@ -27,6 +27,7 @@ class Portion:
 
     claims: tuple[tuple[Cell, float], ...]
     deadline: float  # on the monotonic clock, which processes share
+    opening_only: bool = False  # they judge their tiny first cases by turns, until one fails
 
 
 def portions(cells: Sequence[Cell], operators: Registry, count: int, deadline: float) -> list[Portion]:
@@ -51,10 +52,27 @@ def portions(cells: Sequence[Cell], operators: Registry, count: int, deadline: f
     return [Portion(tuple((cell, claims[cell]) for cell in own), deadline) for own in dealt if own]
 
 
+def openings(cells: Sequence[Cell]) -> list[Portion]:
+    """For each operator with several searches, the first cases of its plain checks. They show which should go first."""
+    plain = grouped([cell for cell in cells if _CHECKS.get(cell.check) == 1], lambda cell: cell.op).values()
+    return [
+        Portion(
+            tuple((cell, 1 if cell.dtype == own[0].dtype else _OTHER_DTYPES) for cell in own), math.inf, True
+        )
+        for own in plain
+        if len(own) > 1
+    ]
+
+
 class Turns:
     def __init__(self, session: Session, portion: Portion, options: Options) -> None:
         self._session, self._portion = session, portion
-        self._searches = {cell: Search(session, cell, options) for cell, _ in portion.claims}
+        if portion.opening_only:
+            options = replace(options, explain=False, announce=None, cases_dir=None)
+        self._searches = {
+            cell: Search(session, cell, options, opening_only=portion.opening_only)
+            for cell, _ in portion.claims
+        }
 
     def run(self) -> None:
         """The search that is furthest behind its share goes next."""
@@ -66,7 +84,10 @@ class Turns:
                 _, place = heapq.heappop(waiting)
                 cell, claim = claims[place]
                 if (search := self._searches[cell]).step():
-                    heapq.heappush(waiting, ((_HEAD_START + search.seconds) / claim, place))
+                    spent = search.steps if self._portion.opening_only else search.seconds
+                    heapq.heappush(waiting, ((_HEAD_START + spent) / claim, place))
+                if self._portion.opening_only and search.has_failed:
+                    return
 
     def results(self) -> dict[Cell, Result]:
         results = {}

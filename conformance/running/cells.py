@@ -14,18 +14,20 @@ from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.checks.sameness import identical
 from lodcheck.conformance.execution.compiling import compiles
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Verdict
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.trials import judged
 from lodcheck.conformance.operators.case import Case
+from lodcheck.conformance.operators.supervision import DEFAULT_TIMEOUT
 from lodcheck.conformance.running.fault_list import FaultList
 from lodcheck.conformance.running.options import Options
+from lodcheck.conformance.running.pace import Pace
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.large import substitutes
+from lodcheck.conformance.search.opening import opening
 from lodcheck.conformance.search.planning import (
     Cell,
     fixed,
-    opening,
     planned,
     planned_on_few_shapes,
     search_space,
@@ -38,6 +40,10 @@ MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
 SLIGHT_EXPENSE = 20  # until they have cost this much, no case is skipped
 # Declined and skipped cases are replaced by others, up to this many times the budget.
 DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
+_MOST_BACKWARD_DECLINES = (
+    24  # of cases whose forward pass it takes, while it has taken no backward pass at all
+)
+_TOO_SLOW = "by its pace so far, it would not finish a case of this size within the timeout"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -62,7 +68,15 @@ def search(session: Session, cell: Cell, options: Options) -> Result:
 class Search:
     """It takes one case at a time, so that several can take turns. It begins with the recipes in `first`."""
 
-    def __init__(self, session: Session, cell: Cell, options: Options, first: Sequence[Recipe] = ()) -> None:
+    def __init__(
+        self,
+        session: Session,
+        cell: Cell,
+        options: Options,
+        first: Sequence[Recipe] = (),
+        opening_only: bool = False,
+    ) -> None:
+        self._opening_only, self._pace, self._backward_declines = opening_only, Pace(), 0
         self._first, self.steps = first, 0
         self._session, self._cell, self._options = session, cell, options
         self._operator, self._check = session.operators[cell.op], CHECKS[cell.check]
@@ -130,21 +144,22 @@ class Search:
                 self._try(recipe, case)
                 yield
 
+        profile = options.profile.for_kernel(self._support.dtypes)
+        is_short = result.few_shapes or cell.dtype not in profile.leading
         for recipe in (
-            ()
-            if result.few_shapes or self._first
-            else opening(self._domain, self._check, cell.dtype, options.seed)
+            () if self._first else opening(self._domain, self._check, cell.dtype, options.seed, is_short)
         ):
             if not self._is_over():
                 self._try(recipe)
                 yield
+        if self._opening_only:
+            return
 
         def spent() -> float:
             # A case that shows a fault again counts as a skipped one, so that the search gets beyond the fault.
             repeats = sum(fault.occurrences - 1 for fault in self._faults.found)
             return result.cases - repeats + result.inconclusive + (result.skipped + repeats) / 3
 
-        profile = options.profile.for_kernel(self._support.dtypes)
         budget = profile.budget(self._operator, self._check, cell.dtype)
         plan, enough = (
             (self._domain, self._check, cell.dtype, profile, options.seed),
@@ -165,7 +180,7 @@ class Search:
         for recipe in fixed(*plan, few_shapes=result.few_shapes):
             if self._is_over():
                 break
-            if isinstance(self._try(recipe), Declined):
+            if isinstance(self._try_if_in_time(recipe), Declined):
                 any(not isinstance(self._try(other), Declined) for other in substitutes(self._domain, recipe))
             yield
         climbs = options.profile.climbs and not result.few_shapes
@@ -179,7 +194,28 @@ class Search:
 
     def _is_over(self) -> bool:
         most = self._options.most_faults if self._options.explain else 1
-        return self._faults.new >= most or self._spent_expense > MOST_EXPENSE
+        lacks_backward = self._backward_declines >= _MOST_BACKWARD_DECLINES and not self._tally.result.cases
+        return self._faults.new >= most or self._spent_expense > MOST_EXPENSE or lacks_backward
+
+    def _try_if_in_time(self, recipe: Recipe) -> Verdict | None:
+        """A kernel that is merely slow must not be blamed for a hang. Earlier, smaller cases tell its pace."""
+        if self._check is not checks.SCALE:
+            return self._try(recipe)
+        result, started = self._tally.result, time.monotonic()
+        extents = {"sequences": len(recipe.lengths), "rows": recipe.rows}
+        if self._pace.seconds_for(extents) > DEFAULT_TIMEOUT:
+            result.declined += 1
+            result.reasons[_TOO_SLOW] = result.reasons.get(_TOO_SLOW, 0) + 1
+            return None
+        if isinstance(verdict := self._try(recipe), Passed):
+            self._pace.record(extents, time.monotonic() - started)
+        return verdict
+
+    def _takes_forward(self, case: Case) -> bool:
+        try:
+            return bool(self._session.forward(case))
+        except Stop:
+            return False
 
     def _share_of(self, recipe: Recipe) -> float:
         """Of the allowance. A failure scores nothing: it has been found, and the climb is for the next."""
@@ -205,6 +241,12 @@ class Search:
             trial = judged(self._session, self._check, replace(recipe, seed=recipe.seed + 1))
         if isinstance(trial.verdict, Failure):
             self._faults.unexplained = [Fault(trial, known=next(iter(self._tally.known_as(trial)), None))]
+        if (
+            isinstance(trial.verdict, Declined)
+            and self._check is checks.GRADIENT
+            and not self._tally.result.cases
+        ):
+            self._backward_declines += self._takes_forward(case)
         self._tally.add(trial)
         if isinstance(trial.verdict, Passed):
             self._faults.passed.append(trial.recipe)

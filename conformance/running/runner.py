@@ -19,7 +19,7 @@ from lodcheck.conformance.execution.isolation import DEFAULT_MEMORY, DEFAULT_TIM
 from lodcheck.conformance.operators.declaration import EDGES, Operator
 from lodcheck.conformance.operators.registry import Registry, load_registry, several
 from lodcheck.conformance.running import machine
-from lodcheck.conformance.running.budget import portions
+from lodcheck.conformance.running.budget import openings, portions
 from lodcheck.conformance.running.huge_cells import huge_cells
 from lodcheck.conformance.running.options import Options, severity_named
 from lodcheck.conformance.running.ordering import leaders_of
@@ -29,7 +29,7 @@ from lodcheck.conformance.search.planning import Cell
 from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.conditions import Value
 from lodcheck.reports.model.files import PathLike
-from lodcheck.reports.model.run import BackendInfo, Result, Run, Selection
+from lodcheck.reports.model.run import FAILING, BackendInfo, Result, Run, Selection
 
 DEFAULT_CASES_DIR = "lodcheck-results/cases"
 MOST_DEFAULT_JOBS = 8
@@ -162,11 +162,17 @@ def _one_by_one(
     alone = [job for job in plan if isinstance(job[1], Cell) and job[1].check == HUGE.name]
     together = sorted((j for j in plan if j not in alone), key=lambda j: _longest_first(operators, j))
     leaders: dict[Job, list[Job]] = {}
+    by_backend: dict[int, list[Cell]] = {}
     for number, jobs in grouped(plan, lambda job: job[0]).items():
-        cells = [job[1] for job in jobs if isinstance(job[1], Cell) and job not in alone]
+        cells = by_backend[number] = [job[1] for job in jobs if isinstance(job[1], Cell) and job not in alone]
         leaders |= {
             (number, cell): [(number, each) for each in own] for cell, own in leaders_of(cells).items()
         }
+    # A fault that shows at one row must not wait for another check's hundreds of cases.
+    opened = workers.map((number, each) for number, cells in by_backend.items() for each in openings(cells))
+    failing = [job for _, results in opened for job, result in results.items() if result.status in FAILING]
+    together.sort(key=lambda job: (job[0], job not in failing))
+    leaders |= {job: [] for job in failing}
     return chain(workers.map(together, leaders), *(workers.map([job]) for job in alone))
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from random import Random
 from typing import cast
 
@@ -65,10 +65,9 @@ class _Planner:
         self._work, self._random = work, random
         # One design for all, so that a flag which one large case leaves off is on in the next.
         self._covering = Covering(plain_domain(domain), random)
-        # Two in three leave attributes with many values alone, since a narrow window makes a long case short.
-        self._is_usual = cycle((True, True, False))
         regimes = self._operator.regimes
-        self._regimes = cycle([*(each for each in FAR_REACHING if each in regimes), regimes[0]])
+        far = [*(each for each in FAR_REACHING if each in regimes), regimes[0]]
+        self._regimes = chain(far[:2], cycle(far))  # `quick` has three, and the furthest-reaching twice
         self._met: Counter[tuple[str, Value]] = Counter()  # the real sizes that cases have had
 
     def recipes(self, aim: Aim, share: float) -> list[Recipe]:
@@ -96,8 +95,10 @@ class _Planner:
         """
         operator, row = self._operator, self._row() | {"values": next(self._regimes)}
         budget = self._work * min(max(operator.effort, _REAL_SHARES[0]), _REAL_SHARES[1])
-        if not self._met:  # the first has everything that carries a state across tiles
-            row |= dict.fromkeys(operator.optional_axes, True)
+        if (
+            not aim.is_extra
+        ):  # optional inputs carry a state across tiles, so the first has all, and others most
+            row |= {axis: not self._met or self._random.random() < 0.75 for axis in operator.optional_axes}
         if (base := self._recipe(aim, row)) is None:
             return []
         real = {size: self._domain.real_sizes(size) for size in operator.sizes}
@@ -112,13 +113,17 @@ class _Planner:
         if whole := next((each for each in drawn if work_of(operator, each) <= budget), None):
             found = [whole]
         else:
-            cut = self._cut(least if least in drawn else base, budget, keep=())
+            small = least if least in drawn else base
+            cut = self._cut(small, budget, keep=())
+            if not (cut or aim.is_extra):  # every profile and dtype has gradients across tiles
+                cut = self._cut(small, self._work, keep=())
             found = [each for each in (cut, self._forward_alone(drawn, budget / 2)) if each]
         self._met.update((size, each[size]) for each in found for size in real)
         return found
 
     def _row(self) -> dict[str, Value]:
-        row = self._covering.next(next(self._is_usual)) or {}
+        # Most leave attributes with many values alone, since a narrow window makes a long case short.
+        row = self._covering.next(usual=self._random.random() < 0.75) or {}
         return {axis: value for axis, value in row.items() if axis not in self._operator.sizes}
 
     def _recipe(self, aim: Aim, row: Mapping[str, Value]) -> Recipe | None:
@@ -204,8 +209,9 @@ def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
 def plain_domain(domain: Domain) -> Domain:
     """With only the choices left open that a large case has to vary."""
     operator = domain.operator
-    fixed = (*operator.activations, *operator.sizes, "values", "rank", "lod_depth", "upstream_values")
+    fixed = (*operator.activations, *operator.sizes, "values", "rank", "lod_depth")
     axes = {axis: domain.axes[axis][:1] for axis in fixed if axis in domain.axes}
+    axes |= {"upstream_values": ("normal", "positive")} if "upstream_values" in domain.axes else {}
     # A case is not large if its second LoD is short or empty.
     for axis in map(relation_axis, operator.other_lods):
         axes[axis] = tuple(each for each in domain.axes[axis] if each in ALIKE) or domain.axes[axis]

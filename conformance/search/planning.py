@@ -10,7 +10,6 @@ from lodcheck.conformance import checks
 from lodcheck.conformance.cases.affording import ORDINARY_WORK, affordable
 from lodcheck.conformance.cases.building import NON_FINITE_UPSTREAM, UPSTREAM_VALUES
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.cases.lods import relation_axis
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.shapes import VALUE_AXES, of_the_same_shape
 from lodcheck.conformance.checks import Check
@@ -29,7 +28,6 @@ from lodcheck.conformance.search.sweeps import (
     sweep_recipes,
 )
 
-_LONGEST_OPENING, _MOST_OPTIONS, _OPENING_LENGTHS = 12, 8, ((1,), (1,), (1, 2))
 _CASES_A_SHAPE, _FEWEST_SHAPES = 8, 2
 
 
@@ -72,46 +70,6 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
     return domain.with_axes(
         upstream=upstream, upstream_values=UPSTREAM_VALUES + NON_FINITE_UPSTREAM * (check is checks.EXTREMES)
     )
-
-
-def opening(domain: Domain, check: Check, dtype: str, seed: int) -> list[Recipe]:
-    """Tiny cases that have every option between them. Under an interpreter, a kernel may get no others."""
-    operator, random = domain.operator, Random(f"{seed} {domain.operator.name} {dtype} {check.name} opening")
-    if check not in (checks.OUTPUT, checks.GRADIENT) or domain.simplest() is None:
-        return []
-    wide = [size for size in operator.sizes if len(domain.axes[size]) > _MOST_OPTIONS]
-    options = {
-        axis: values[:1] if axis in (*wide, "values", "upstream_values") else values
-        for axis, values in domain.axes.items()
-    }
-    options |= {
-        axis: ("same",) for axis in map(relation_axis, operator.other_lods) if "same" in options[axis]
-    }
-    # Most faults need something switched on, so the values that are furthest from the simplest come first.
-    turns = {axis: cycle(values[::-1]) for axis, values in options.items()}
-    unmet, recipes = {(axis, value) for axis, values in options.items() for value in values}, list[Recipe]()
-    while len(recipes) < _LONGEST_OPENING and (unmet or len(recipes) < 2):
-        wishes = {axis: next(values) for axis, values in turns.items()}
-        if len(recipes) % 2:  # or else every flag would be on, or every flag off
-            wishes |= {axis: random.choice(options[axis]) for axis in wishes if len(options[axis]) == 2}
-        wishes |= {
-            axis: value for axis, value in sorted(unmet, key=repr) if (axis, wishes[axis]) not in unmet
-        }
-        choices = (
-            domain.simplest(**dict(sorted(wishes.items(), key=lambda choice: choice not in unmet))) or {}
-        )
-        unmet -= choices.items()
-        lengths = _OPENING_LENGTHS[len(recipes) % len(_OPENING_LENGTHS)]
-        recipes.append(
-            Recipe(
-                operator.name,
-                dtype,
-                lengths if operator.ragged else (sum(lengths),),
-                choices,
-                random.randrange(1000),
-            )
-        )
-    return [recipe for recipe in recipes if recipe.choices]
 
 
 def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: int) -> Iterator[Recipe]:

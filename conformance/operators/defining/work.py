@@ -17,6 +17,7 @@ from lodcheck.reference.sizes import value_of
 
 MOST_ELEMENTS = 3e7  # that one sequence may compute, which its tape then holds: about 1 GB
 _LONG, _SHORT, _SIZE = 64, 4, 4
+_HIGHEST_DEGREE = 3  # a steeper rise is a jump, as from an early return, and says nothing of larger cases
 _CALL_STEPS = 3  # what calling a definition costs
 # From one sequence's length in each LoD, and the sizes, to its steps and its elements.
 Count = Callable[[Mapping[str, int], Mapping[str, int]], tuple[float, float]]
@@ -96,7 +97,7 @@ def _rising(values: list[int]) -> list[int]:
 def _degree(after: tuple[float, float], before: tuple[float, float], ratio: float) -> int:
     """Rounded up: at these small sizes, the term that grows fastest does not lead yet."""
     growth = max(new / max(old, 1) for new, old in zip(after, before, strict=True))
-    return max(math.ceil(math.log(growth, ratio) - 0.1), 1) if growth > 1 else 0
+    return min(max(math.ceil(math.log(growth, ratio) - 0.1), 1), _HIGHEST_DEGREE) if growth > 1 else 0
 
 
 def _through(nodes: list[list[int]], counts: Array) -> Array:
