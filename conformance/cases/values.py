@@ -65,7 +65,7 @@ class Values:
             return random.choice([-1.0, 0.0, 1.0], shape, p=[0.2, 0.2, 0.6])
         values = random.standard_normal(shape)
         if regime == OFFSET:
-            return values + self.stream("offset").choice([-1, 1]) * _OFFSETS[self.recipe.dtype]
+            return values + float(self.stream("offset").choice([-1, 1])) * _OFFSETS[self.recipe.dtype]
         if regime == SPIKE and values.size:
             return self._with_spikes(np.abs(values), lengths)
         if regime == "negative":

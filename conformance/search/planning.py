@@ -18,7 +18,7 @@ from lodcheck.conformance.execution.description import Support
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.conformance.search.large import large_recipes, tile_recipes
 from lodcheck.conformance.search.profiles import PROFILES as PROFILES
-from lodcheck.conformance.search.profiles import Profile
+from lodcheck.conformance.search.profiles import Profile as Profile
 from lodcheck.conformance.search.sweeps import (
     edge_recipes,
     limit_recipes,
