@@ -53,7 +53,7 @@ class Aim:
 
 
 # Kernels are specialised for these, and take their tiled paths only if a case is large in several ways.
-CROSSING_TILES = (Batch(2, 200), Batch(2, 70), Batch(3, 130))
+CROSSING_TILES = (Batch(2, 200), Batch(3, 130), Batch(2, 66))
 REAL_BATCHES = (
     *(
         Batch(2, 260),

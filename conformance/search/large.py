@@ -68,6 +68,7 @@ class _Planner:
         regimes = self._operator.regimes
         far = [*(each for each in FAR_REACHING if each in regimes), regimes[0]]
         self._regimes = chain(far[:2], cycle(far))  # `quick` has three, and the furthest-reaching twice
+        self._has_all = cycle((True, True, False))
         self._met: Counter[tuple[str, Value]] = Counter()  # the real sizes that cases have had
 
     def recipes(self, aim: Aim, share: float) -> list[Recipe]:
