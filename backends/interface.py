@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -32,20 +32,6 @@ Pullback = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 ROUTES = {"forward": "", "grad": "_grad", "vjp": "_vjp"}
 WIDE_DTYPES = ("float32", "float64")  # those that `tensor_dtypes` may name
 LEFT_OUT: Any = object()  # as an argument: a function that has its own default is called without it
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def asking_for(**values: Collection[Any]) -> Callable[[F], F]:
-    """Marks a function of a built-in backend as knowing attribute values that a backend has to ask for.
-
-    `supports` would do that for a whole backend, and so also for one that inherits it and replaces the function.
-    """
-
-    def mark(function: F) -> F:
-        vars(function)["asks_for"] = values
-        return function
-
-    return mark
 
 
 class LacksParameter(Unsupported):
@@ -262,11 +248,6 @@ class Kernel:
     def dtype_of(self, name: str, dtype: Any) -> np.dtype[Any]:
         """In which it takes or returns a tensor, and its gradient, that would otherwise have `dtype`."""
         return np.promote_types(dtype, self.tensor_dtypes.get(name, dtype))
-
-    @property
-    def asks_for(self) -> Mapping[str, Collection[Any]]:
-        marks = [getattr(function.call, "asks_for", None) for function in self.functions.values()]
-        return marks[0] if all(isinstance(mark, dict) for mark in marks) else {}  # type: ignore[return-value]
 
     def require_support(self, arguments: Arguments, dtype: str) -> None:
         """Outside what it declares, a kernel may do anything."""

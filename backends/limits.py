@@ -35,7 +35,8 @@ class Limit:
             return bool(self.test(as_argument(value)))
         if self.one_of is not None and _folded(value) not in self.one_of:
             return False
-        if value is None or isinstance(value, str):
+        value = as_argument(value)
+        if value is None or isinstance(value, str | tuple):
             return not self.is_bounded
         return not (
             (self.min is not None and value < self.min)
@@ -66,7 +67,7 @@ class Limit:
         if isinstance(samples[0], bool):
             if bounded or any(value not in (False, True) for value in given):
                 raise ValueError("expected true or false")
-        elif not all(_is_number(value) or (isinstance(value, float) and value in samples) for value in given):
+        elif not all(map(_is_number, given)):
             raise ValueError(_NUMBERS)
         return self
 
@@ -101,11 +102,15 @@ def word(value: Any) -> str:
 
 
 def as_choice(argument: Any) -> Any:
-    """Choices, conditions and files hold a tuple as its word."""
+    """Choices, conditions and files hold a tuple or an infinity as its word."""
+    if isinstance(argument, float) and math.isinf(argument):
+        return "infinity" if argument > 0 else "-infinity"
     return word(argument) if isinstance(argument, tuple | list) else argument
 
 
 def as_argument(choice: Any) -> Any:
+    if isinstance(choice, str) and choice in ("infinity", "-infinity"):
+        return float(choice)
     is_tuple = isinstance(choice, str) and _TUPLE.fullmatch(choice)
     return tuple(map(_folded, choice.split(":"))) if is_tuple else choice
 
@@ -114,7 +119,7 @@ def is_alike(value: Any, sample: Any) -> bool:
     """Whether both are numbers, or tuples of one length."""
     if isinstance(value, tuple) and isinstance(sample, tuple):
         return len(value) == len(sample)
-    return _is_number(value) and _is_number(sample)
+    return all(_is_number(each) or each in (math.inf, -math.inf) for each in (value, sample))
 
 
 def _from_table(table: dict[str, Any]) -> Limit:
@@ -151,7 +156,7 @@ def _folded(value: Any) -> Any:
         return as_choice(value)
     for number in (int, float):
         with suppress(ValueError):
-            return number(value)
+            return as_choice(number(value))
     text = value.strip().lower()
     return _CONSTANTS.get(text, text)
 

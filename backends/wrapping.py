@@ -153,7 +153,7 @@ class Wrapper:
             )
 
         entry.__name__ = entry.__qualname__ = name
-        vars(entry).update(__signature__=signature, asks_for=getattr(given, "asks_for", None))
+        vars(entry).update(__signature__=signature)
         return entry
 
     def _placed(self, value: Any) -> Any:

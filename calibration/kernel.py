@@ -15,6 +15,12 @@ Pullback = Callable[[dict[str, Array]], dict[str, Array]]
 Cell = Callable[[Array, list[Array]], tuple[list[Array], Callable[[list[Array]], tuple[Array, list[Array]]]]]
 
 dtypes = ("float32", "float64", "float16", "bfloat16")
+_KINDS = ("identity", "sigmoid", "tanh", "relu")
+supports = {
+    "lstm": dict.fromkeys(("gate_activation", "cell_activation", "candidate_activation"), _KINDS),
+    "gru": dict.fromkeys(("gate_activation", "activation"), _KINDS),
+    "sequence_pool": {"pool_type": ("sum", "average", "sqrt", "max", "first", "last")},
+}
 kept: dict[Any, Any] = {}  # for the edits that keep something between calls
 
 

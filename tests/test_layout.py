@@ -107,6 +107,8 @@ def test_an_operator_under_another_name_is_judged_and_explained_alike(op, fault,
         if name in (op, f"{op}_grad", f"{op}_vjp")
     }
 
+    functions["supports"] = {"other": backend.supports[op]}
+
     def explained(backend, operator):
         session = InProcessSession(backend, Registry({operator.name: operator}))
         cell = Cell(operator.name, "float32", "output" if kernel.phase == "forward" else "gradient")

@@ -8,18 +8,15 @@ import numpy as np
 from lodcheck.backends.cupy_backend.call import Call, Engine, Gradients, Pullback
 from lodcheck.backends.cupy_backend.device import DeviceArray
 from lodcheck.backends.cupy_backend.segments import EXTREMA, copy_rows, pool, spread
-from lodcheck.backends.interface import asking_for
 from lodcheck.reference.arguments import check_ragged, read_choice, read_number
 from lodcheck.reference.lod_tensor import LoDTensor
 from lodcheck.reference.pool_op import POOL_TYPES
 
 
-@asking_for(pool_type=EXTREMA)
 def sequence_pool(engine: Engine, x: LoDTensor, *, pool_type: str, pad_value: float = 0.0) -> Any:
     return _Pooling(engine, x, pool_type, pad_value).forward(save=False)
 
 
-@asking_for(pool_type=EXTREMA)
 def sequence_pool_vjp(
     engine: Engine, x: LoDTensor, *, pool_type: str, pad_value: float = 0.0
 ) -> tuple[Any, Pullback]:
@@ -27,7 +24,6 @@ def sequence_pool_vjp(
     return pooling.forward(save=True), pooling.backward
 
 
-@asking_for(pool_type=EXTREMA)
 def sequence_pool_grad(
     engine: Engine, grads: Mapping[str, Any], x: LoDTensor, *, pool_type: str, pad_value: float = 0.0
 ) -> Gradients:

@@ -25,10 +25,14 @@ _Vjp = tuple[Any, _Pullback]
 
 dtypes = ("float32", "float64")
 # Paddle states each of these limits in an error message.
+_ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")  # that its LoD recurrences know
 supports = {
-    "lstm": {"lod_depth": (1,)},
-    "gru": {"lod_depth": (1,)},
-    "sequence_pool": {"lod_depth": (1, 2)},
+    "lstm": {
+        "lod_depth": (1,),
+        **dict.fromkeys(("gate_activation", "cell_activation", "candidate_activation"), _ACTIVATIONS),
+    },
+    "gru": {"lod_depth": (1,), **dict.fromkeys(("gate_activation", "activation"), _ACTIVATIONS)},
+    "sequence_pool": {"lod_depth": (1, 2), "pool_type": ("sum", "average", "sqrt", "max", "first", "last")},
     "sequence_expand": {"lod_depth": (0, 1), "rank": lambda rank: rank >= 2},
     **{op: {"direction": ("forward", "bidirectional")} for op in ("lstm_layer", "gru_layer")},
     "rnn_layer": {"direction": ("forward", "bidirectional"), "activation": ("tanh", "relu")},

@@ -37,8 +37,8 @@ def checked_choice(operator: Operator, axis: str, value: Any) -> Value:
     axes = every_axis(operator)
     if axis not in axes:
         raise UsageError(f"{operator.name} has no choice {axis!r}; {did_you_mean(axis, axes)}")
-    drawn, value = axes[axis], as_choice(value) if isinstance(value, tuple) else value
-    if type(drawn[0]) is float and isinstance(value, Real) and all(type(each) is float for each in drawn):
+    drawn, value = axes[axis], as_choice(value) if isinstance(value, tuple | float) else value
+    if type(drawn[0]) is float and isinstance(value, Real):
         return float(value)
     if axis in operator.size_limits and value not in (allowed := operator.size_limits[axis]):
         raise UsageError(f"{axis} is {value!r:.60}; {operator.name} declares only {list(allowed)!s:.100}")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.declaration import Operator
@@ -26,7 +27,8 @@ class Repetition(NamedTuple):
 def repetition_of(operator: Operator, recipe: Recipe) -> Repetition | None:
     """None if every sequence has values of its own."""
     lengths = recipe.lengths if operator.ragged else (1,) * recipe.rows
-    if not operator.by_sequence or len(lengths) <= MOST_DISTINCT:
+    is_sweep = recipe.choices.get("values") == EVERY_VALUE
+    if not operator.by_sequence or is_sweep or len(lengths) <= MOST_DISTINCT:
         return None
     distinct, sources, singles = _classes(lengths, recipe.seed)
     return Repetition(

@@ -36,18 +36,16 @@ def compare_result(
     """The outputs, or the gradients by that route. Every sequence of a large batch counts, though few are computed."""
     # The search for a steady error takes many runs of the reference. Wider dtypes have allowances far below a percent.
     seeks_steady = case.dtype.endswith("16") or elements_of(case) <= _MANY_ELEMENTS
-    if not operator.by_sequence or operator.count_in(case.arguments) <= MOST_DISTINCT:
+    count = operator.count_in(case.arguments) if operator.by_sequence else 0
+    if count > MOST_DISTINCT:
+        forms, dtype = _forms_of_results(operator, case, route), rounding_on(session, case.dtype).dtype
+        names = [name for name in forms if name in result]
+        for name in names:
+            check_structure(name, forms[name], result[name], operator.dtype_of(name, dtype), phase_of(route))
+        chosen = _sample(operator, case, bool(route), {n: like(forms[n], rows_of(result[n])) for n in names})
+    if count <= MOST_DISTINCT or len(chosen) == count:
         nearby = nearby_calls(session, operator, case, route, expect)
         return compare(expect(case, result), result, nearby, seeks_steady)
-    forms, dtype = _forms_of_results(operator, case, route), rounding_on(session, case.dtype).dtype
-    for name in [name for name in forms if name in result]:
-        check_structure(name, forms[name], result[name], operator.dtype_of(name, dtype), phase_of(route))
-    chosen = _sample(
-        operator,
-        case,
-        bool(route),
-        {name: like(forms[name], rows_of(result[name])) for name in forms if name in result},
-    )
 
     def expect_sample(own: Case, whole: Tensors) -> Expectation:
         return expect(sequences_of(operator, own, chosen), picked(operator, whole, forms, chosen))

@@ -48,7 +48,7 @@ class IsolatedSession(Session):
         super().__init__(spec, operators)
         self._threads, self._declared_operators = threads, operators
         self._threaded: IsolatedSession | None = None
-        self._timeout, self._most_bytes = timeout, memory * 1e9
+        self.timeout, self._most_bytes = timeout, memory * 1e9
         self._bytes_needed = 0  # the most that a new process has held after its first call
         self._calls, self._weighed = 0, 0.0  # of the serving process
         self._spare: PythonChild | None = None  # already importing, once a process has been lost
@@ -63,7 +63,7 @@ class IsolatedSession(Session):
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         request, phase = (scenario, case, route, *arguments), scenarios.phase_of(route)
         large = elements_of(case) > LARGE_CASE or scenario is at_the_end
-        limit = min(self._timeout, max(1.0, 5 * self._slowest)) if self.impatient else self._timeout
+        limit = min(self.timeout, max(1.0, 5 * self._slowest)) if self.impatient else self.timeout
         limit *= LARGE_CASE_PATIENCE if large else 1
         self._replace_if_grown()
         child, left = self._child or self._import(), max(self.deadline - time.monotonic(), 0) + OVERTIME
@@ -101,7 +101,7 @@ class IsolatedSession(Session):
         """Raises `BackendError` if the backend cannot be loaded a second time."""
         if self._threaded is None:
             self._threaded = IsolatedSession(
-                self.name, self._declared_operators, self._timeout, self._most_bytes / 1e9, THREADS
+                self.name, self._declared_operators, self.timeout, self._most_bytes / 1e9, THREADS
             )
         self._threaded.deadline, self._threaded.impatient = self.deadline, self.impatient
         return self._threaded
@@ -148,7 +148,7 @@ class IsolatedSession(Session):
     def _import(self) -> PythonChild:
         child = self._child = self._spare or self._start()
         self._spare, self._imports = None, self._imports + 1
-        limit = max(self._timeout, IMPORT_TIMEOUT)
+        limit = max(self.timeout, IMPORT_TIMEOUT)
         try:
             reply = child.receive(limit)
         except Silent:

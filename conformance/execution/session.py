@@ -40,6 +40,7 @@ class Session:
 
     description: Description
     isolated = False
+    timeout = math.inf  # seconds, for one call
 
     def __init__(self, name: str, operators: Registry) -> None:
         self.name, self.operators = name, operators

@@ -96,4 +96,4 @@ class Turns:
             result.cut_short = not search.is_finished
             if result.cut_short and result.status == "unsupported":
                 result.status = NOT_REACHED
-        return results
+        return {cell: each for cell, each in results.items() if each.cases or not self._portion.opening_only}

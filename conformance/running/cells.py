@@ -18,7 +18,6 @@ from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusi
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.trials import judged
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.operators.supervision import DEFAULT_TIMEOUT
 from lodcheck.conformance.running.fault_list import FaultList
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.pace import Pace
@@ -43,6 +42,7 @@ DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
 _MOST_BACKWARD_DECLINES = (
     24  # of cases whose forward pass it takes, while it has taken no backward pass at all
 )
+_TO_KNOW_THE_PACE = 5  # cases. The first ones may include compiling.
 _TOO_SLOW = "by its pace so far, it would not finish a case of this size within the timeout"
 
 
@@ -145,9 +145,11 @@ class Search:
                 yield
 
         profile = options.profile.for_kernel(self._support.dtypes)
-        is_short = result.few_shapes or cell.dtype not in profile.leading
+        most_tiny = (
+            1 if result.few_shapes else None if cell.dtype in profile.leading else 2
+        )  # each may compile
         for recipe in (
-            () if self._first else opening(self._domain, self._check, cell.dtype, options.seed, is_short)
+            () if self._first else opening(self._domain, self._check, cell.dtype, options.seed, most_tiny)
         ):
             if not self._is_over():
                 self._try(recipe)
@@ -203,7 +205,7 @@ class Search:
             return self._try(recipe)
         result, started = self._tally.result, time.monotonic()
         extents = {"sequences": len(recipe.lengths), "rows": recipe.rows}
-        if self._pace.seconds_for(extents) > DEFAULT_TIMEOUT:
+        if result.cases >= _TO_KNOW_THE_PACE and self._pace.seconds_for(extents) > self._session.timeout:
             result.declined += 1
             result.reasons[_TOO_SLOW] = result.reasons.get(_TOO_SLOW, 0) + 1
             return None

@@ -16,6 +16,7 @@ from lodcheck.reports.model.conditions import Value
 PAST_16_BITS = 2**16 + 1  # where a grid ends, and an index of 16 bits
 _POWERS = [2**power for power in range(19)]
 _ENDS_FROM = 256  # below it, ordinary cases lie on and beside the powers of two
+_SPECIALISED_WIDTHS = (64, 128, 256)  # each has a kernel of its own, which has to cross tiles in both passes
 _FEW_LENGTHS = 5  # in a batch of many sequences, so that it can repeat them
 
 
@@ -51,6 +52,10 @@ class Aim:
     is_real: bool = False  # its other sizes are those of real models, and not small
     is_extra: bool = False  # another aim is much like it, so it goes first where time is short
 
+    @property
+    def is_vast(self) -> bool:
+        return self.batch.sequences * self.batch.longest >= PAST_16_BITS
+
 
 # Kernels are specialised for these, and take their tiled paths only if a case is large in several ways.
 CROSSING_TILES = (Batch(2, 200), Batch(3, 130), Batch(2, 66))
@@ -76,7 +81,7 @@ def quick_aims(domain: Domain) -> Iterator[Aim]:
     yield from (Aim(batch, is_real=True) for batch in CROSSING_TILES[: None if operator.ragged else 1])
     for size in operator.free_sizes:
         yield Aim(Batch(3, 3), {size: domain.nearest(size, EDGES[-1] + 1)}, is_extra=True)
-    yield Aim(Batch(1100, 2), is_extra=True)
+    yield Aim(Batch(1100, 2, "full"), is_extra=True)
     if operator.other_lods:
         yield Aim(BESIDE_A_CACHE[1], is_real=True, is_extra=True)
 
@@ -86,6 +91,9 @@ def real_aims(domain: Domain) -> Iterator[Aim]:
     batches = (*CROSSING_TILES, *REAL_BATCHES, *(BESIDE_A_CACHE if operator.other_lods else ()))
     for place, batch in enumerate(batches if operator.ragged else REAL_BATCHES[2::2]):
         yield Aim(batch, is_real=True, is_extra=place >= len(CROSSING_TILES) * operator.ragged)
+    widths = [size for size in operator.free_sizes if size not in operator.head_counts]
+    for width in _SPECIALISED_WIDTHS if len(widths) > 1 else ():
+        yield Aim(REAL_BATCHES[0], {size: domain.nearest(size, width) for size in widths})
     for attribute in operator.attribute_values:
         # Those that `supports` names may be as large, and ordinary cases are too short for them.
         named = [each for each in domain.axes[attribute] if each not in operator.axes[attribute]]
@@ -117,6 +125,7 @@ def rising_aims(domain: Domain, random: Random, with_ends: bool) -> Iterator[Aim
         yield Aim(Batch(2, 3, second_longest=keys), is_extra=keys < PAST_16_BITS)
     for size in operator.free_sizes:
         yield Aim(Batch(1, 2), {size: domain.nearest(size, PAST_16_BITS)}, is_extra=True)
+    yield Aim(Batch(1, 4200))  # about as far as gradients go through a recurrence
     yield Aim(Batch(1, PAST_16_BITS))
     if operator.ragged:
         yield Aim(Batch(2300, 31, "full"))  # as many rows

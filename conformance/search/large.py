@@ -29,9 +29,9 @@ from lodcheck.reports.model.conditions import Value
 _SUBSTITUTES, _SMALL, _DRAWS, _MOST_TURNS = 6, 3, 24, 3
 _TILE_SIZE, _TILE_LENGTHS = 128, (127, 128, 126)
 _MANY_TERMS, _MOST_ROOM = 1000, 4
-# Shares of a profile's work for one large case. An aim goes a step down if it is extra, and another in a dtype that
-# does not lead. Those dtypes take turns, and go down once more when it is not theirs.
-_SHARES = (1.0, 0.2, 0.03, 0.01)
+# Shares of a profile's work for one large case. Only the leading dtype gives an aim the whole, unless it is extra.
+# The other dtypes take turns at the extra aims, and have only the cheap ones between their turns.
+_LIGHT, _OUT_OF_TURN = 0.2, 0.01
 _REAL_SHARES = (0.15, 0.4)  # at least and at most. Between them it is the operator's effort.
 _FORWARD_ALONE = 15  # times the work, for a case without gradients
 _ELEMENTS_ALONE, _MOST_ELEMENTS = 3, 0.6  # of such a case: times its share of the work, and times the whole
@@ -53,8 +53,9 @@ def large_recipes(
         waits = (number - place) % turns > 0 and (few_shapes or not leads)
         if aim.is_real:
             recipes += [] if waits and aim.is_extra else planner.real_recipes(aim)
-        elif not (few_shapes and waits):
-            for recipe in planner.recipes(aim, _SHARES[aim.is_extra + (not leads) + waits]):
+        elif not (waits and (few_shapes or aim.is_vast)):
+            share = _OUT_OF_TURN if waits and aim.is_extra else _LIGHT if aim.is_extra or not leads else 1
+            for recipe in planner.recipes(aim, share):
                 recipes += [recipe] if few_shapes else _for_each_kernel(domain, recipe)
     return sorted(recipes, key=partial(work_of, operator))
 
@@ -96,10 +97,10 @@ class _Planner:
         """
         operator, row = self._operator, self._row() | {"values": next(self._regimes)}
         budget = self._work * min(max(operator.effort, _REAL_SHARES[0]), _REAL_SHARES[1])
-        if (
-            not aim.is_extra
-        ):  # optional inputs carry a state across tiles, so the first has all, and others most
-            row |= {axis: not self._met or self._random.random() < 0.75 for axis in operator.optional_axes}
+        # Optional inputs carry a state across tiles, so these cases have all of them, or most.
+        if not aim.is_extra:
+            has_all = next(self._has_all)
+            row |= {axis: has_all or self._random.random() < 0.75 for axis in operator.optional_axes}
         if (base := self._recipe(aim, row)) is None:
             return []
         real = {size: self._domain.real_sizes(size) for size in operator.sizes}

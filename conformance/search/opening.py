@@ -18,8 +18,8 @@ _MOST_OPTIONS = 8  # a size with no more values than this, such as a filter's wi
 _LENGTHS = ((1,), (1,), (1, 2))
 
 
-def opening(domain: Domain, check: Check, dtype: str, seed: int, is_short: bool) -> list[Recipe]:
-    """`is_short`: only two, for a dtype that does not lead, or a kernel that compiles for each option."""
+def opening(domain: Domain, check: Check, dtype: str, seed: int, most: int | None) -> list[Recipe]:
+    """The first has everything on, and the second everything off. `most` cuts them short."""
     operator, random = domain.operator, Random(f"{seed} {domain.operator.name} {dtype} {check.name} opening")
     if check not in (checks.OUTPUT, checks.GRADIENT) or domain.simplest() is None:
         return []
@@ -27,7 +27,7 @@ def opening(domain: Domain, check: Check, dtype: str, seed: int, is_short: bool)
     # Most faults need something switched on, so the values that are furthest from the simplest come first.
     turns = {axis: cycle(values[::-1]) for axis, values in options.items()}
     unmet, recipes = {(axis, value) for axis, values in options.items() for value in values}, list[Recipe]()
-    while len(recipes) < _FEWEST_CASES or (unmet and not is_short and len(recipes) < _MOST_CASES):
+    while len(recipes) < (most or _MOST_CASES) and (unmet or len(recipes) < _FEWEST_CASES):
         wishes = {axis: next(values) for axis, values in turns.items()}
         if len(recipes) >= _FEWEST_CASES:  # flags then mix, and optional inputs stay
             wishes |= {axis: random.choice(own) for axis, own in options.items() if len(own) == 2}

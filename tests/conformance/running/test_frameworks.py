@@ -123,7 +123,7 @@ def test_a_new_fault_in_an_operator_with_known_failures_exits_1(tmp_path, backen
 
             def __getattr__(self, name):
                 member = getattr(self.real, name)
-                if not name.startswith({op!r}):
+                if name.removesuffix('_grad').removesuffix('_vjp') != {op!r}:
                     return member
                 return functools.wraps(member)(lambda *args, **kwargs: member(*args, **kwargs | dict({argument})))
     """

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from lodcheck.conformance.operators import builtin
 from lodcheck.reports import load_run
 from tests.conformance.commands import here, quick_run
 
@@ -64,18 +63,12 @@ def test_shards_of_different_runs_are_refused(source, more, difference):
     assert status == 2 and f"are shards of different runs. They differ in {difference}" in output
 
 
-def test_strict_expects_only_the_core_operators_unless_others_are_named(monkeypatch):
+def test_strict_expects_the_operators_that_a_backend_has_and_those_that_are_named():
     strict = f"--define {SCAN} --check output --strict"
-    assert quick_run(RELU, strict)[0] == 1
-    monkeypatch.setattr(builtin, "CORE", [builtin.RELU])
     status, output = quick_run(RELU, f"{strict} --json r.json")
     assert (status, here("report r.json")[0]) == (0, 0) and "linear_scan" in output
     assert quick_run(RELU, f"{strict} --op relu --op linear_scan")[0] == 1
     assert quick_run(DECLINING, strict)[0] == 1
-
-
-def test_the_core_operators_are_those_of_the_first_release():
-    assert len(builtin.CORE) == 19 and builtin.CORE[-1].name == "stacked_lstm"
 
 
 def test_a_file_with_every_key_opens_whole():

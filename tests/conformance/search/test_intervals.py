@@ -31,8 +31,14 @@ def sweep(op, dtype, profile="standard"):
     ],
 )
 def test_each_interval_has_an_odd_an_even_and_a_round_value(op, extent, most, dtype):
-    found = recipes(op, SCALE, dtype)
-    values = {n for each in found for n in (each.lengths if extent == "length" else [each[extent]])}
+    def met(*dtypes):
+        domain = search_space(built_in()[op], Support(dtypes, ("grad",)), SCALE)
+        found = fixed(domain, SCALE, dtype, PROFILES["standard"].for_kernel(dtypes), 0)
+        return {n for each in found for n in (each.lengths if extent == "length" else [each[extent]])}
+
+    # Where cases are costly, a dtype that does not lead may have only one of the three.
+    assert {(n - 1).bit_length() for n in met(*DTYPES)} >= set(range(6, most + 1))
+    values = met(*DTYPES) if op in ("softmax", "sequence_pool") else met(dtype)
     for power in range(6, most + 1):
         inside = [value for value in values if 2 ** (power - 1) < value <= 2**power]
         assert any(n % 2 for n in inside) and any(n % 4 == 2 for n in inside), power
@@ -76,7 +82,7 @@ def test_deep_walks_through_all_of_float32():
 def test_each_kernel_that_an_attribute_names_goes_through_the_intervals():
     found = {(each["pool_type"], each["width"]) for each in recipes("sequence_pool", SCALE, "float64")}
     odd = {kind for kind, width in found if 512 < width <= 1024 and width % 2}
-    assert odd == set(built_in()["sequence_pool"].unasked("pool_type"))
+    assert odd == set(built_in()["sequence_pool"].axes["pool_type"])
 
 
 @pytest.mark.parametrize("dtypes", [("float32",), ("float32", "bfloat16"), tuple(DTYPES)])

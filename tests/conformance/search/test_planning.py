@@ -19,7 +19,8 @@ SUPPORT = Support(("float32",), ("grad",))
 
 def plan(op, check, seed=0):
     operator, profile = OPERATORS[op], PROFILES["standard"]
-    domain = search_space(operator, SUPPORT, check)
+    usual = dict.fromkeys(operator.activations, ("sigmoid", "tanh", "relu", "identity"))
+    domain = search_space(operator, Support(("float32",), ("grad",), usual, usual), check)
     return domain, list(
         islice(planned(domain, check, "float32", profile, seed), profile.budget(operator, check, "float32"))
     )
@@ -36,7 +37,7 @@ def test_standard_brings_every_pair_of_choices_together(op, seed):
             "values",
             "upstream",
         }:
-            continue  # too many for the standard profile; see docs/how-it-works/verdicts.md
+            continue  # too many for the standard profile
         valid = {
             (a, b)
             for a, b in product(domain.axes[first], domain.axes[second])
@@ -101,13 +102,11 @@ def test_the_largest_cases_run_in_a_dtype_that_the_kernel_has(op, dtypes):
     assert max(recipe.rows for recipe in large_cases(op, dtypes[0], "standard", *dtypes)) > 65_536
 
 
-def test_in_quick_the_other_dtypes_of_a_slow_operator_share_its_large_cases():
-    def shapes(dtype):
-        recipes = large_cases("lstm_layer", dtype, "quick", *DTYPES)
-        return [(len(each.lengths), each["width"], each["input_size"]) for each in recipes]
-
-    shared = [shape for dtype in DTYPES if dtype != "float32" for shape in shapes(dtype)]
-    assert len(shared) == 3 and sorted(shared) == sorted(shapes("float32"))
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", ["lstm_layer", "linear_attention", "sequence_attention", "state_space_scan"])
+def test_quick_has_gradients_across_tiles_in_every_dtype(op, dtype):
+    longest = [max(each.lengths) for each in large_cases(op, dtype, "quick", *DTYPES) if each["upstream"]]
+    assert sum(length > 64 for length in longest) >= 3 and max(longest) > 128
 
 
 @pytest.mark.parametrize("op", ["sequence_attention", "linear_attention"])
