@@ -32,12 +32,12 @@ _DIFFERENCE_STEPS, _AGREEMENT = (1e-5, 1e-7), 1e-4
 @dataclass(frozen=True)
 class Rehearsed:
     allowance: Allowance
-    works: list[Work]  # with the first and with the last value of each attribute
+    works: list[list[Work]]  # with the first and with the last value of each attribute; by the longest LoD
     is_elementwise: bool
     masked_inputs: tuple[str, ...]
 
     def work(self, recipe: Recipe) -> float:
-        return max(work(recipe) for work in self.works)
+        return max(sum(work(recipe) for work in parts) for parts in self.works)
 
 
 def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
@@ -68,8 +68,9 @@ def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
         done = mathematics.traced(case_with(lengths[""], {**attributes, **sizes, **others}).arguments)
         return done.steps or 0, (done.work or 0) - STEP_WORK * (done.steps or 0)
 
+    step_cost, lods = _STEP_COSTS[mathematics.library], ("", *operator.other_lods)
     works = [
-        Work(operator, allowed, partial(count, each), _STEP_COSTS[mathematics.library]) for each in settings
+        [Work(operator, allowed, partial(count, each), step_cost, lod) for lod in lods] for each in settings
     ]
     is_elementwise = operator.maps_one_input and all(_is_elementwise(mathematics, case) for case in samples)
     masked = tuple(

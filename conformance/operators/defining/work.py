@@ -24,20 +24,24 @@ Count = Callable[[Mapping[str, int], Mapping[str, int]], tuple[float, float]]
 
 
 class Work:
-    """An upper estimate for any recipe.
+    """An upper estimate for a recipe's sequences in which the LoD `longer` is the longest.
 
     One power for each size would not do: attention grows with L x L + L x K + L x V, and not with L x L x K x V.
     """
 
     def __init__(
-        self, operator: Outline, allowed: Mapping[str, list[int]], count: Count, step_cost: float
+        self, operator: Outline, allowed: Mapping[str, list[int]], count: Count, step_cost: float, longer: str
     ) -> None:
+        self._longer = longer
         self._operator, self._step_cost, self._lods = operator, step_cost, ("", *operator.other_lods)
         sizes = {name: _rising(values) for name, values in allowed.items()}
         least = {name: values[0] for name, values in sizes.items()}
-        # A further LoD is the longer one, so that under a causal mask every row takes part.
-        long = {lod: _LONG * (2 if lod else 1) for lod in self._lods}
-        short = {lod: _SHORT * (3 if lod else 1) for lod in self._lods}
+        # One LoD stays the longer in every run. Which it is may decide whether a mask or an early return saves work.
+        is_longer = {lod: lod == longer and len(self._lods) > 1 for lod in self._lods}
+        long = {
+            lod: _LONG * 3 // 2 if is_longer[lod] else _LONG // min(len(self._lods), 2) for lod in self._lods
+        }
+        short = {lod: _SHORT * (_HIGHEST_DEGREE + 2 if is_longer[lod] else 1) for lod in self._lods}
         at_long, at_short = count(long, least), count(short, least)
 
         nodes = [
@@ -64,6 +68,10 @@ class Work:
         lengths = {lod: np.array(lengths_of(recipe, lod), float) for lod in self._lods}
         if self._operator.leader("").scope is not Scope.ROWS:
             lengths = {"": np.ones(max(recipe.rows, 1) if self._operator.has_rows else 1)}
+        is_own = np.argmax([*lengths.values()][::-1], axis=0) == [*lengths][::-1].index(self._longer)
+        if not is_own.any():
+            return 0.0
+        lengths = {lod: own[is_own] for lod, own in lengths.items()}
         steps, elements = self._counts({size: recipe[size] for size in self._operator.sizes}, lengths)
         # Each sequence gets a copy of the parameters, and gives them a gradient.
         elements = elements + sum(

@@ -18,6 +18,7 @@ from lodcheck.conformance import (
 )
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.cases.lods import lengths_of
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks import CHECKS
 from lodcheck.conformance.execution.description import Support
@@ -76,7 +77,8 @@ def test_the_work_of_sizes_that_add_is_not_taken_for_their_product(queries, keys
 
 
 def test_large_cases_follow_the_work_of_the_definition():
-    linear, quadratic = (max(max(r.lengths) for r in recipes(each, "scale")) for each in (running_sum, mixed))
+    linear = max(max(r.lengths) for r in recipes(running_sum, "scale"))
+    quadratic = max(min(max(r.lengths), max(lengths_of(r, "keys"))) for r in recipes(mixed, "scale"))
     assert linear == 65_537 and 1000 < quadratic < 10_000
 
 
