@@ -19,7 +19,7 @@ from lodcheck.reference.lod_tensor import LoDTensor
 
 SUPPORTS = {
     op: {name: ACTIVATIONS for name in SIGNATURES[op].attributes if name.endswith("activation")}
-    for op in ("lstm_layer", "gru_layer")
+    for op in ("lstm", "gru", "lstm_layer", "gru_layer")
 }
 
 

@@ -21,11 +21,11 @@ MODELS: dict[str, Callable[..., Model]] = {
 }
 
 
-def activation_limits(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """For each layer, as an entry of `supports`."""
+def activation_limits(names: Iterable[str], ops: Iterable[str] = GATES) -> dict[str, dict[str, Any]]:
+    """For each recurrent operator, as an entry of `supports`."""
     return {
         op: {key: tuple(names) for key in SIGNATURES[op].attributes if key.endswith("activation")}
-        for op in GATES
+        for op in ops
     }
 
 

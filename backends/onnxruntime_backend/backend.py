@@ -16,6 +16,7 @@ from lodcheck.backends.onnxruntime_backend import attention, runner
 from lodcheck.backends.onnxruntime_backend.forms import prepare_session
 from lodcheck.backends.timed import Prepare
 from lodcheck.reference.arguments import check_ragged
+from lodcheck.reference.layer_shapes import GATES
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.recurrent_shapes import check_gru_shapes, check_lstm_shapes
 
@@ -35,7 +36,7 @@ class OnnxRuntimeBackend(OnnxBackend, attention.AttentionNodes):
         )  # by default it rounds to TF32
         self._provider, self._options = provider, tuple((exact | dict(options or {})).items())
         super().__init__(partial(runner.run_model, provider, self._options))
-        self.supports = activation_limits(ACTIVATIONS) | {"lstm": {}, "gru": {}} | deepcopy(attention.LIMITS)
+        self.supports = activation_limits(ACTIVATIONS, (*GATES, "lstm", "gru")) | deepcopy(attention.LIMITS)
         self.batches["sequence_attention"], self.tensor_dtypes = "padded", attention.FLOAT32
         for limits in self.supports.values():
             limits["dtype"] = ("float32", "float16")

@@ -2,6 +2,7 @@
 
 import importlib.util
 import platform
+import re
 from pathlib import Path
 
 import pytest
@@ -75,7 +76,10 @@ def test_pytorchs_tied_maxima_and_16_bit_sums():
 
 @pytest.mark.parametrize("op", ["lstm", "gru"])
 def test_onnx_runtime_loses_a_nan(op):
-    assert all("NaN" in conditions for conditions in found("onnxruntime", op, "float32", "extremes"))
+    findings = found("onnxruntime", op, "float32", "extremes")
+    assert any("nan" in conditions.lower() for conditions in findings)
+    # Its softplus overflows too.
+    assert all(re.search("nan|softplus", conditions.lower()) for conditions in findings)
 
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
