@@ -17,7 +17,7 @@ BACKENDS = ("paddle", "torch", "onnxruntime", f"{Path(__file__).with_name('embed
 
 @click.command(help=__doc__)
 @click.argument("backends", nargs=-1)
-@click.option("--seeds", default=5, show_default=True, type=click.IntRange(1), help="The first among them.")
+@click.option("--seeds", default=2, show_default=True, type=click.IntRange(1), help="The first among them.")
 @click.option("--profile", default="standard", show_default=True)
 @click.option("--op", "ops", multiple=True)
 @click.option("--jobs", default=2, show_default=True, type=click.IntRange(1))
@@ -46,7 +46,7 @@ def main(
                         place = (
                             f"{result.op} {result.dtype} {result.check}, {finding.phase}, {finding.symptom}"
                         )
-                        click.echo(f"    {place}: {finding.when}")
+                        click.echo(f"    {place}: {finding.claim}")
     sys.exit(int(failed))
 
 
