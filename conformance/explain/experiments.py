@@ -20,15 +20,16 @@ from lodcheck.conformance.tolerance.rounding import Rounding, rounding_of, round
 from lodcheck.reference.lod_tensor import Array, LoDTensor, like, rows_of
 from lodcheck.reference.signature import Scope
 
+_NARROW_SUMS = "sums that are kept in 16 bits, and not in float32"
 _WITNESSES, _SEVERAL = 6, 8
 # Of a kernel's errors in a precision to those of rounding just its inputs. It may round less than that, or more.
 _LEAST_RATIO, _MOST_RATIO = 1 / 16, 4
 
 
-def experiments(session: Session, failing: Sequence[Trial]) -> list[str]:
-    """`failing` begins with the smallest case."""
+def experiments(session: Session, failing: Sequence[Trial]) -> tuple[list[str], str | None]:
+    """Hints, and the known mistake. `failing` begins with the smallest case."""
     if failing[0].failure.symptom != WRONG_VALUES or failing[0].failure.mismatch is None:
-        return []
+        return [], None
     with np.errstate(all="ignore"):
         hint = (
             storage_hint(session, failing[0])
@@ -36,7 +37,7 @@ def experiments(session: Session, failing: Sequence[Trial]) -> list[str]:
             or _leak(session, failing[0])
             or _lower_precision(session, failing)
         )
-    return [hint] if hint else []
+    return ([], hint) if hint == _NARROW_SUMS else ([hint] if hint else [], None)
 
 
 def _result(session: Session, trial: Trial, case: Case) -> Array | None:
@@ -135,11 +136,7 @@ def _lower_precision(session: Session, failing: Sequence[Trial]) -> str | None:
     own = rounding_on(session, dtype)
     if dtype.endswith("16"):
         fits = _pass_under(replace(own, accumulator_epsilon=own.epsilon), witnesses)
-        return (
-            f"The results fit sums that are kept in {dtype}. A right kernel keeps them in float32."
-            if fits
-            else None
-        )
+        return _NARROW_SUMS if fits else None
     for epsilon in sorted({each for each in PRECISIONS.values() if each > own.epsilon}):
         names = [name for name in PRECISIONS if PRECISIONS[name] == epsilon]
         ratio = np.median([_over_rounded_inputs(session, trial, epsilon) for trial in witnesses])

@@ -60,7 +60,7 @@ class Fault:
         return self.repeatable and all_hold(self.conditions, features)
 
     def covers(self, trial: Trial) -> bool:
-        return trial.failure.signature == self.failure.signature and self.expects(trial.features)
+        return trial.errs_like(self.smallest) and self.expects(trial.features)
 
     def finding(self, backend: str, check: str, cases_dir: Path | None) -> Finding:
         failure, trial, said = self.failure, self.smallest, self.explanation

@@ -91,6 +91,8 @@ def _convention(session: Session, operator: Operator, failing: Sequence[Trial]) 
     if not (failing := [trial for trial in failing if not trial.failure.is_steady]):
         return None  # such a result is inside the allowance under any convention
     witnesses = [trial for trial in failing if trial.recipe.rows <= _MOST_ROWS][:_WITNESSES] or failing[:1]
+    if witnesses[0].is_large:  # only a sample of it may have been judged
+        return None
     own = {each.name: each.value for each in operator.followed}
     for convention in operator.conventions:
         other = replace(operator, followed=()).following(own | {convention.name: convention.value})

@@ -75,13 +75,16 @@ def bar_unsupported(evidence: Evidence, conditions: Sequence[Condition]) -> bool
     fresh_rate, tried = evidence.rate(conditions), evidence.tried
     # Most cases outside are near a failing one. Of a rare fault, so are those inside that they compare with.
     rate = min(max(fresh_rate, evidence.count(conditions, tried).share or 0), 0.99)
+    odds = (FeatureType.COUNT, FeatureType.SIZE) if fresh_rate < 0.5 else (FeatureType.COUNT,)
     for condition in reversed(conditions):
         outside = breaking_only(condition, conditions, tried)
         outside = [trial for trial in outside if trial not in evidence.set_aside]
         count, failed = len(outside), sum(map(evidence.fails, outside))
         chance = sum(math.comb(count, n) * rate**n * (1 - rate) ** (count - n) for n in range(failed + 1))
         # A large batch may pass only because a rare value seldom lands in the place that matters.
-        sets_the_odds = evidence.types[condition.feature] is FeatureType.COUNT and condition.min is None
+        sets_the_odds = (
+            evidence.types[condition.feature] in odds and condition.min is None and condition.max is not None
+        )
         if chance > CHANCE or (sets_the_odds and fresh_rate < DEPENDABLE_RATE):
             evidence.bar(condition)
             return True

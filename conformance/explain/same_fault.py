@@ -47,10 +47,9 @@ def _needs_the_same(
 ) -> bool:
     trials, smallest = evidence.trials, evidence.smallest
     operator, own, its = trials.operator, smallest.recipe, other.recipe
-    is_faint = smallest.share < CLEAR_SHARE or (
-        evidence.by_luck and evidence.rate(conditions) < DEPENDABLE_RATE
-    )
-    if is_faint and not trials.is_dependable(other):
+    is_marginal, is_rare = smallest.share < CLEAR_SHARE, evidence.rate(conditions) < DEPENDABLE_RATE
+    is_faint = is_marginal or (is_rare and evidence.by_luck)
+    if (is_marginal or is_rare) and not trials.is_dependable(other):
         return True  # by luck or near the allowance, shrinking does not show what a failure needs
     if any(_lies_beyond_a_pass(evidence, conditions, each, other) for each in broken):
         return False

@@ -54,7 +54,9 @@ class Study:
         with trials.spending(1):
             self._settle()
         said, mistake = hints(trials.session, trials.operator, evidence.failing)
-        said += [] if mistake else experiments(trials.session, evidence.failing)
+        if not mistake:
+            more, mistake = experiments(trials.session, evidence.failing)
+            said += more
         self.explanation = replace(self.explanation, hints=[*said, *notes], mistake=mistake)
         self.shown = _judged_in_full(trials, smallest) or (smallest if notes else failing)
 

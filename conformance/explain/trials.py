@@ -70,6 +70,12 @@ class Trial:
         is_measured = mismatch and mismatch.allowance > 0 and mismatch.error < math.inf
         return mismatch.error / mismatch.allowance if mismatch and is_measured else math.inf
 
+    def errs_like(self, other: "Trial") -> bool:
+        """Whether both may show one fault. To lose a NaN and to overflow are opposite errors."""
+        mismatches = [each for trial in (self, other) if (each := trial.failure.mismatch)]
+        sides = {(math.isfinite(each.expected), math.isfinite(each.actual)) for each in mismatches}
+        return self.failure.signature == other.failure.signature and sides != {(True, False), (False, True)}
+
     def gets_past(self, failure: Failure) -> bool:
         """Whether it came beyond the point of that failure: a call that returns wrong values did not crash."""
         if isinstance(self.verdict, Failure):

@@ -12,7 +12,7 @@ from typing import Any
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
-from lodcheck.conformance.cases.dtypes import finfo
+from lodcheck.conformance.cases.dtypes import DTYPES, finfo
 from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.files import check_arguments
 from lodcheck.conformance.cases.recipe import Recipe
@@ -156,9 +156,16 @@ class FaultList:
             is_coarser and others and len(others) < len(model.conditions) and all_hold(others, trial.features)
         ):
             return None
-        twin = judged(self._session, self._check, replace(trial.recipe, dtype=finer))
+        case = replace(trial.case.map_floats(lambda rows: rows.astype(DTYPES[finer])), dtype=finer)
+        twin = judged(self._session, self._check, replace(trial.recipe, dtype=finer), case)
         if not isinstance(twin.verdict, Failure) or twin.failure.signature != trial.failure.signature:
             return None
+        if (
+            model.phase != twin.failure.phase
+            and may_show_as(model, twin.failure.signature)
+            and self._has_wrong_outputs(twin)
+        ):
+            model = replace(model, phase=twin.failure.phase, symptom=twin.failure.symptom)
         conditions = [Condition("dtype", (own,)), *others]
         return replace(model, conditions=conditions, counts=Counts(1, 1), passes=[])
 
@@ -175,9 +182,10 @@ class FaultList:
         if not (model.explained or self.is_costly) and self._trials_for(trial).is_dependable(trial):
             return False
         # A wrong forward pass accounts for wrong gradients only in a case where it is wrong.
-        return model.phase == failure.phase or isinstance(
-            checks.OUTPUT.judge(self._session, replace(trial.case, grads={})), Failure
-        )
+        return model.phase == failure.phase or self._has_wrong_outputs(trial)
+
+    def _has_wrong_outputs(self, trial: Trial) -> bool:
+        return isinstance(checks.OUTPUT.judge(self._session, replace(trial.case, grads={})), Failure)
 
     def _smaller(self, trial: Trial, model: Finding) -> Trial:
         """The model's own case, if that fails here too."""
@@ -211,7 +219,7 @@ class FaultList:
         @cache
         def is_same_fault(trial: Trial) -> bool:
             return (
-                trial.failure.signature == signature
+                trial.errs_like(first)
                 and not any(all_hold(conditions, trial.features) for conditions in elsewhere)
                 and not self._tally.known_as(trial)
                 and not any(fault.covers(trial) for fault in others)
@@ -234,7 +242,7 @@ class FaultList:
             )
 
     def _investigate(self, trial: Trial) -> Fault:
-        alike = [f for f in self.found if f.failure.signature == trial.failure.signature and not f.known]
+        alike = [f for f in self.found if trial.errs_like(f.smallest) and not f.known]
         self._session.impatient |= (hang := trial.failure.kind == "timeout")
         if not hang and self._also_passes(trial):
             if earlier := next((fault for fault in alike if not fault.repeatable), None):

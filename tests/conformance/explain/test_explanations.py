@@ -106,7 +106,7 @@ def test_a_stateful_fault_is_one_finding_with_the_earlier_call_that_it_needs(tmp
             ops=op,
             dtypes="float32",
             checks=["output", "purity"],
-            profile="quick",
+            profile="standard" if needs == "has_bias" else "quick",  # it needs a call with a bias first
             jobs=1,
             cases_dir=None,
         ).results
@@ -116,8 +116,10 @@ def test_a_stateful_fault_is_one_finding_with_the_earlier_call_that_it_needs(tmp
 
 
 def test_a_row_that_is_never_written_gets_no_condition_from_the_calls_before(tmp_path):
-    backend = str(BY_NAME["output row never written"].write(tmp_path))
-    found = findings(backend, "sequence_pool", ["output", "extremes"], jobs=1)
+    path = BY_NAME["output row never written"].write(tmp_path)
+    # With any other value, the zeros that a new process starts with are wrong too.
+    path.write_text(path.read_text() + "\nsupports = {'sequence_pool': {'pad_value': [0.0]}}")
+    found = findings(str(path), "sequence_pool", ["output", "extremes"], jobs=1)
     (stale,) = [finding for finding in found if AFTER_ANOTHER_CALL in finding.hints]
     assert stale.explanation.startswith("fails when a sequence is empty;")
 

@@ -186,7 +186,7 @@ def test_a_stalling_sum_shrinks_to_one_sequence_of_one_column(check):
     backend = pooling("sum", by_sequence(lambda rows: np.cumsum(rows, axis=0)[-1]))
     (finding,) = findings(backend, "sequence_pool", check, "bfloat16", "standard")
     assert len(finding.lengths) == 1 and finding.features["width"] == 1
-    assert "sums that are kept in bfloat16" in finding.hints[0]
+    assert "sums that are kept in 16 bits" in finding.hints[0]
 
 
 def test_a_cell_finds_the_same_conditions_alone_and_after_others(tmp_path):
@@ -242,12 +242,11 @@ def test_a_softmax_without_a_shift_overflows_and_underflows(tmp_path):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_repeat_is_listed_under_the_finding_that_explained_it(tmp_path, seed):
-    """The forward pass leaves the range in float32 alone, so 16-bit gradients of the wrong sign stand apart."""
+    """The forward pass leaves the range in float32 alone, yet 16-bit gradients of the wrong sign are that fault."""
     backend = BY_NAME["sigmoid leaves [0, 1] by one bit"].load(tmp_path)
-    forward, backward = causes(checked(backend, "sigmoid", None, None, seed=seed).results)
-    assert forward.seen_in["extremes"] == ["float32"] and "bfloat16" in backward.seen_in["extremes"]
-    for cause in (forward, backward):
-        assert not cause.finding.repeats and any(each.repeats for _, each in cause.repeats)
+    (cause,) = causes(checked(backend, "sigmoid", None, None, seed=seed).results)
+    assert cause.finding.phase == "forward" and "bfloat16" in cause.seen_in["extremes"]
+    assert not cause.finding.repeats and all(each.repeats for _, each in cause.repeats)
 
 
 def test_a_fault_that_shows_by_luck_gets_no_condition_on_the_shape():
@@ -326,3 +325,15 @@ def test_a_fault_beside_a_long_cache_of_keys_is_covered_by_the_entry_that_it_giv
     (known := tmp_path / "known.toml").write_text(known_failures_text(first))
     again = checked(backend, "sequence_attention", "scale", profile="standard", seed=1, known_failures=known)
     assert (first.exit_status, again.exit_status) == (1, 0)
+
+
+def test_a_lost_nan_and_an_overflow_are_two_findings():
+    def softplus(x):
+        rows = rows_of(x)
+        return like(x, np.log1p(np.exp(np.where(np.isnan(rows), np.zeros_like(rows), rows))))
+
+    found = findings(kernels(softplus=softplus), "softplus", "extremes", profile="standard")
+    assert sorted((each.severity, *conditions(each)) for each in found) == [
+        ("edge", "has_nan"),
+        ("major", "input_max"),
+    ]
