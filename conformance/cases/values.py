@@ -19,6 +19,7 @@ ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integer
 FAR_REACHING = ("memory", "near_upper_bound", SPIKE, OPPOSED, OFFSET)
 # A variance from sums of squares loses most digits beside these, and the dtype still resolves a spread of 1.
 _OFFSETS = {"float64": 1e7, "float32": 1e3, "float16": 60.0, "bfloat16": 20.0}
+_SPIKE = 20.0  # as a score, it outweighs a million others
 _TILES = (16, 32, 64, 128, 256, 512)
 STEEP = "steep"  # huge values in every input that belongs to sequences, whatever the activations
 # Under these seeds, which no search draws, a single extreme value goes into the first and the last element.
@@ -89,7 +90,7 @@ class Values:
             table, count = part.reshape(len(part), -1) if part.ndim == 1 else part, len(part)
             tiles = random.choice([tile for tile in _TILES if tile < count] or [count], table.shape[1])
             edges = random.integers(count // tiles + 1) * tiles - random.integers(2, size=len(tiles))
-            table[edges % count, np.arange(len(tiles))] += 8
+            table[edges % count, np.arange(len(tiles))] += _SPIKE
         return values
 
     def ragged(self, rows: Array) -> Any:

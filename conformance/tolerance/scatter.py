@@ -39,6 +39,7 @@ def scatter_of(
     """The kernel's scatter. None if a wrong element's error stays in nearby calls, or far exceeds theirs."""
     expectation = deviation.expectation
     means, changes = ({name: np.zeros(()) for name in wrong} for _ in range(2))
+    uncleared = dict(wrong)
     most, last = _FEWEST_CALLS if expectation.rounding.few_runs else MOST_CALLS, None
     for calls, errors in enumerate(islice(nearby, most), 1):
         if not all(np.isfinite(errors[name][places]).all() for name, places in wrong.items()):
@@ -54,11 +55,11 @@ def scatter_of(
         for_means = {
             name: allowances[name] + _MEAN_CHANGES * changes[name] / math.sqrt(calls) for name in wrong
         }
-        if calls >= _FEWEST_CALLS and all(
-            (deviation.errors[name] <= raised[name])[places].all()
-            and (np.abs(means[name]) <= for_means[name])[places].all()
-            for name, places in wrong.items()
-        ):
+        # Each element is cleared by itself. Among many sequences, chance would keep some mean high at every count.
+        for name in wrong if calls >= _FEWEST_CALLS else ():
+            is_cleared = (deviation.errors[name] <= raised[name]) & (np.abs(means[name]) <= for_means[name])
+            uncleared[name] = uncleared[name] & ~is_cleared
+        if not any(places.any() for places in uncleared.values()):
             return Scatter(
                 raised, not _all_within(deviation, allowances, wrong, _half_the_digits(expectation))
             )

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from calibration.defined import DEFINITIONS, KERNELS
 from calibration.tiled.variants import VARIANTS
 from lodcheck.conformance import Rows, assert_conforms, make_case, operator
 from lodcheck.conformance.assertions import judge_case
@@ -274,3 +275,11 @@ def test_a_large_stored_exponent_may_absorb_a_small_weight(tmp_path):
     choices = {"G": 3, "K": 4, "V": 2, "keys_lengths": "shorter", "upstream": "out", "values": "mixed"}
     case = make_case("sequence_attention", "float32", [5, 6, 6, 12, 12], seed=1085, **choices)
     assert_conforms(variant("attention in tiles", tmp_path), case)
+
+
+def test_a_gradient_that_cancels_beside_a_large_offset_raises_no_alarm():
+    choices = {"K": 7, "V": 16, "keys_lengths": "up_to_129", "causal": True, "upstream_values": "large"}
+    case = make_case(
+        "cross_attention", "float64", [1] * 63, seed=4873, values="offset", define=DEFINITIONS, **choices
+    )
+    assert_conforms(KERNELS["numpy"], case, checks="gradient", define=DEFINITIONS)
