@@ -8,7 +8,7 @@ from lodcheck.conformance.explain.severity import reading_of
 from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
 from lodcheck.conformance.tolerance.rounding import rounding_on
-from lodcheck.reports.model.conditions import Condition, all_hold
+from lodcheck.reports.model.conditions import BANDS, Condition, all_hold
 from lodcheck.reports.model.run import DEPENDABLE_RATE
 
 _ROOM = 3  # units, rows and sequences, which any fault may need merely to show
@@ -51,6 +51,8 @@ def _needs_the_same(
     is_faint = is_marginal or (is_rare and evidence.by_luck)
     if (is_marginal or is_rare) and not trials.is_dependable(other):
         return True  # by luck or near the allowance, shrinking does not show what a failure needs
+    if any(each.feature in BANDS and each not in broken for each in conditions):
+        return True  # within a band only some values may go wrong, so the rest only sets the odds
     if any(_lies_beyond_a_pass(evidence, conditions, each, other) for each in broken):
         return False
     # One of these can stand in for another: a carried state shows in a second row, or in a given initial state.

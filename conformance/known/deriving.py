@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lodcheck.conformance.checks import EXTREMES, LAYOUT, PURITY
+from lodcheck.conformance.checks import EXTREMES, LAYOUT, NUMERIC_GRADIENT, OUTPUT, PURITY
+from lodcheck.conformance.execution.verdict import WRONG_VALUES
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.search.precedents import found_in
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition
-from lodcheck.reports.model.run import WITHOUT_RESULT, Finding, Flaw, Result, Run
+from lodcheck.reports.model.run import FINITE_DIFFERENCES, WITHOUT_RESULT, Finding, Flaw, Result, Run
 
 _SELDOM = 5  # cases of the search that showed a fault
 
@@ -22,7 +23,20 @@ def entries_for(run: Run) -> Iterator[KnownFailure]:
         for result, finding in cause.members:
             if finding.symptom not in WITHOUT_RESULT:
                 for entry in _entries_of(result, finding, cause, is_one_of_several):
-                    yield replace(entry, backends=(result.backend,) * several)
+                    for each in (entry, *_by_differences(entry, result, run)):
+                        yield replace(each, backends=(result.backend,) * several)
+
+
+def _by_differences(entry: KnownFailure, result: Result, run: Run) -> Iterator[KnownFailure]:
+    """Without a backward pass, finite differences judge the outputs. Their few cases meet a fault only on some seeds."""
+    judges_outputs = any(
+        (each.backend, each.op, each.check) == (result.backend, result.op, NUMERIC_GRADIENT.name)
+        and each.forward_only
+        for each in run.results
+    )
+    is_plain = result.check == OUTPUT.name and entry.symptoms == (WRONG_VALUES,)
+    if judges_outputs and is_plain and entry.tensors:  # that symptom names no tensor
+        yield replace(entry, symptoms=(FINITE_DIFFERENCES,), tensors=(), example=None)
 
 
 def _entries_of(

@@ -158,14 +158,10 @@ class FaultList:
             return None
         case = replace(trial.case.map_floats(lambda rows: rows.astype(DTYPES[finer])), dtype=finer)
         twin = judged(self._session, self._check, replace(trial.recipe, dtype=finer), case)
-        if not isinstance(twin.verdict, Failure) or twin.failure.signature != trial.failure.signature:
+        if not isinstance(twin.verdict, Failure) or twin.failure.signature != model.signature:
             return None
-        if (
-            model.phase != twin.failure.phase
-            and may_show_as(model, twin.failure.signature)
-            and self._has_wrong_outputs(twin)
-        ):
-            model = replace(model, phase=twin.failure.phase, symptom=twin.failure.symptom)
+        if may_show_as(model, trial.failure.signature):  # here its forward pass may round to the right value
+            model = replace(model, phase=trial.failure.phase, symptom=trial.failure.symptom)
         conditions = [Condition("dtype", (own,)), *others]
         return replace(model, conditions=conditions, counts=Counts(1, 1), passes=[])
 
@@ -182,10 +178,9 @@ class FaultList:
         if not (model.explained or self.is_costly) and self._trials_for(trial).is_dependable(trial):
             return False
         # A wrong forward pass accounts for wrong gradients only in a case where it is wrong.
-        return model.phase == failure.phase or self._has_wrong_outputs(trial)
-
-    def _has_wrong_outputs(self, trial: Trial) -> bool:
-        return isinstance(checks.OUTPUT.judge(self._session, replace(trial.case, grads={})), Failure)
+        return model.phase == failure.phase or isinstance(
+            checks.OUTPUT.judge(self._session, replace(trial.case, grads={})), Failure
+        )
 
     def _smaller(self, trial: Trial, model: Finding) -> Trial:
         """The model's own case, if that fails here too."""

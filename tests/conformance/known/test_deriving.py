@@ -7,7 +7,7 @@ import pytest
 
 from lodcheck.conformance.known.deriving import entries_for
 from lodcheck.reports.model.conditions import Condition
-from lodcheck.reports.model.run import Finding, Mismatch, Result, Run
+from lodcheck.reports.model.run import Finding, Flaw, Mismatch, Result, Run
 from tests.conformance.builtin import load_known_failures
 from tests.conformance.commands import quick_run
 
@@ -77,6 +77,18 @@ def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fau
     two = finding(NAN, 1.0, LONG), finding(NAN, 1.0, Condition("has_empty", (True,)))
     assert [entry.non_finite for entry in entries("extremes", *two)] == [True, True]
     assert [entry.non_finite for entry in entries("output", *two)] == [False, False]
+
+
+def test_wrong_outputs_are_known_to_finite_differences_too_where_those_judge_the_forward_pass():
+    wrong = replace(finding(WRONG, 1.0, LONG), flaws=[Flaw("fail", "forward", "wrong values", "out")])
+    results = [
+        Result("b", "tanh", "float64", "output", "fail", findings=[wrong]),
+        Result("b", "tanh", "float64", "numeric_gradient", "pass", forward_only=True),
+    ]
+    assert [(each.symptoms, each.tensors) for each in entries_for(Run(results))] == [
+        (("wrong values",), ("out",)),
+        (("disagrees with finite differences",), ()),
+    ]
 
 
 TANH = """
