@@ -9,6 +9,8 @@ from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.run import Counts
 
+_MANY_FAILURES = 100
+
 
 class Evidence:
     def __init__(self, trials: Trials, smallest: Trial) -> None:
@@ -60,7 +62,8 @@ class Evidence:
         """The conditions as they stand, or as they would with more failures."""
         failing, passing = [*self.failing, *more], self.passing
         proposed = [*self.proposed, *self._open_lists(failing, passing)]
-        return fit(failing, passing, proposed, self.barred, self.by_luck)
+        # Among many failures, a few passes are luck too, or rounding.
+        return fit(failing, passing, proposed, self.barred, self.by_luck or len(failing) > _MANY_FAILURES)
 
     def _open_lists(self, failing: list[Trial], passing: list[Trial]) -> Iterator[Condition]:
         """Once several values of an attribute fail, so may all that never passed. To add each in turn takes long."""

@@ -28,7 +28,7 @@ def entries_for(run: Run) -> Iterator[KnownFailure]:
 
 
 def _by_differences(entry: KnownFailure, result: Result, run: Run) -> Iterator[KnownFailure]:
-    """Without a backward pass, finite differences judge the outputs. Their few cases meet a fault only on some seeds."""
+    """Without a backward pass, finite differences judge the outputs. They meet a fault only on some seeds."""
     judges_outputs = any(
         (each.backend, each.op, each.check) == (result.backend, result.op, NUMERIC_GRADIENT.name)
         and each.forward_only
