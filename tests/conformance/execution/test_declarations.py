@@ -97,30 +97,24 @@ def earlier_backend(**members):
     return SimpleNamespace(**members | {"gru": gru, "sequence_pool": sequence_pool})
 
 
-@pytest.mark.parametrize(
-    "members",
-    [
-        {},
-        {"supports": {"sequence_pool": {"pool_type": lambda name: name != "sqrt"}}},
-        {name: member for name, member in vars(numpy_backend).items() if not name.startswith("_")},
-        {"batches": [], "conventions": "see the wiki", "lstm_layer": lambda parameters, rows: rows},
-    ],
-    ids=["plain", "a predicate", "all else from numpy", "other uses of later names"],
-)
-def test_a_backend_that_looks_up_the_first_releases_words_still_passes(members):
-    outcome = run(earlier_backend(**members), ops=["gru", "sequence_pool"], checks="output", **QUICK)
-    assert outcome.exit_status == 0 and ("supports" in members or not outcome.backends[0].supports)
+@pytest.mark.parametrize("declares", [False, True])
+def test_a_kernel_gets_every_value_that_it_has_not_ruled_out(declares):
+    usual = ["identity", "sigmoid", "tanh", "relu"]
+    supports = {
+        "gru": {"gate_activation": usual, "activation": usual},
+        "sequence_pool": {"pool_type": lambda kind: kind != "min"},
+    }
+    backend = earlier_backend(supports=supports if declares else {})
+    outcome = run(backend, ops=["gru", "sequence_pool"], checks="output", **QUICK)
+    assert {result.status for result in outcome.results} == {"pass" if declares else "crash"}
 
 
-def test_a_later_value_is_drawn_where_it_is_named():
-    for backend in (
-        numpy_backend,
-        earlier_backend(supports={"sequence_pool": {"pool_type": ["sum", "min"]}}),
-    ):
-        assert (
-            "min"
-            in run(backend, ops="sequence_pool", checks="output", **QUICK).results[0].coverage["pool_type"]
-        )
+def test_a_function_with_an_operators_name_needs_its_parameters():
+    status, text = quick_run("def lstm_layer(x, rows):\n    pass", "--op lstm_layer")
+    assert status == 2 and "has the parameter 'rows'" in text
+
+
+def test_a_strategy_draws_the_values_that_are_named():
     named = strategies.cases("gru", activation=["tanh", "gelu"])
     assert find(named, lambda case: case.attributes["activation"] == "gelu", settings=settings(database=None))
 
