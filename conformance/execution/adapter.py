@@ -1,4 +1,4 @@
-"""A kernel under test. Whatever it raises or returns becomes a verdict."""
+"""An adapter calls one kernel under test. Whatever it raises or returns becomes a verdict."""
 
 import os
 import traceback

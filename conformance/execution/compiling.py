@@ -14,7 +14,7 @@ _SHAPES = 3  # in a row, after a first call that may be slow for other reasons
 
 
 def compiles(session: Session, op: str) -> bool:
-    """What the run was told, or else what the backend declares, or else what a few calls show."""
+    """Whether the kernel compiles for each shape: by the run's option, its declaration, or a few timed calls."""
     told = (session.few_shapes, session.description.few_shapes)
     if op not in session.compiling:
         session.compiling[op] = next((each for each in told if each is not None), None) or (

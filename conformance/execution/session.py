@@ -1,4 +1,4 @@
-"""A backend as the checks see it."""
+"""A session is a loaded backend as the checks call it, in this process or in a worker."""
 
 import math
 from collections.abc import Callable, Iterator

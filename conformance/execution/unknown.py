@@ -35,7 +35,7 @@ _LIKENESS = 0.8
 
 
 def unknown_members(backend: Backend, operators: Collection[str]) -> dict[str, str]:
-    """Each with what was probably meant. For a function of its own that is like no operator, that is empty."""
+    """Maps each unused member to advice, which is empty if its name is near no known one."""
     routes = {op + suffix: op for op in operators for suffix in ROUTES.values()}
     found = {}
     for name in dir(backend.members):

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 
 class WorkingFolder:
-    """That of one backend, as if it had a process to itself."""
+    """One backend's working folder, kept as if the backend had a process to itself."""
 
     def __init__(self) -> None:
         self._own: str | None = None  # None until it has changed it
