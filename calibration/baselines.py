@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from calibration import kernel
+from lodcheck.backends.limits import as_choice
 from lodcheck.conformance import Case, make_case
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.execution.verdict import Stop
@@ -61,7 +63,13 @@ def _cases(op: str, dtype: str, lengths: list[int], width: int) -> Iterator[Case
         for axis in operator.axes
         if axis not in (*operator.activations, *operator.variants, *operator.sizes, "values")
     ]
-    changes = [{axis: value} for axis in axes for value in operator.axes[axis][1:]]
+    known = kernel.supports.get(op, {})
+    changes = [
+        {axis: value}
+        for axis in axes
+        for value in operator.axes[axis][1:]
+        if value in known.get(axis, [value]) and value != as_choice(-np.inf)  # they take only finite values
+    ]
     for change in [{}, *changes]:
         choices: dict[str, Any] = sizes | change
         yield make_case(op, dtype, lengths if operator.ragged else [sum(lengths)], **choices)

@@ -16,7 +16,7 @@ Cell = Callable[[Array, list[Array]], tuple[list[Array], Callable[[list[Array]],
 
 dtypes = ("float32", "float64", "float16", "bfloat16")
 _KINDS = ("identity", "sigmoid", "tanh", "relu")
-supports = {
+supports: dict[str, dict[str, Any]] = {
     "lstm": dict.fromkeys(("gate_activation", "cell_activation", "candidate_activation"), _KINDS),
     "gru": dict.fromkeys(("gate_activation", "activation"), _KINDS),
     "sequence_pool": {"pool_type": ("sum", "average", "sqrt", "max", "first", "last")},

@@ -85,7 +85,7 @@ class Domain:
         domain = cls(operator, {}, limits).with_axes(**operator.axes)
         for axis in limits.keys() & operator.attribute_values.keys():
             domain = domain.with_axes(**{axis: limits[axis]})
-        for size in [size for size in operator.open_sizes if size in limits]:
+        for size in [size for size in operator.sizes if size in limits]:
             if len(limits[size]) <= len(EDGES):
                 domain = domain.with_axes(**{size: limits[size]})
             elif len(domain.axes[size]) < FEWEST_SIZES:

@@ -244,4 +244,6 @@ def open_session(
     backend = os.fspath(backend) if isinstance(backend, os.PathLike) else backend
     if isinstance(backend, str) and not in_process:
         return IsolatedSession(backend, operators, timeout, memory)
-    return InProcessSession(backend, operators)
+    session = InProcessSession(backend, operators)
+    session.timeout = timeout
+    return session

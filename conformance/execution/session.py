@@ -23,6 +23,7 @@ from lodcheck.conformance.execution.worker import Host
 from lodcheck.conformance.execution.working_folder import WorkingFolder
 from lodcheck.conformance.operators.case import Case, Tensors, float_arrays
 from lodcheck.conformance.operators.registry import Registry
+from lodcheck.conformance.operators.supervision import DEFAULT_TIMEOUT
 
 T = TypeVar("T")
 _UNINITIALISED = (
@@ -40,7 +41,7 @@ class Session:
 
     description: Description
     isolated = False
-    timeout = math.inf  # seconds, for one call
+    timeout = DEFAULT_TIMEOUT  # seconds for one call. In this process it only keeps too large cases away.
 
     def __init__(self, name: str, operators: Registry) -> None:
         self.name, self.operators = name, operators

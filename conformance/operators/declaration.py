@@ -191,22 +191,12 @@ class Operator(Outline):
         return list(dict.fromkeys([*self.activations, *many]))
 
     @property
-    def open_sizes(self) -> list[str]:
-        """Those that may fail at any number: `scale` takes every size beyond the values that are drawn."""
-        return self.free_sizes if self.compose else list(self.sizes)
-
-    @property
     def differentiable(self) -> bool:
         return not all(tensor.integer for tensor in self.outputs)
 
     @property
     def drawn_extremes(self) -> tuple[str, ...]:
         return tuple(kind for kind in self.extremes if kind not in MASKS or self.masked_inputs())
-
-    @property
-    def is_slow(self) -> bool:
-        """Whether its reference takes one step or one sequence at a time."""
-        return bool(self.work or self.compose)
 
     @property
     def maps_one_input(self) -> bool:

@@ -405,8 +405,6 @@ def test_a_slow_kernel_is_spared_the_sizes_that_it_could_not_finish(monkeypatch)
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(cells, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
-    monkeypatch.setattr(InProcessSession, "timeout", 30)
-
     def sequence_reverse(x):
         clock.now += len(x.lengths) / 100
         assert len(x.lengths) / 100 <= 30
