@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lodcheck.backends.errors import did_you_mean
 from lodcheck.backends.limits import read_limit
-from lodcheck.conformance.cases.domain import ASKED_SIZES, Limits, allowed_values, limit_keys
+from lodcheck.conformance.cases.domain import LARGEST_SIZE, Limits, allowed_values, limit_keys
 from lodcheck.conformance.errors import UsageError
 from lodcheck.conformance.operators.declaration import Operator
 
@@ -23,7 +23,7 @@ def limits_of(flags: Sequence[str], operators: Sequence[Operator]) -> list[Limit
                 allowed_values(operators[place], keys[place][key], read_limit(given)) for place in holders
             ]
             if not any(values for own in allowed for values in own.values()):
-                raise ValueError(f"no case has such a {key}; sizes run from 1 to {ASKED_SIZES[-1]}")
+                raise ValueError(f"no case has such a {key}; sizes run from 1 to {LARGEST_SIZE:,}")
         except ValueError as error:
             raise UsageError(f"--limit: {error}") from None
         for place, own in zip(holders, allowed, strict=True):

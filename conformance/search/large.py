@@ -34,7 +34,8 @@ _MANY_TERMS, _MOST_ROOM = 1000, 4
 _LIGHT, _OUT_OF_TURN = 0.2, 0.01
 _REAL_SHARES = (0.15, 0.4)  # at least and at most. Between them it is the operator's effort.
 _FORWARD_ALONE = 15  # times the work, for a case without gradients
-_ELEMENTS_ALONE, _MOST_ELEMENTS = 3, 0.6  # of such a case: times its share of the work, and times the whole
+# The elements of such a case: times its share of the work, times the whole, and what memory allows.
+_ELEMENTS_A_SHARE, _ELEMENTS_OF_THE_WHOLE, _MOST_ELEMENTS = 3, 0.6, 2.4e7
 
 
 def large_recipes(
@@ -165,7 +166,8 @@ class _Planner:
         for recipe in recipes:
             # A kernel for wide heads alone has to meet many rows too.
             room = min(budget_within_limits(self._domain, recipe, budget / 4) * 4 / budget, _MOST_ROOM)
-            most_elements = room * min(_ELEMENTS_ALONE * budget, _MOST_ELEMENTS * self._work)
+            usual = min(_ELEMENTS_A_SHARE * budget, _ELEMENTS_OF_THE_WHOLE * self._work)
+            most_elements = min(room * usual, _MOST_ELEMENTS)
             if (
                 elements_in(self._operator, recipe) <= most_elements
                 and work_of(self._operator, recipe) <= _FORWARD_ALONE * budget

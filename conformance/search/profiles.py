@@ -47,6 +47,6 @@ PROFILES = {
     for profile in (
         Profile("quick", 40, QUICK, pool=6, work=ORDINARY_WORK / 3, large_work=2.5 * ORDINARY_WORK),
         Profile("standard", 240, STANDARD, 8),
-        Profile("deep", 3000, DEEP, 100, climbs=True, large_work=50 * ORDINARY_WORK),
+        Profile("deep", 3000, DEEP, 100, climbs=True, large_work=25 * ORDINARY_WORK),
     )
 }

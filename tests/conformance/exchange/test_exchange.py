@@ -152,7 +152,7 @@ def test_a_kernel_with_some_outputs_and_gradients_passes_only_in_part():
         ("--limit pooltype=sum", "did you mean 'pool_type'"),
         ("--limit pool_type=mean", "expected one of sum, average"),
         ("--limit pool_type", "expected KEY=VALUE"),
-        ("--limit width=9000..9900", "from 1 to 8192"),
+        ("--limit width=300000..300900", "from 1 to 262,144"),
         ("--limit width=9..8", "FIRST..LAST"),
         ("--limit rank=1 --limit width=8", "no case of sequence_pool"),
         ("--check purity", "cannot be judged from files"),
