@@ -21,7 +21,7 @@ def steered(operator: Signature, inputs: Tensors, values: Values) -> Tensors:
         name, (low, high) = next(iter(arrays)), sorted(np.log(np.abs(recipe.span)))
         drawn = np.exp(values.stream("span").uniform(low, high, arrays[name].shape))
         arrays[name] = np.asarray(np.copysign(drawn, recipe.span[0]))
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         for name in own_inputs(operator, inputs):
             arrays[name] *= recipe.gain
     return inputs | {name: like(inputs[name], rows) for name, rows in arrays.items()}
