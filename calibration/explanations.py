@@ -86,7 +86,7 @@ def score(fault: PlantedFault, profile: str, seed: int, cases: int = CASES) -> S
             found = _run(backend, fault.op, "standard", seed)
         seconds = time.monotonic() - started
         session = InProcessSession(fault.load(Path(folder)), load_registry())
-        with session.in_haste():
+        with session.with_few_runs():
             return Score(fault, [_tried(session, each, found, cases // 2, seed) for each in found], seconds)
 
 

@@ -93,6 +93,9 @@ def follow(page, folder, programs=PROGRAMS, examples=ROOT / "examples"):
             for line in re.findall(r"^(?:\[1\] FAIL|  Hint):.*", text, re.MULTILINE):
                 # The size of the error depends on the cases drawn.
                 assert " ".join(re.sub(r"(\(major|\(edge|\(precision):.*", r"\1", line).split()) in printed
+            # A condition's first part, which the order of the cases does not change.
+            for claim in re.findall(r"^  When: +([^,;\n]*)", text, re.MULTILINE):
+                assert claim in printed
     if program:
         (folder / "page.py").write_text(program + CALL_THE_TESTS)
         shell("python page.py")

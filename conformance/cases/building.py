@@ -30,7 +30,7 @@ FEW_SEQUENCES = "few_sequences"
 def build(operator: Operator, recipe: Recipe) -> Case:
     if repetition := repetition_of(operator, recipe):
         return _nested(repeated(operator, build(operator, repetition.distinct), repetition), recipe)
-    values = Values(recipe.choosing(values=operator.regimes[0]) if recipe.triggers else recipe)
+    values = Values(recipe)
     filled = operator.fill(values) if operator.fill else fill_declared(operator, values)
     inputs = {
         tensor.name: filled[tensor.name]

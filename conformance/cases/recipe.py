@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from lodcheck.reference.signature import EQUALS
 from lodcheck.reports.model.conditions import Value
@@ -19,16 +19,6 @@ def ties_in(choices: Mapping[str, Value]) -> list[list[str]]:
     return [pair for pair in pairs if len(pair) == 2 and all(size in choices for size in pair)]
 
 
-class Trigger(NamedTuple):
-    """A value that a fault needs, and its place in terms that outlast a change of shape."""
-
-    input: str
-    sequence: int  # among those that are not empty
-    step: int
-    across: float  # how far along the row, from 0 to 1
-    value: float
-
-
 @dataclass(frozen=True)
 class Recipe:
     """Everything that decides a case's values. The search draws, shrinks and varies recipes."""
@@ -41,7 +31,6 @@ class Recipe:
     # Only explanations use the rest.
     gain: float = 1.0  # a factor on the inputs that belong to sequences
     span: tuple[float, float] | None = None  # the first float input is drawn between these, of one sign
-    triggers: tuple[Trigger, ...] = ()  # put among ordinary values, which stand in for the chosen kind
 
     def __post_init__(self) -> None:
         if tied := {size: self.choices[other] for size, other in ties_in(self.choices)}:
@@ -56,13 +45,13 @@ class Recipe:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        changes = self.gain, self.span, repr(self.triggers)  # as text, since a NaN does not equal itself
+        changes = self.gain, self.span
         return self.dtype, self.lengths, tuple(sorted(self.choices.items())), self.seed, *changes
 
     @property
     def plain(self) -> "Recipe":
         """With the values that its choices and seed give."""
-        return replace(self, gain=1.0, span=None, triggers=())
+        return replace(self, gain=1.0, span=None)
 
     def choosing(self, **choices: Value) -> "Recipe":
         return replace(self, choices={**self.choices, **choices})

@@ -107,7 +107,7 @@ def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
                 raise
 
         # While a fault is explained, the kinds of layout that have never failed would only cost time.
-        tried = [kind for kind in kinds if kind in failed or not (session.hasty and failed)]
+        tried = [kind for kind in kinds if kind in failed or not (session.few_runs and failed)]
         try:
             return all_judged(partial(noting, kind, part) for kind in tried for part in kinds[kind])
         except _Unsteady as unsteady:

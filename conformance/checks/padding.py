@@ -12,7 +12,7 @@ from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.run import NAN_IN_THE_PADDING
 
-_ADVICE = "It is right with finite padding, as a kernel is that masks by multiplying: 0 x NaN is NaN. Select instead."
+_ADVICE = "It is right with finite padding. NaN survives a product with 0, in a mask or in the backward pass."
 
 
 def with_nan_padding(operator: Operator, case: Case) -> Case:
@@ -35,7 +35,7 @@ def check_extremes(session: Session, operator: Operator, case: Case) -> Passed:
 
 
 def _culprit(session: Session, operator: Operator, poisoned: Case) -> str:
-    for region in () if session.hasty else junk_regions(operator.storage):
+    for region in () if session.few_runs else junk_regions(operator.storage):
         with suppress(Stop):
             check_both_passes(
                 session, operator, replace(poisoned, padding=replace(poisoned.padding, tamed=region))

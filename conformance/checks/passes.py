@@ -27,7 +27,7 @@ class Passes:
         routes = [route for route in support.routes if route != "vjp" or not support.two_forward_passes]
         usable = None
         # A wrong forward pass makes the backward pass needless. That must be unlikely, or cheap.
-        is_apart = session.hasty or session.compiling.get(case.op) or self._apart in session.memo
+        is_apart = session.few_runs or session.compiling.get(case.op) or self._apart in session.memo
         if routes and case.grads and not is_apart:
             with suppress(Stop):
                 usable = with_usable_upstream(session, operator, case, operator.returned)

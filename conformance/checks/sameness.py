@@ -29,7 +29,7 @@ class Sameness:
         """The failure of one result, if the other is right. If both are wrong, that is another check's finding."""
         if plain.keys() == other.keys() and all(_agree(plain[name], other[name]) for name in plain):
             return None
-        with self._session.in_haste():
+        with self._session.with_few_runs():
             if self._plain is None or self._plain[0] is not plain:
                 self._plain = plain, self.failure(plain) is not None
             wrong = [other] * (self.failure(other) is not None) + [plain] * self._plain[1]

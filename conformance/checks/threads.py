@@ -22,7 +22,7 @@ def check_threads(
     """A kernel that compiles is left out, since the second process would compile every shape again."""
     if session.compiling.get(case.op) or (KEEPS_STATE, case.op) in session.memo:
         return Passed()
-    if session.hasty and (NEEDS_ONE_THREAD, case.op) not in session.memo:  # another fault is being studied
+    if session.few_runs and (NEEDS_ONE_THREAD, case.op) not in session.memo:  # another fault is being studied
         return Passed()
     try:
         threaded = None if _NO_SECOND_PROCESS in session.memo else session.with_threads()

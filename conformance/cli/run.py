@@ -110,6 +110,12 @@ class _Progress:
     metavar="GB",
     help="Replace a backend's process when it has grown past this.",
 )
+@click.option(
+    "--explain-seconds",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="For shrinking and explaining one finding. [default: 15]",
+)
 @options.isolation
 @options.judgement
 @click.option(

@@ -225,7 +225,7 @@ class PairSession(InProcessSession):
             return replace(verdict, message=verdict.message.replace(f"{NAME}_vjp", NAME))
         if verdict.is_non_finite and not is_like and self._needs_the_examples_sign(case):
             return OTHER_SIGN
-        self._reference.hasty = self.hasty
+        self._reference.few_runs = self.few_runs
         own = judge(self._reference, case)
         if isinstance(own, Failure) and own.mismatch and own.phase == verdict.phase:
             if verdict.actual and identical(own.actual, verdict.actual):

@@ -47,7 +47,9 @@ class Session:
         self.name, self.operators = name, operators
         self.expense = 0  # grows with each death and hang, in units of one small call
         self.impatient = False  # a hang is established: do not wait out the whole timeout again
-        self.hasty = False  # a fault is established: a gross error needs only one noise run; see `in_haste`
+        self.few_runs = (
+            False  # a fault is established: a gross error needs only one noise run; see `with_few_runs`
+        )
         self.few_shapes: bool | None = None  # as the run was told; see compiling.py
         self.compiling: dict[str, bool] = {}  # by operator
         self.shapes: set[Any] = set()  # those that such a kernel has been given
@@ -109,13 +111,13 @@ class Session:
             raise BackendError(f"backend {self.name!r}: {error}") from None
 
     @contextmanager
-    def in_haste(self) -> Iterator[None]:
+    def with_few_runs(self) -> Iterator[None]:
         """For more cases of a fault that has been found. A failure judged so never starts a finding."""
-        before, self.hasty = self.hasty, True
+        before, self.few_runs = self.few_runs, True
         try:
             yield
         finally:
-            self.hasty = before
+            self.few_runs = before
 
     def restart(self) -> None:
         """Forget all earlier calls, if the backend has a process of its own."""

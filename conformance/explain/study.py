@@ -135,7 +135,7 @@ def _smallest(trials: Trials, failing: Trial) -> tuple[Trial, list[str]]:
 
 
 def _judged_in_full(trials: Trials, smallest: Trial) -> Trial | None:
-    """Trials are judged in haste, and the case that a finding shows must fail without that."""
+    """Trials are judged with few noise runs, and the case that a finding shows must fail without that."""
     if not smallest.failure.mismatch:
         return smallest
     trials.before_each(smallest.recipe)

@@ -161,7 +161,7 @@ class Trials:
         self._new_shapes += self._needs_compiling(recipe)
         expense, built = self.session.expense, self._built
         built = built if built and built[0] == recipe.key else None
-        with self.session.in_haste():
+        with self.session.with_few_runs():
             self.before_each(recipe)
             trial = self.done[recipe.key] = judged(self.session, self.check, recipe, built and built[1])
         if built:

@@ -81,7 +81,7 @@ class FaultList:
         features = features_of(self._operator, case, has_failed=True) if faults else {}
         if not any(fault.expects(features) for fault in faults):
             return None
-        with self._session.in_haste():
+        with self._session.with_few_runs():
             trial = judged(self._session, self._check, recipe, case)
         if not isinstance(trial.verdict, Failure):  # a share that is recorded has all its noise runs
             return trial if trial.share <= CLEARLY_INSIDE else None

@@ -59,6 +59,7 @@ def run(
     worker_memory: float = DEFAULT_MEMORY,
     found: Callable[[Result], None] | None = None,
     fail_on: str = "precision",
+    explain_seconds: float | None = None,
 ) -> Run:
     """Check one backend, or a list of them, as `lodcheck run` does. `Run.exit_status` is 0 if they conform.
 
@@ -79,6 +80,7 @@ def run(
         worker_memory: Gigabytes, beyond which a backend's process is replaced between two calls.
         found: Called with a failure as soon as it is confirmed, before it is shrunk and explained.
         fail_on: The mildest severity that fails the run: "major", "edge" or "precision". All are reported.
+        explain_seconds: For shrinking and explaining one finding; by default 15.
 
     On Ctrl-C it returns the results so far, with `complete` False. Raises `UsageError`, `BackendError` or
     `FileError` if the run cannot start or go on; the error's `partial_run`, if any, has the results so far.
@@ -100,6 +102,10 @@ def run(
         raise UsageError("the check huge takes minutes for one case, and so does not go with a budget")
     cells, in_shard = cells_of(operators, selection), shard_filter(shard)
     options = Options.of(operators, profile, seed, known_failures, cases_dir, earlier)
+    if explain_seconds is not None:
+        if not explain_seconds >= 0:
+            raise UsageError(f"explain_seconds must not be negative; it is {explain_seconds}")
+        options = replace(options, seconds_to_explain=explain_seconds)
     outcome = replace(new_run(selection, seed, options.profile.name, strict, shard), budget=budget)
     outcome.fail_on = severity_named(fail_on)
     searcher = Searcher(

@@ -118,7 +118,7 @@ class Noisy(Allowance):
         squares: dict[str, list[Array]] = {name: [] for name in floors}
         for noise, moved in self.noise_runs(expectation):
             for name, values in expectation.values.items():
-                if noise.lean:
+                if noise.bias:
                     floors[name] = np.maximum(floors[name], np.abs(moved[name] - values))
                 else:
                     squares[name].append((moved[name] - values) ** 2)
@@ -131,21 +131,21 @@ class Noisy(Allowance):
 class Perturbed(Noisy):
     """An allowance from noise on the inputs alone."""
 
-    leans: ClassVar[bool] = False  # whether `noisy` can make biased errors, which keep their sign
+    can_be_biased: ClassVar[bool] = False  # whether `noisy` can make biased errors, which keep their sign
 
     def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
         return expectation.evaluate(noise.on_inputs(expectation.case))
 
     def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
-        for noise in steady_runs(self._epsilon(expectation) * _ROUNDING_SHARE, self.leans):
+        for noise in steady_runs(self._epsilon(expectation) * _ROUNDING_SHARE, self.can_be_biased):
             # Behind an open gate, a stored state can be rounded the same way at every step.
-            is_doubled = noise.lean and not expectation.backward
-            yield noise, self.noisy(expectation, replace(noise, loudness=2.0) if is_doubled else noise)
+            is_doubled = noise.bias and not expectation.backward
+            yield noise, self.noisy(expectation, replace(noise, amplitude=2.0) if is_doubled else noise)
 
     def estimates(self, expectation: Expectation) -> Iterator[Allowances]:
         allowances = self._floors(expectation)
         yield allowances
-        for runs in noise_rounds(self._epsilon(expectation), self.leans):
+        for runs in noise_rounds(self._epsilon(expectation), self.can_be_biased):
             for count, noise in enumerate(runs, 1):
                 allowances = covering(expectation, allowances, self.noisy(expectation, noise), noise)
                 yield (
@@ -187,7 +187,7 @@ def covering(
     for name, noisy in moved.items():
         values, grouping = expectation.values[name], expectation.groupings[name]
         move = _where_finite(values, np.abs(expectation.view(name, noisy) - values))
-        unit = np.fmin(grouping.largest(move) / noise.loudness, np.inf)  # a NaN counts as infinite
+        unit = np.fmin(grouping.largest(move) / noise.amplitude, np.inf)  # a NaN counts as infinite
         raised[name] = np.maximum(allowances[name], grouping.spread(units_at(noise.epsilon) * unit))
     return raised
 

@@ -44,7 +44,7 @@ class Allowance:
         """The steady error that each element may have however small its value is, as when a term is absorbed."""
         return {name: np.zeros(()) for name in expectation.values}
 
-    def spoilt(self, expectation: "Expectation") -> list[Array]:
+    def undefined_sequences(self, expectation: "Expectation") -> list[Array]:
         """Masks of the undefined sequences, in which any result is right. A sequence in any mask is undefined."""
         return expectation.undefined_by_non_finite()
 
@@ -157,7 +157,7 @@ class Expectation:
 
     @cached_property
     def _undefined_groups(self) -> list[Array]:
-        return self.allowance.spoilt(self)
+        return self.allowance.undefined_sequences(self)
 
     def undefined_by_non_finite(self) -> list[Array]:
         inputs = float_arrays(self.case.inputs)

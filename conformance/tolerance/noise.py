@@ -40,18 +40,18 @@ class Noise:
     random: np.random.Generator
     uniform: _Uniform
     epsilon: float
-    loudness: float = 1.0
-    lean: int = 0  # 1 or -1: errors keep that sign, and near ties and kinks are taken that way
+    amplitude: float = 1.0
+    bias: int = 0  # 1 or -1: errors keep that sign, and near ties and kinks are taken that way
 
     @cached_property
     def size(self) -> float:
-        return self.loudness * self.epsilon
+        return self.amplitude * self.epsilon
 
     def draw(self, like: Array) -> Array:
         return self.uniform.within(self.size, like)
 
     def error(self, like: Array) -> Array | float:
-        return self.lean * self.size / 4 if self.lean else self.draw(like)
+        return self.bias * self.size / 4 if self.bias else self.draw(like)
 
     def on_inputs(self, case: Case) -> Case:
         return case.map_floats(
@@ -59,17 +59,17 @@ class Noise:
         )
 
 
-def noise_rounds(epsilon: float, leans: bool, few: bool = False) -> Iterator[list[Noise]]:
+def noise_rounds(epsilon: float, can_be_biased: bool, few: bool = False) -> Iterator[list[Noise]]:
     """Two rounds of runs. The second adds what plain noise misses: ties, kinks, and errors that keep their sign."""
     random = np.random.default_rng(0)  # the same case always gets the same verdict
     noise = partial(Noise, random, _Uniform(random), epsilon)
     plain, amplified = noise(), noise(AMPLITUDE)
     yield [plain] * (1 if few else FIRST_RUNS)
-    biased = [noise(lean=sign) for sign in (-1, 1) if leans]
+    biased = [noise(bias=sign) for sign in (-1, 1) if can_be_biased]
     yield [plain] * (0 if few else CONFIRMING_RUNS) + [amplified] * (1 if few else AMPLIFIED_RUNS) + biased
 
 
-def steady_runs(epsilon: float, leans: bool) -> list[Noise]:
+def steady_runs(epsilon: float, can_be_biased: bool) -> list[Noise]:
     """The runs of the first round, and the two biased ones."""
-    first, second = noise_rounds(epsilon, leans)
-    return first + [noise for noise in second if noise.lean]
+    first, second = noise_rounds(epsilon, can_be_biased)
+    return first + [noise for noise in second if noise.bias]

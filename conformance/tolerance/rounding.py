@@ -64,4 +64,8 @@ def rounding_on(session: Session, dtype: str) -> Rounding:
     """The rounding of a dtype on this backend, with the precision that it declares."""
     rounding = rounding_of(dtype, session.description.precision.get(dtype))
     shared = session.memo.get(Shared)
-    return replace(rounding, few_runs=session.hasty, shared=shared) if session.hasty or shared else rounding
+    return (
+        replace(rounding, few_runs=session.few_runs, shared=shared)
+        if session.few_runs or shared
+        else rounding
+    )

@@ -26,7 +26,7 @@ _SELECTING = ("identity", "relu", "clip")  # they compute nothing, and so have n
 class Recurrent(Perturbed):
     """Noise on the inputs alone would vanish in a saturated gate, so each activation gets its own."""
 
-    recurrent = leans = True
+    recurrent = can_be_biased = True
 
     def noisy(self, expectation: Expectation, noise: Noise) -> dict[str, Array]:
         kinds = _kinds(expectation.operator, expectation.case)
@@ -94,9 +94,9 @@ class _NoisyActivation:
         exact, noise = self.exact.derivative, self.noise
         if self.kind in _SMOOTH:
             return exact(x) + noise.error(x)
-        if noise.lean:  # every input within rounding of a kink is taken across it
+        if noise.bias:  # every input within rounding of a kink is taken across it
             reach = units_at(noise.size) * noise.size * np.fmax(1.0, np.abs(x).max())
-            x = x + noise.lean * reach * self._may_cross(x)
+            x = x + noise.bias * reach * self._may_cross(x)
         return self._rounded(exact(x))
 
     def _may_cross(self, x: Array) -> Array | bool:

@@ -51,7 +51,7 @@ class EveryStep(Noisy):
             for few in (True, False):
                 if not len(sequences) or few != are_many(sequences):
                     continue
-                for runs in noise_rounds(rounding.epsilon, leans=True, few=few):
+                for runs in noise_rounds(rounding.epsilon, can_be_biased=True, few=few):
                     for count, noise in enumerate(runs if len(sequences) else (), 1):
                         moved = self._noisy(expectation, noise, sequences)
                         allowances = covering(expectation, allowances, moved, noise)
@@ -72,7 +72,7 @@ class EveryStep(Noisy):
 
     def noise_runs(self, expectation: Expectation) -> Iterator[tuple[Noise, dict[str, Array]]]:
         every = np.arange(len(_lengths(expectation)))
-        for noise in steady_runs(expectation.rounding.epsilon, leans=True):
+        for noise in steady_runs(expectation.rounding.epsilon, can_be_biased=True):
             yield noise, self._noisy(expectation, noise, every)
 
     def required_nans(self, expectation: Expectation) -> dict[str, Array]:
@@ -93,7 +93,7 @@ class EveryStep(Noisy):
             for name, values in expectation.values.items()
         }
 
-    def spoilt(self, expectation: Expectation) -> list[Array]:
+    def undefined_sequences(self, expectation: Expectation) -> list[Array]:
         """Kernels rightly differ in how far a NaN or an overflow spreads within its own sequence."""
         case, tensors, backward = expectation.case, expectation.operator.tensors, expectation.backward
         marks, masked, infinite = [], [], {}
@@ -107,7 +107,9 @@ class EveryStep(Noisy):
                 infinite[name] = others
         marks += [_unused(expectation, name, places) for name, places in infinite.items()]
         if masked and backward:  # the gradients count wherever the outputs do
-            marks += self.spoilt(Expectation(expectation.operator, case, expectation.rounding, "forward"))
+            marks += self.undefined_sequences(
+                Expectation(expectation.operator, case, expectation.rounding, "forward")
+            )
         marks += self._overflowing_unseen(expectation) if backward else []
         marks += _with_overflowing_products(expectation)
         tame = None
@@ -126,7 +128,7 @@ class EveryStep(Noisy):
         if not len(suspects := _vast_and_unreached(expectation)):
             return []
         forward = Expectation(expectation.operator, expectation.case, expectation.rounding, "forward")
-        for runs in noise_rounds(expectation.rounding.epsilon, leans=True, few=False):
+        for runs in noise_rounds(expectation.rounding.epsilon, can_be_biased=True, few=False):
             for noise in runs:
                 self._noisy(forward, noise, suspects[:_AT_ONCE])
         return forward.overflowing
@@ -158,8 +160,8 @@ class EveryStep(Noisy):
             rounding.accumulator_epsilon,
             rounding.smallest,
             rounding.largest / _HEADROOM,
-            noise.loudness,
-            noise.lean,
+            noise.amplitude,
+            noise.bias,
             reach=rounding.units * rounding.epsilon,
             crosses_exact_ties=expectation.backward,
             passes_extremes=not expectation.backward or self._needs_extremes(expectation, sequences),

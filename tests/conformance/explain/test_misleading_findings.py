@@ -185,7 +185,6 @@ def test_integer_inputs_are_shown(seed):
     assert "label = [1]" in finding.case
 
 
-@pytest.mark.xfail(strict=True, reason="the advice is given without a test")
 def test_a_kernel_that_selects_its_padding_away_is_not_told_to_select(seed):
     def sequence_pool(x, lengths, *, pool_type):
         poisoned = x + 0 * x.sum(axis=1, keepdims=True)
