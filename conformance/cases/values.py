@@ -15,8 +15,8 @@ from lodcheck.reference.lod_tensor import Array, LoDTensor
 # The regimes that `Values.rows` knows.
 OFFSET, SPIKE, OPPOSED = "offset", "spike", "opposed"  # see `Values.rows`
 ROW_REGIMES = ("normal", "negative", "ties", "small", "large", "mixed", "integers", OFFSET, SPIKE)
-# Under these, what is far away in a long sequence still decides a result. Large cases take them in turn.
-FAR_REACHING = ("memory", "near_upper_bound", SPIKE, OPPOSED, OFFSET)
+# These act only along many rows: a far one decides the result, or decays pile up. Large cases take them in turn.
+FAR_REACHING = ("memory", "near_upper_bound", SPIKE, "near_lower_bound", OPPOSED, OFFSET)
 # A variance from sums of squares loses most digits beside these, and the dtype still resolves a spread of 1.
 _OFFSETS = {"float64": 1e7, "float32": 1e3, "float16": 60.0, "bfloat16": 20.0}
 _SPIKE = 20.0  # as a score, it outweighs a million others

@@ -16,6 +16,7 @@ from lodcheck.conformance.cases.affording import (
     work_of,
 )
 from lodcheck.conformance.cases.domain import Domain
+from lodcheck.conformance.cases.filling import NEAR_BOUNDS
 from lodcheck.conformance.cases.lods import ALIKE, relation_axis, up_to
 from lodcheck.conformance.cases.recipe import Recipe, ties_in
 from lodcheck.conformance.cases.values import FAR_REACHING
@@ -102,6 +103,8 @@ class _Planner:
         if not aim.is_extra:
             has_all = next(self._has_all)
             row |= {axis: has_all or self._random.random() < 0.75 for axis in operator.optional_axes}
+        if row["values"] in NEAR_BOUNDS:
+            row |= {each.axis: True for each in operator.inputs if each.axis and each.within}
         if (base := self._recipe(aim, row)) is None:
             return []
         real = {size: self._domain.real_sizes(size) for size in operator.sizes}

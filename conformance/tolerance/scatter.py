@@ -11,7 +11,7 @@ from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
 from lodcheck.reference.lod_tensor import Array
 
 MOST_CALLS, _FEWEST_CALLS = 12, 3
-# In units of the largest change of an error in its sequence, from one nearby call to the next: how large an error may
+# In units of the largest change of an error in its sequence, between any two nearby calls: how large an error may
 # be that is scatter, and how large the mean error of n calls, times the root of n.
 _CHANGES, _MEAN_CHANGES = 4, 1.5
 # Scatter passes up to so many allowances, even where that costs half of the dtype's digits.
@@ -40,17 +40,19 @@ def scatter_of(
     expectation = deviation.expectation
     means, changes = ({name: np.zeros(()) for name in wrong} for _ in range(2))
     uncleared = dict(wrong)
-    most, last = _FEWEST_CALLS if expectation.rounding.few_runs else MOST_CALLS, None
+    lows, highs = ({name: np.array(start) for name in wrong} for start in (np.inf, -np.inf))
+    most = _FEWEST_CALLS if expectation.rounding.few_runs else MOST_CALLS
     for calls, errors in enumerate(islice(nearby, most), 1):
         if not all(np.isfinite(errors[name][places]).all() for name, places in wrong.items()):
             return None
         for name in wrong:
             means[name] = means[name] + (errors[name] - means[name]) / calls
-            if last:
-                change, grouping = np.abs(errors[name] - last[name]), expectation.groupings[name]
-                largest = grouping.largest(np.where(np.isfinite(change), change, 0.0))
-                changes[name] = np.maximum(changes[name], grouping.spread(largest))
-        last = errors
+            lows[name], highs[name] = (
+                np.minimum(lows[name], errors[name]),
+                np.maximum(highs[name], errors[name]),
+            )
+            span, grouping = highs[name] - lows[name], expectation.groupings[name]
+            changes[name] = grouping.spread(grouping.largest(np.where(np.isfinite(span), span, 0.0)))
         raised = allowances | {name: allowances[name] + _CHANGES * changes[name] for name in wrong}
         for_means = {
             name: allowances[name] + _MEAN_CHANGES * changes[name] / math.sqrt(calls) for name in wrong

@@ -19,6 +19,8 @@ from calibration.variants import VARIANTS
 from lodcheck.conformance import assert_conforms, make_case, run
 from lodcheck.reports import load_run
 
+STANDING_ALARM = ("PyTorch", "crf_log_partition", "bfloat16")
+
 
 def marked(faults):
     return [pytest.param(each, marks=[pytest.mark.slow] * bool(likeliest_cell(each))) for each in faults]
@@ -80,8 +82,20 @@ def test_the_right_kernels_of_the_defined_operators_raise_no_alarm(kernels):
     pytest.importorskip("torch")
     narrow = {"dtypes": ["float32", "bfloat16"], "checks": ["gradient", "extremes"], "profile": "quick"}
     results = run(KERNELS[kernels], define=DEFINITIONS, in_process=True, cases_dir=None, **narrow).results
-    assert [finding.message for result in results for finding in result.findings] == []
+    others = [each for each in results if (kernels, each.op, each.dtype) != STANDING_ALARM]
+    assert [finding.message for result in others for finding in result.findings] == []
     assert len({result.op for result in results if result.cases}) == 9
+
+
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="its log-sums near 450 are rounded to 2, and that compounds"
+)
+def test_a_long_chain_of_log_sums_that_are_stored_in_bfloat16_raises_no_alarm():
+    pytest.importorskip("torch")
+    kernels, op, dtype = STANDING_ALARM
+    choices = {"C": 33, "values": "ties", "upstream_values": "positive"}
+    case = make_case(op, dtype, [0, 128, 4], seed=8324, define=DEFINITIONS, **choices)
+    assert_conforms(KERNELS[kernels], case, checks="gradient", define=DEFINITIONS)
 
 
 @pytest.mark.parametrize("op", sorted({fault.op for fault in FAULTS if fault.original == KERNEL}))

@@ -36,9 +36,10 @@ def flash_attn_varlen_func(
         raise NotImplementedError
     lengths = cu_seqlens_q.diff(), cu_seqlens_k.diff()
     assert cu_seqlens_q.dtype == torch.int32 and (max_seqlen_q, max_seqlen_k) == tuple(map(max, lengths))
-    return sequence_attention(
-        q, k, v, *lengths, causal, softmax_scale, [None if s < 0 else s for s in window_size]
-    )
+    window = [None if s < 0 else s for s in window_size]
+    # The library writes zeros for a sequence without keys. PyTorch's own 0 x the sum of q can overflow.
+    q = q * (lengths[1] > 0).repeat_interleave(lengths[0])[:, None, None]
+    return sequence_attention(q, k, v, *lengths, causal, softmax_scale, window)
 
 
 def varlen_attn_2_11(query, key, value, cu_seq_q, cu_seq_k, max_q, max_k, *, scale, window_size):

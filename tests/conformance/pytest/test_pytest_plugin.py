@@ -73,11 +73,11 @@ def test_strict_fails_what_would_be_skipped(project):
     result.stdout.fnmatch_lines(["Strict run: no backward pass was judged"])
 
 
-def test_strict_does_not_expect_an_operator_that_is_only_defined(project):
+def test_strict_does_not_expect_an_operator_that_nobody_named(project):
     scan = TOY_PACKAGE.with_name("linear_scan") / "scan.py"
     run = project(RIGHT, f"{ONLY_OUTPUT}, strict=True, define={str(scan)!r}", ops=None)
     outcomes = run("-k", "(relu and not relu6 and not leaky) or linear_scan or tanh").parseoutcomes()
-    assert [outcomes[each] for each in ("passed", "skipped", "failed")] == [1, 1, 1]
+    assert [outcomes.get(each) for each in ("passed", "skipped", "failed")] == [1, 2, None]
 
 
 def test_an_operator_that_is_named_and_missing_fails_and_its_misspelling_is_shown(project):

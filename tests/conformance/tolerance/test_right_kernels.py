@@ -277,6 +277,21 @@ def test_a_large_stored_exponent_may_absorb_a_small_weight(tmp_path):
     assert_conforms(variant("attention in tiles", tmp_path), case)
 
 
+def test_scatter_of_a_few_last_places_raises_no_alarm(tmp_path):
+    lengths = [0, 6, 5, 4, 2, 2, 3, 0, 2, 1, 1, 1, 1, 0, 1, 1]
+    choices = {"keys_lengths": "other", "V": 65, "K": 2, "R": 2, "causal": True, "values": "offset"}
+    case = make_case(
+        "sequence_attention",
+        "float64",
+        lengths,
+        seed=5261,
+        upstream="all",
+        upstream_values="large",
+        **choices,
+    )
+    assert_conforms(VARIANTS[-1].load(tmp_path), case, checks="gradient")
+
+
 def test_a_gradient_that_cancels_beside_a_large_offset_raises_no_alarm():
     choices = {"K": 7, "V": 16, "keys_lengths": "up_to_129", "causal": True, "upstream_values": "large"}
     case = make_case(

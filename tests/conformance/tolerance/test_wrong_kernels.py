@@ -65,8 +65,9 @@ def tensors_of(op):
 )
 def test_any_one_tensor_that_is_one_and_a_half_percent_off_is_caught(op, kind, name):
     finding = first_finding(SmallFault(op, name, **{kind: times(name, 1.015)}))
-    assert finding.mismatch.tensor == name and "too large" in finding.message
-    assert finding.mismatch.steady == pytest.approx(0.015, abs=0.004)
+    assert name in [flaw.tensor for flaw in finding.flaws] and "too large" in finding.message
+    if finding.symptom != "out of range":  # as a probability of 1.015 is, first of all
+        assert finding.mismatch.tensor == name and finding.mismatch.steady == pytest.approx(0.015, abs=0.004)
 
 
 def test_the_same_kernel_without_a_fault_passes():
