@@ -32,6 +32,10 @@ def vary(evidence: Evidence) -> None:
     trials, smallest = evidence.trials, evidence.smallest
     for recipe in _variations(trials, smallest.recipe):
         evidence.add(trials.failing(recipe, _SEEDS if evidence.by_luck else 1))
+    # A kernel that is right only for whole tiles fails at every small size.
+    for size in () if evidence.passing else trials.operator.free_sizes:
+        if _SIZES[-1] in _alternatives(trials.domain, smallest.recipe, size):
+            evidence.add(trials.failing(smallest.recipe.choosing(**{size: _SIZES[-1]}), 1))
 
 
 def _variations(trials: Trials, recipe: Recipe) -> Iterator[Recipe]:
@@ -48,10 +52,6 @@ def _variations(trials: Trials, recipe: Recipe) -> Iterator[Recipe]:
     yield from (replace(recipe, dtype=dtype) for dtype in dtypes_of(trials))
     for axis in plain:
         yield from (recipe.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis)[:2])
-    # A kernel that is right only for whole tiles fails at every small size.
-    for size in (size for size in domain.operator.free_sizes if size in plain):
-        if _SIZES[-1] in _alternatives(domain, recipe, size):
-            yield recipe.choosing(**{size: _SIZES[-1]})
     yield from (replace(recipe, lengths=lengths) for lengths in (*batches[4:], *_BATCHES))
     # With a single unit, many known mistakes give the same result.
     yield recipe.choosing(**{size: 3 for size in domain.operator.free_sizes if size in plain})

@@ -30,7 +30,7 @@ def findings(backend, op, checks=None):
     ("name", "check", "said"),
     [
         ("lengths ignored", "output", "the lengths ignored: the padding taken for data"),
-        ("masks by multiplying", "extremes", "as a kernel is that masks by multiplying"),
+        ("masks by multiplying", "extremes", "NaN survives a product with 0"),
         ("the reverse pass starts in the padding", "output", "a reverse pass that starts in it"),
         ("h0 dropped unless c0 is given", "output", "h0 is given and c0 is omitted"),
         ("ONNX's gate order", "output", "the gate order input, output, forget, candidate (ONNX's)"),
