@@ -1,7 +1,7 @@
 """OpenVINO's kernels as a backend, through its reader of ONNX models."""
 
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,12 @@ __all__ = ["OpenVinoBackend"]
 _MOST_CACHED_BYTES = 2**20
 
 
+@cache
+def _core() -> Any:
+    """It is never freed. Its CPU plugin gives the thread a stack for signals, without which the next one crashes."""
+    return openvino.Core()
+
+
 class OpenVinoBackend(OnnxBackend):
     """Forward only, in float32: by default OpenVINO would compute in bfloat16 on a CPU that has it."""
 
@@ -26,7 +32,7 @@ class OpenVinoBackend(OnnxBackend):
 
     def __init__(self, device: str = "CPU") -> None:
         super().__init__(self._infer)
-        self._device, self._core = device, openvino.Core()
+        self._device, self._core = device, _core()
         self._cached = lru_cache(maxsize=64)(self._compiled)
         self.conventions = {"empty_last_state": "zeros"}
 

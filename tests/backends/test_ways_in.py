@@ -1,5 +1,9 @@
 """A layer class, an ONNX runtime or a JAX function becomes a backend in one line."""
 
+import importlib.util
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -111,3 +115,25 @@ def test_a_custom_vjp_in_jax_is_what_is_checked():
     assert_conforms(wrap(tanh=jax.numpy.tanh), "tanh", np.linspace(-2, 2, 5))
     with pytest.raises(AssertionError, match="the gradient of x"):
         assert_conforms(wrap(tanh=tanh), "tanh", np.linspace(-2, 2, 5))
+
+
+SIGNAL_AFTER_OPENVINO = """
+import gc, signal
+import numpy as np
+from lodcheck.backends.openvino_backend import OpenVinoBackend
+
+backends = [OpenVinoBackend(), OpenVinoBackend()]
+[backend.relu(np.ones((2, 2), np.float32)) for backend in backends]
+while backends:  # each would put back the stack that it found, though that has been freed
+    del backends[0]
+    gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGINT)
+"""
+
+
+def test_a_signal_can_be_handled_after_openvino_has_run():
+    if importlib.util.find_spec("openvino") is None:
+        pytest.skip("openvino is not installed")
+    done = subprocess.run([sys.executable, "-c", SIGNAL_AFTER_OPENVINO], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "handled\n")

@@ -1,13 +1,11 @@
 """A backend or a definition that misbehaves costs neither the results nor an end."""
 
-import signal
+import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from lodcheck.conformance.operators import supervision
 from tests.conformance.commands import lodcheck, quick_run, results
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -94,7 +92,6 @@ def test_one_that_a_definition_raises(base, where):
     assert status == 2 and "its __str__ raised AttributeError" in text
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="a traced definition is not stopped")
 @pytest.mark.parametrize(
     "parts",
     [
@@ -103,26 +100,34 @@ def test_one_that_a_definition_raises(base, where):
         {"adjust": "time.sleep(999)"},
     ],
 )
-def test_a_definition_that_never_returns_is_stopped_and_named(parts, monkeypatch):
-    monkeypatch.setattr(supervision, "_SHORTEST", 0)
-    handler = signal.getsignal(signal.SIGALRM)
+def test_a_definition_that_never_returns_is_stopped_and_named(parts, scratch):
     define(**parts)
-    status, text = quick_run(KERNEL, f"{DEFINED} --timeout 0.5")
-    assert status == 2 and "d.py, line" in text and "The definition gave no result within the timeout" in text
-    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0) and signal.getsignal(signal.SIGALRM) == handler
+    Path("k.py").write_text(KERNEL)
+    done = lodcheck(scratch, *f"run k.py {DEFINED} --profile quick --in-process --timeout 0.5".split())
+    text = " ".join(done.stderr.split())
+    assert (
+        done.returncode == 2
+        and "d.py, line" in text
+        and "The definition gave no result within the timeout" in text
+    )
 
 
-def test_a_repeated_interruption_spares_the_code_that_cleans_up(monkeypatch):
-    monkeypatch.setattr(supervision, "_SHORTEST", 0)
-    monkeypatch.setattr(supervision, "_AGAIN", 0.002)
-    with supervision.definitions_within(0.01):
-        stop_timer = signal.setitimer
+SLOW_TO_STOP = """
+import signal, time
+from lodcheck.conformance.operators import supervision
 
-        def slowly(*arguments):
-            time.sleep(0.05)
-            return stop_timer(*arguments)
+supervision._SHORTEST, supervision._AGAIN = 0, 0.002
+handler, set_timer = signal.getsignal(signal.SIGALRM), signal.setitimer
+signal.setitimer = lambda *arguments: time.sleep(0.05) or set_timer(*arguments)
+with supervision.definitions_within(0.01):
+    try:
+        supervision.supervised(lambda: time.sleep(9))
+    except supervision.NoResult as stop:
+        print(stop)
+print(signal.getitimer(signal.ITIMER_REAL), signal.getsignal(signal.SIGALRM) == handler)
+"""
 
-        monkeypatch.setattr(signal, "setitimer", slowly)
-        with pytest.raises(supervision.NoResult, match="timeout"):
-            supervision.supervised(lambda: time.sleep(9))
-        assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
+
+def test_a_repeated_interruption_spares_the_code_that_cleans_up():
+    done = subprocess.run([sys.executable, "-c", SLOW_TO_STOP], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == ["no result within the timeout of 0.01 s", "(0.0, 0.0) True"]
