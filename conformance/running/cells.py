@@ -39,9 +39,8 @@ MOST_EXPENSE = 4000  # of deaths and hangs; see Session.expense
 SLIGHT_EXPENSE = 20  # until they have cost this much, no case is skipped
 # Declined and skipped cases are replaced by others, up to this many times the budget.
 DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
-_MOST_BACKWARD_DECLINES = (
-    24  # of cases whose forward pass it takes, while it has taken no backward pass at all
-)
+# Of cases whose forward pass the kernel takes, while it has taken no backward pass at all.
+_MOST_BACKWARD_DECLINES = 24
 _TO_KNOW_THE_PACE = 5  # cases. The first ones may include compiling.
 _TOO_SLOW = "by its pace so far, it would not finish a case of this size within the timeout"
 
@@ -145,9 +144,8 @@ class Search:
                 yield
 
         profile = options.profile.for_kernel(self._support.dtypes)
-        most_tiny = (
-            1 if result.few_shapes else None if cell.dtype in profile.leading else 2
-        )  # each may compile
+        # A kernel that compiles may do so for each option.
+        most_tiny = 1 if result.few_shapes else None if cell.dtype in profile.leading else 2
         for recipe in (
             () if self._first else opening(self._domain, self._check, cell.dtype, options.seed, most_tiny)
         ):

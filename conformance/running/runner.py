@@ -176,10 +176,14 @@ def _one_by_one(
         }
     # A fault that shows at one row must not wait for another check's hundreds of cases.
     opened = workers.map((number, each) for number, cells in by_backend.items() for each in openings(cells))
-    failing = [job for _, results in opened for job, result in results.items() if result.status in FAILING]
+    failing = {
+        job: result for _, results in opened for job, result in results.items() if result.status in FAILING
+    }
     together.sort(key=lambda job: (job[0], job not in failing))
     leaders |= {job: [] for job in failing}
-    return chain(workers.map(together, leaders), *(workers.map([job]) for job in alone))
+    for job, result in chain(workers.map(together, leaders), *(workers.map([job]) for job in alone)):
+        # A fault that strikes by chance may not show again, and has still been seen.
+        yield job, result if result.findings else failing.get(job, result)
 
 
 def _within(

@@ -390,6 +390,17 @@ def test_a_fault_at_one_row_is_met_within_30_calls(width, phase, seed):
     assert outcome.exit_status == 1 and len(calls) <= 30, (len(calls), calls.index(True))
 
 
+def test_a_failure_among_the_first_tiny_cases_counts_though_it_never_comes_again():
+    calls = []
+
+    def tanh(x):
+        calls.append(x)
+        return like(x, np.tanh(rows_of(x)) + (len(calls) == 1))
+
+    backend = SimpleNamespace(tanh=tanh, few_shapes=False)
+    assert run(backend, ops="tanh", checks="output", profile="quick", cases_dir=None).exit_status == 1
+
+
 def test_a_backward_pass_that_always_declines_is_soon_left_alone():
     def tanh_vjp(x):
         def pullback(grads):
