@@ -117,3 +117,15 @@ def test_a_planted_fault_is_found_alike_where_nothing_of_the_calibration_can_be_
     here, there = run(fault.write(tmp_path), cases_dir=None, **narrow), load_run(tmp_path / "result.json")
     found = [[(r.cases, f.message) for r in each.results for f in r.findings] for each in (here, there)]
     assert found[0] == found[1] != []
+
+
+@pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="its stored log-sum absorbs the terms beside the largest"
+)
+def test_a_log_sum_that_one_row_outweighs_raises_no_alarm(monkeypatch):
+    pytest.importorskip("torch")
+    # The search's own spikes are so high that no steady error is sought beside them.
+    monkeypatch.setattr("lodcheck.conformance.cases.values._SPIKE", 8.0)
+    choices = {"D": 33, "values": "spike", "upstream_values": "zeros"}
+    case = make_case("segment_logsumexp", "bfloat16", [53, 2], seed=9189, define=DEFINITIONS, **choices)
+    assert_conforms(KERNELS["PyTorch"], case, checks="gradient", define=DEFINITIONS)
