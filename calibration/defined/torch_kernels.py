@@ -105,6 +105,12 @@ def delta_rule(q: Any, lengths: Any, k: Any, v: Any, beta: Any, log_decay: Any, 
 
 
 def crf_log_partition(scores: Any, lengths: Any, moves: Any) -> Any:
+    # bfloat16 rounds a log-sum near 450 by up to 1, which scales the gradient by up to e at every step.
+    wide = torch.float32 if scores.dtype == torch.bfloat16 else scores.dtype
+    return crf_in_the_dtype(scores.to(wide), lengths, moves.to(wide)).to(scores.dtype)
+
+
+def crf_in_the_dtype(scores: Any, lengths: Any, moves: Any) -> Any:
     totals = []
     for rows in scores.split(lengths.tolist()):
         forward = rows[0] if len(rows) else rows.sum()[None]

@@ -7,6 +7,7 @@ import numpy as np
 from lodcheck.conformance.tolerance.deviation import Deviation, zeroed
 from lodcheck.conformance.tolerance.expectation import Allowances, Provisional
 from lodcheck.reference.lod_tensor import Array
+from lodcheck.reference.signature import Scope
 
 # Noise runs can only widen an allowance, so a result this far inside the first estimate needs none.
 CLEARLY_INSIDE = 0.25
@@ -85,7 +86,10 @@ def _undecidable(deviation: Deviation, name: str, first: Allowances, allowances:
     doubtful = (deviation.errors[name] > first[name]) & ((allowance > first[name]) | overflowing)
     doubtful = doubtful & ~np.isnan(expectation.values[name])
     scale = first[name] / (rounding.units * rounding.epsilon)
-    if (doubtful := doubtful & ((allowance > TOO_WIDE * scale) | np.isinf(allowance))).any():
+    # In a parameter's gradient the other sequences dilute what an overflow does to one, but they do not dilute a NaN.
+    is_shared = expectation.operator.has_rows and expectation.operator.tensors[name].scope is Scope.SHARED
+    spoiled = overflowing & is_shared & (allowance > first[name]) & np.isinf(deviation.errors[name])
+    if (doubtful := doubtful & ((allowance > TOO_WIDE * scale) | np.isinf(allowance) | spoiled)).any():
         # A result may cancel to nothing, or be absorbed, and still be judged at the scale of the problem.
         scale = expectation.upstream_scale(name) if expectation.backward else expectation.scale.output(name)
         is_counted = expectation.operator.tensors[name].integer

@@ -9,13 +9,14 @@ from itertools import islice
 
 import numpy as np
 
-from lodcheck.conformance.cases.nearby import nearby_case
 from lodcheck.conformance.operators.case import float_arrays
+from lodcheck.conformance.tolerance import stored_outputs
 from lodcheck.conformance.tolerance.deviation import Deviation, NearbyErrors
 from lodcheck.conformance.tolerance.expectation import Allowances, Expectation
 from lodcheck.conformance.tolerance.problem_scale import ORDINARY
 from lodcheck.conformance.tolerance.slices import Slices
 from lodcheck.reference.lod_tensor import Array
+from lodcheck.reference.signature import Scope
 
 # Each call has to agree with those before it. Scatter does so by chance in at most half of the calls.
 CALLS, _FEW_CALLS = 8, 2
@@ -27,7 +28,7 @@ _STAYING = 2  # times the square of the scatter; about 1.4 was the most in PyTor
 _HIGHEST_FLOOR = (
     1.25  # times the bound. Above it, right kernels had steady errors of several times the floor.
 )
-_LEAST_MOVE = 1.5  # epsilons, by which a value has to move for its rounding to be drawn anew
+_REDRAWN_TERMS = 256  # a nearby call moves a term too little to redraw the rounding of a longer sum
 _CLEAR_OF_DENORMALS = 64  # times the smallest normal number
 
 
@@ -56,7 +57,9 @@ def steady_error(deviation: Deviation, first: Allowances, nearby: NearbyErrors) 
             suspects = [each for each in suspects if each.is_above(floors[each.name])]
         if suspects and calls == wanted:
             found = next((each.worst() for each in suspects if each.is_above_its_scatter()), None)
-            return found if found and not _may_reuse_unmoved_outputs(expectation) else None
+            return (
+                None if found and stored_outputs.may_explain(expectation, found.size - found.bound) else found
+            )
         if not suspects:
             break
     return None
@@ -74,19 +77,14 @@ def _has_ordinary_inputs(expectation: Expectation) -> bool:
     return True
 
 
-def _may_reuse_unmoved_outputs(expectation: Expectation) -> bool:
-    """A backward pass may read the stored outputs. If nearby calls hardly move those, their rounding stays."""
-    if not (expectation.backward and expectation.allowance.follows_one_algorithm):
-        return False
-    operator, case, epsilon = expectation.operator, expectation.case, expectation.rounding.epsilon
-    here, near = (
-        float_arrays(operator.run_forward(each)) for each in (case, nearby_case(operator, case, 0, epsilon))
-    )
-    moves = ((near[name] - rows)[np.isfinite(rows)] for name, rows in here.items())
-    sizes = (rows[np.isfinite(rows)] for rows in here.values())
-    return all(
-        np.linalg.norm(a) < _LEAST_MOVE * epsilon * np.linalg.norm(b)
-        for a, b in zip(moves, sizes, strict=True)
+def _bound(expectation: Expectation, name: str) -> float:
+    """The steady relative error of a right kernel. Each of many like terms may lose half a last place of their sum."""
+    rounding, lengths = expectation.rounding, expectation.case.lengths
+    is_shared = expectation.operator.tensors[name].scope is Scope.SHARED
+    rows = sum(lengths) if is_shared else max(lengths, default=0)
+    adds_rows = expectation.allowance.follows_one_algorithm  # the other allowances' floors count the terms
+    return (
+        rounding.steady_bound + adds_rows * max(rows - _REDRAWN_TERMS, 0) * rounding.accumulator_epsilon / 2
     )
 
 
@@ -99,7 +97,7 @@ def _suspect(deviation: Deviation, name: str, allowance: Array) -> "_Suspect | N
     counts = counts & (allowance > 0) & np.isfinite(expected + errors) & ~expectation.undefined(name)
     weights = np.where(counts, 1 / allowance, 0.0)
     values = _weighted(expected, weights)
-    if _weighted(errors, weights).max() <= expectation.rounding.steady_bound * np.sqrt(np.mean(values**2)):
+    if _weighted(errors, weights).max() <= _bound(expectation, name) * np.sqrt(np.mean(values**2)):
         return None
     suspect = _Suspect(deviation, name, weights, values)
     return suspect if suspect.remains() else None
@@ -118,7 +116,7 @@ class _Suspect:
         self._expected = values
         self._total, self._calls = errors, 1  # the sum of all calls' errors
         self._steady = self._errors = sums(errors**2)
-        self._bounds = deviation.expectation.rounding.steady_bound**2 * self._values
+        self._bounds = _bound(deviation.expectation, name) ** 2 * self._values
         self._margins = 1 + (_LONE_BOUND**2 - 1) / self._counts
         self._remaining = (self._counts >= FEWEST_VALUES) | (np.arange(len(self._counts)) == 0)
 

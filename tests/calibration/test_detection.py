@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -17,9 +18,8 @@ from calibration.tiled.faults import FAULTS as TILED_FAULTS
 from calibration.tiled.variants import VARIANTS as TILED_VARIANTS
 from calibration.variants import VARIANTS
 from lodcheck.conformance import assert_conforms, make_case, run
+from lodcheck.reference import LoDTensor
 from lodcheck.reports import load_run
-
-STANDING_ALARM = ("PyTorch", "crf_log_partition", "bfloat16")
 
 
 def marked(faults):
@@ -82,20 +82,28 @@ def test_the_right_kernels_of_the_defined_operators_raise_no_alarm(kernels):
     pytest.importorskip("torch")
     narrow = {"dtypes": ["float32", "bfloat16"], "checks": ["gradient", "extremes"], "profile": "quick"}
     results = run(KERNELS[kernels], define=DEFINITIONS, in_process=True, cases_dir=None, **narrow).results
-    others = [each for each in results if (kernels, each.op, each.dtype) != STANDING_ALARM]
-    assert [finding.message for result in others for finding in result.findings] == []
+    assert [finding.message for result in results for finding in result.findings] == []
     assert len({result.op for result in results if result.cases}) == 9
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="its log-sums near 450 are rounded to 2, and that compounds"
-)
-def test_a_long_chain_of_log_sums_that_are_stored_in_bfloat16_raises_no_alarm():
-    pytest.importorskip("torch")
-    kernels, op, dtype = STANDING_ALARM
+def test_a_chain_of_log_sums_in_bfloat16_loses_its_gradient_and_fails():
+    torch = pytest.importorskip("torch")
+    from calibration.defined.torch_kernels import crf_in_the_dtype
+    from lodcheck.backends.torch_backend import wrap
+
     choices = {"C": 33, "values": "ties", "upstream_values": "positive"}
-    case = make_case(op, dtype, [0, 128, 4], seed=8324, define=DEFINITIONS, **choices)
-    assert_conforms(KERNELS[kernels], case, checks="gradient", define=DEFINITIONS)
+    case = make_case("crf_log_partition", "bfloat16", [0, 128, 4], seed=8324, define=DEFINITIONS, **choices)
+    scores, moves = (
+        torch.tensor(rows.astype("float32")).bfloat16().requires_grad_()
+        for rows in (case.inputs["scores"].data, case.inputs["moves"])
+    )
+    crf_in_the_dtype(scores, torch.tensor(case.lengths), moves).sum().backward()
+    assert scores.grad[0].sum() < 1e-6  # a row's gradient is its labels' probabilities, which add up to 1
+
+    narrow = wrap(dtypes=("bfloat16",), crf_log_partition=crf_in_the_dtype)
+    with pytest.raises(AssertionError, match="the gradient of scores"):
+        assert_conforms(narrow, case, checks="gradient", define=DEFINITIONS)
+    assert_conforms(KERNELS["PyTorch"], case, checks="gradient", define=DEFINITIONS)
 
 
 @pytest.mark.parametrize("op", sorted({fault.op for fault in FAULTS if fault.original == KERNEL}))
@@ -119,13 +127,41 @@ def test_a_planted_fault_is_found_alike_where_nothing_of_the_calibration_can_be_
     assert found[0] == found[1] != []
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="its stored log-sum absorbs the terms beside the largest"
-)
-def test_a_log_sum_that_one_row_outweighs_raises_no_alarm(monkeypatch):
+@pytest.mark.parametrize("spike", [5.0, 8.0, 10.0])
+def test_a_log_sum_that_one_row_outweighs_raises_no_alarm(monkeypatch, spike):
     pytest.importorskip("torch")
     # The search's own spikes are so high that no steady error is sought beside them.
-    monkeypatch.setattr("lodcheck.conformance.cases.values._SPIKE", 8.0)
-    choices = {"D": 33, "values": "spike", "upstream_values": "zeros"}
-    case = make_case("segment_logsumexp", "bfloat16", [53, 2], seed=9189, define=DEFINITIONS, **choices)
-    assert_conforms(KERNELS["PyTorch"], case, checks="gradient", define=DEFINITIONS)
+    monkeypatch.setattr("lodcheck.conformance.cases.values._SPIKE", spike)
+    for seed, lengths in ((9189, [53, 2]), (1, [70]), (2, [3, 40, 9])):
+        choices = {"D": 33, "values": "spike", "upstream_values": "zeros"}
+        case = make_case("segment_logsumexp", "bfloat16", lengths, seed=seed, define=DEFINITIONS, **choices)
+        assert_conforms(KERNELS["PyTorch"], case, checks="gradient", define=DEFINITIONS)
+
+
+@pytest.mark.parametrize("kernels", KERNELS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_thousands_of_like_terms_may_round_one_way(kernels, dtype):
+    pytest.importorskip("torch")
+    choices = {"D": 3, "V": 3, "mode": "mean", "padding_id": 0, "upstream_values": "positive", "seed": 539}
+    case = make_case("weighted_bag", dtype, [2, 1998], define=DEFINITIONS, **choices)
+    assert_conforms(KERNELS[kernels], case, checks="gradient", define=DEFINITIONS)
+
+
+def test_an_infinite_key_may_meet_an_added_mask():
+    pytest.importorskip("torch")
+    q, k, v = (
+        LoDTensor.from_lengths(np.float32(rows)[:, None], [[2, 2]])
+        for rows in ([1.5, -0.5, 1, 2], [1, np.inf, 0.5, 1], [1, 2, 3, 4])
+    )
+    options = {"causal": True, "checks": "output", "define": DEFINITIONS}
+    assert_conforms(KERNELS["PyTorch"], "cross_attention", q=q, k=k, v=v, **options)
+
+
+def test_a_sequence_that_overflows_may_spoil_a_parameters_gradient():
+    pytest.importorskip("torch")
+    rows = np.random.default_rng(0).normal(size=(202, 17))
+    rows[:2] *= 3e35
+    x = LoDTensor.from_lengths(rows.astype(ml_dtypes.bfloat16), [[2, *[4] * 50]])
+    gain, upstream = np.ones(17, x.data.dtype), np.abs(np.roll(rows[2:], 1)[[*range(200), 0, 1]])
+    given = {"x": x, "gain": gain, "grads": {"out": upstream.astype(gain.dtype)}}
+    assert_conforms(KERNELS["PyTorch"], "sequence_norm", **given, checks="gradient", define=DEFINITIONS)

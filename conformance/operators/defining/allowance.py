@@ -1,7 +1,8 @@
 """The allowance of any definition, from noise in each of its steps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -105,7 +106,7 @@ class EveryStep(Noisy):
             masked += [grouping.largest(masks)] if masks.any() else []
             if not backward and (others := np.isinf(rows) & ~masks).any():
                 infinite[name] = others
-        marks += [_unused(expectation, name, places) for name, places in infinite.items()]
+        marks += [_with_lost_infinity(expectation, name, places) for name, places in infinite.items()]
         if masked and backward:  # the gradients count wherever the outputs do
             marks += self.undefined_sequences(
                 Expectation(expectation.operator, case, expectation.rounding, "forward")
@@ -219,14 +220,29 @@ def _with_overflowing_products(expectation: Expectation) -> list[Array]:
     return [beyond] if (beyond := 2 * first * second > expectation.rounding.largest).any() else []
 
 
-def _unused(expectation: Expectation, name: str, places: Array) -> Array:
-    """The sequences with an infinity there on which no result depends. A kernel may scale it by zero."""
-    value = expectation.case.inputs[name]
-    poisoned = expectation.case.with_inputs(**{name: like(value, np.where(places, np.nan, rows_of(value)))})
-    unused = Grouping.of(expectation.operator.tensors[name].scope, value).largest(places) > 0
-    for output, rows in expectation.evaluate(poisoned).items():
-        unused = unused & ~(expectation.groupings[output].largest(np.isnan(rows)) > 0)
-    return unused
+def _with_lost_infinity(expectation: Expectation, name: str, places: Array) -> Array:
+    """The sequences with an infinity there that a kernel may scale by zero, or add to a mask of -inf.
+
+    No result depends on it, or the results are finite only because of its sign.
+    """
+    case, value = expectation.case, expectation.case.inputs[name]
+
+    def where_any(test: Callable[[Array], Array], results: dict[str, Array]) -> Array:
+        found = [expectation.groupings[output].largest(test(rows)) > 0 for output, rows in results.items()]
+        return np.asarray(reduce(np.logical_or, found))
+
+    def gives_nan(replacement: Array | float) -> Array:
+        changed = like(value, np.where(places, replacement, rows_of(value)))
+        return where_any(np.isnan, expectation.evaluate(case.with_inputs(**{name: changed})))
+
+    is_lost = ~gives_nan(np.nan)
+    if not expectation.operator.tensors[name].within:
+        is_lost |= gives_nan(-rows_of(value)) & ~where_any(
+            lambda rows: ~np.isfinite(rows), expectation.values
+        )
+    return np.asarray(
+        is_lost & (Grouping.of(expectation.operator.tensors[name].scope, value).largest(places) > 0)
+    )
 
 
 def _doubtful(expectation: Expectation, among: Array, above: float) -> Array:
