@@ -85,7 +85,7 @@ class Checker:
                     actual = {n: self._cut(n, actual[n], self._expectation(phase, declared)) for n in own}
                 if actual:
                     nearby = partial(self._nearby, process, phase, declared)
-                    compare(self._expectation(phase, declared), actual, nearby, seeks_steady=False)
+                    compare(self._expectation(phase, declared), actual, nearby)
 
     def _cut(self, name: str, value: Any, expectation: Expectation) -> Array:
         rows, places, phase = rows_of(value), self._places[name], expectation.phase

@@ -51,10 +51,13 @@ def numpy_with(**functions):
     return SimpleNamespace(**vars(fast) | functions)
 
 
-def spoiling(gradient):
+def spoiling(gradient, factor=1.1):
     def lstm_vjp(x, **arguments):
         outputs, pullback = fast.lstm_vjp(x, **arguments)
-        return outputs, lambda grads: (d := pullback(grads)) | {gradient: d[gradient] * 1.1}
+        return (
+            outputs,
+            lambda grads: (d := pullback(grads)) | {gradient: (d[gradient] * factor).astype(x.data.dtype)},
+        )
 
     return numpy_with(lstm_vjp=lstm_vjp)
 
@@ -76,6 +79,11 @@ def test_a_wrong_gradient_spoils_only_the_backward_timing(judge, budget, name, g
     status, detail = judge(spoiling(gradient), name)
     assert status == "wrong" and "the gradient of" in detail
     assert judge(spoiling(gradient), name, backward=False) == ("correct", "")
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("lstm", "bfloat16"), ("stacked_lstm", "float32")])
+def test_a_gradient_that_is_two_percent_off_is_wrong(judge, name, dtype):
+    assert judge(spoiling("weight", 1.02), name, dtype=dtype, lengths=(30, 9, 1, 25), width=16)[0] == "wrong"
 
 
 def test_the_call_on_the_whole_batch_is_what_is_checked(judge, budget):
