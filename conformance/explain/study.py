@@ -92,10 +92,9 @@ class Study:
             pass
         inside = evidence.inside.get(frozenset(conditions), []) if is_measured else []
         outside = [trial for trial in evidence.near_misses if not all_hold(conditions, trial.features)]
-        # Without fresh cases on both sides, the counts are those of all that was tried.
-        counts = evidence.count(
-            conditions, inside + outside if inside and (outside or not conditions) else evidence.tried
-        )
+        # Without fresh cases on both sides, and a failure among them, the counts are those of all that was tried.
+        suffice = any(map(evidence.fails, inside)) and (outside or not conditions)
+        counts = evidence.count(conditions, inside + outside if suffice else evidence.tried)
         self.explanation = replace(
             self.explanation,
             conditions=conditions,
