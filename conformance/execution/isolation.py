@@ -26,7 +26,9 @@ T = TypeVar("T")
 DEFAULT_MEMORY = 1.2  # GB
 OVERTIME = 3.0  # seconds that a call may go on past the run's deadline
 _BETWEEN_WEIGHINGS = 0.25  # seconds
-LARGE_CASE, LARGE_CASE_PATIENCE = 150_000, 10  # input elements; factor on the timeout
+LARGE_CASE = 150_000  # input elements
+PATIENCE = 10  # a factor on the timeout, for a large case and for a call that may compile
+_MARGIN = 5  # a factor on what a like call has taken
 LOG_LIMIT = 1500
 THREADS = 3  # of `with_threads`: an odd number seldom divides the work evenly
 # Idle threads would otherwise take the cores from the other workers.
@@ -54,6 +56,10 @@ class IsolatedSession(Session):
         self._spare: PythonChild | None = None  # already importing, once a process has been lost
         self._imports = 0
         self._slowest = 0.0
+        self._first_calls: dict[
+            tuple[str, str, str | None], float
+        ] = {}  # seconds, by operator, dtype and route
+        self._has_hung = False
         self._child: PythonChild | None = None
         self._connection: Connection | None = None
         self._fork: int | None = None  # the serving process, if that is a fork of `_child`
@@ -63,10 +69,11 @@ class IsolatedSession(Session):
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         request, phase = (scenario, case, route, *arguments), scenarios.phase_of(route)
         large = elements_of(case) > LARGE_CASE or scenario is at_the_end
-        limit = min(self.timeout, max(1.0, 5 * self._slowest)) if self.impatient else self.timeout
-        limit *= LARGE_CASE_PATIENCE if large else 1
+        kernel = case.op, case.dtype, route
+        limit = self._limit(self._first_calls.get(kernel), large)
         self._replace_if_grown()
         child, left = self._child or self._import(), max(self.deadline - time.monotonic(), 0) + OVERTIME
+        started = time.monotonic()
         try:
             reply: T = self._exchange(child, request, min(limit, left))
             self._calls += scenario not in scenarios.QUESTIONS
@@ -75,7 +82,7 @@ class IsolatedSession(Session):
                 self.restart()
                 raise Overdue from None
             log = _output(child)
-            self.expense += HANG_EXPENSE
+            self.expense, self._has_hung = self.expense + HANG_EXPENSE, True
             self.restart()
             message = f"no result after {limit:g} s (--timeout sets the limit)"
             raise Stop(Failure("timeout", phase, "no result", message, log=log)) from None
@@ -91,7 +98,18 @@ class IsolatedSession(Session):
             raise reply
         if not (large or stop or scenario in scenarios.QUESTIONS):
             self._last_good = request
+            self._first_calls.setdefault(kernel, time.monotonic() - started)
         return reply
+
+    def _limit(self, first_call: float | None, is_large: bool) -> float:
+        """Seconds for a call. A kernel may compile in its first one, and as long again for another shape."""
+        if first_call is None:
+            limit = self.timeout * (1 if self._has_hung else PATIENCE)
+        else:
+            limit = max(self.timeout, round(_MARGIN * first_call))
+        if self.impatient:
+            limit = min(limit, max(1.0, _MARGIN * self._slowest))
+        return PATIENCE * min(limit, self.timeout) if is_large else min(limit, PATIENCE * self.timeout)
 
     def restart(self) -> None:
         if self._connection is not None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from lodcheck.conformance.execution.verdict import Failure
+from lodcheck.conformance.execution.verdict import WRONG_VALUES, Failure
 from lodcheck.conformance.explain.reproducer import (
     case_in_words,
     replay_command,
@@ -19,6 +19,8 @@ from lodcheck.reports.model.conditions import Condition, Features, all_hold, sto
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.identity import identity_of, named_by_claim
 from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding
+
+_FEW_ROWS = 8
 
 
 @dataclass(eq=False)
@@ -54,6 +56,16 @@ class Fault:
     def readings(self) -> list[Reading]:
         """Of every case that showed it, the smallest first."""
         return [*map(reading_of, self.failing), *self.met]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether more cases of it would tell nothing: it is major, and even short ones show it."""
+        return (
+            self.failure.symptom == WRONG_VALUES
+            and self.smallest.recipe.rows <= _FEW_ROWS
+            and self.explanation.explained
+            and "major" in (self.model and self.model.severity, rated(self.met)[0])
+        )
 
     def expects(self, features: Features) -> bool:
         """Whether a case with these features would show this fault again."""

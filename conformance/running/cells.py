@@ -229,7 +229,7 @@ class Search:
             return None
         built = build(self._operator, recipe)
         case = stored or built
-        if self._faults.found and self._spent_expense >= SLIGHT_EXPENSE and self._faults.would_repeat(case):
+        if self._faults.would_repeat(recipe, case, shuns_crashes=self._spent_expense >= SLIGHT_EXPENSE):
             self._tally.result.skipped += 1
             return None
         trial = self._faults.repeated_by(recipe, case) or judged(self._session, self._check, recipe, case)

@@ -9,6 +9,8 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
@@ -16,8 +18,10 @@ from lodcheck.conformance.cases.dtypes import DTYPES, finfo
 from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.files import check_arguments
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.checks.output import compare_outputs
+from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Verdict
+from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop, Verdict
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.severity import Reading, is_ordinary, rate_apart, rated, reading_of
 from lodcheck.conformance.explain.shrinking import shrink_within
@@ -30,9 +34,10 @@ from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.tolerance.elements import CLEARLY_INSIDE
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.identity import is_side_of, may_show_as
-from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Counts, Finding, Result
+from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Counts, Finding, Phase, Result
 
 _REPEATS, _TWIN_SEEDS = 3, 30
+_ENOUGH_OCCURRENCES = 12  # of a settled fault in one search, to have met every tensor that it reaches
 _SHARE_FOR_A_REPEAT = 0.1  # of an explanation's budget, to shrink a fault that another search has explained
 
 
@@ -91,10 +96,37 @@ class FaultList:
         )
         return trial if covered or trial.failure.kind != "fail" else None
 
-    def would_repeat(self, case: Case) -> bool:
-        """Only a crash or a hang is not worth repeating. A wrong result may be wrong in a new way too."""
-        features = features_of(self._operator, case)
-        faults = [fault for fault in self.found if fault.failure.kind != "fail" and fault.expects(features)]
+    def would_repeat(self, recipe: Recipe, case: Case, shuns_crashes: bool) -> bool:
+        """Whether judging the case would cost much, and only show a fault again."""
+        crashes = [fault for fault in self.found if shuns_crashes and fault.failure.kind != "fail"]
+        is_large = bool(self.found) and Trial(self._operator, recipe, case, Passed()).is_large
+        settled = [
+            f for f in self.found if (is_large or f.occurrences >= _ENOUGH_OCCURRENCES) and f.is_settled
+        ]
+        features = features_of(self._operator, case) if crashes or settled else {}
+        if self._would_crash_again([fault for fault in crashes if fault.expects(features)], case):
+            return True
+        phases = {fault.failure.phase for fault in settled if fault.expects(features)}
+        return bool(phases) and self._fails_no_other_way(phases, case)
+
+    def _fails_no_other_way(self, wrong_phases: set[Phase], case: Case) -> bool:
+        """The kernel is still called, since it may crash. The values of those passes get no reference."""
+        session, calls_backward = self._session, bool(case.grads) and self._check.backward
+        try:
+            outputs = session.forward(case)
+            if self._check.forward and "forward" in wrong_phases:
+                return True
+            with np.errstate(all="ignore"):
+                if self._check.forward:
+                    compare_outputs(session, self._operator, case, outputs)
+                usable = with_usable_upstream(session, self._operator, case, outputs)
+            for route in session.support(case.op).routes if calls_backward else ():
+                session.backward(usable, route)
+        except Stop:
+            return False
+        return calls_backward
+
+    def _would_crash_again(self, faults: list[Fault], case: Case) -> bool:
         # A crash that has only shown on edge cases is graver if it shows on this one.
         if not faults or (is_ordinary(case) and all(rated(f.met)[0] == "edge" for f in faults)):
             return False

@@ -82,7 +82,7 @@ def _left_out(results: Sequence[Result]) -> Iterator[str]:
     if not counts and (left := sum(result.declined + result.inconclusive for result in results)):
         yield f"Of its cases, {left:,} could not be judged."
     if skipped := sum(result.skipped for result in results):
-        yield f"The search skipped {counted(skipped, 'case')} that would only have repeated a crash or a hang."
+        yield f"The search skipped {counted(skipped, 'case')} that would only have repeated a finding."
 
 
 def dtypes_of(cause: Cause) -> list[str]:

@@ -59,6 +59,26 @@ def test_a_hang_is_a_finding_and_hides_nothing(tmp_path):
     assert "D is at least 16" in findings["fail"].explanation
 
 
+def test_a_first_call_may_compile_for_longer_than_the_timeout(tmp_path):
+    compiling = "compiled or (__import__('time').sleep(2), compiled.append(1))"
+    assert check(sum_pool(tmp_path, compiling, top="compiled = []\n"), timeout=1).exit_status == 0
+
+
+def test_a_kernel_that_never_answers_is_a_finding(tmp_path):
+    (result,) = check(
+        sum_pool(tmp_path, "__import__('time').sleep(999)"), timeout=0.2, explain_seconds=0
+    ).results
+    assert result.status == "timeout"
+
+
+def test_a_major_fault_is_not_judged_over_and_over_and_hides_no_crash(tmp_path):
+    backend = sum_pool(tmp_path, "len(x.data) > 40 and __import__('os').abort()", "out * 2")
+    options = {"ops": "sequence_pool", "dtypes": "float32", "checks": "output", "cases_dir": None}
+    (result,) = run(backend, **options).results
+    assert sorted(finding.kind for finding in result.findings) == ["crash", "fail"]
+    assert result.skipped > result.cases
+
+
 def test_megabytes_of_output_leave_a_short_report(tmp_path, capfd):
     shout = "print('\\x1b[31m' + 'x' * 300_000); import os; len(x.data) > 9 and os.abort()"
     report = render_run(check(sum_pool(tmp_path, shout)))
