@@ -70,7 +70,7 @@ STAGES = (
     ),
     _planted("attention-bfloat16", "--tiled --dtype bfloat16", "grouped_matmul"),
     _planted("attention-wide", "--tiled --dtype float32 --wide --match attention", "grouped_matmul"),
-    _alarms("alarms-libraries", "--libraries --cases 1", "gelu"),
+    _alarms("alarms-libraries", "--libraries --cases 1 --profile quick", "gelu"),
     _alarms("alarms-defined", "--defined --cases 1", "segment_logsumexp"),
     _alarms("alarms", "--cases 1", "relu"),
     Stage(

@@ -292,9 +292,10 @@ def _numbers_in(values: Iterable[Any]) -> list[float]:
     return [part for part in parts if part is not None]
 
 
-def declare(function: Any, gradient: Callable[..., dict[str, Array]], **more: Any) -> Operator:
-    """An operator whose function has a `signature`. By default, every size that this names is free."""
-    signature: Signature = function.signature
+def declare(
+    signature: Signature, forward: Callable[..., Any], backward: Callable[..., dict[str, Array]], **more: Any
+) -> Operator:
+    """By default, every size that the signature names is free."""
     sizes = dict.fromkeys(signature.size_names, EDGES) | dict(more.pop("sizes", {}))
     own = {name: getattr(signature, name) for name in Signature.__dataclass_fields__}
-    return Operator(**own, forward=function, backward=gradient, sizes=sizes, **more)
+    return Operator(**own, forward=forward, backward=backward, sizes=sizes, **more)

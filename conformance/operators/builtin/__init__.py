@@ -25,7 +25,6 @@ from lodcheck.conformance.operators.builtin.layers import GRU_LAYER, LSTM_LAYER,
 from lodcheck.conformance.operators.builtin.linear_attention import LINEAR_ATTENTION
 from lodcheck.conformance.operators.builtin.lstm import LSTM
 from lodcheck.conformance.operators.builtin.pooling import SEQUENCE_POOL
-from lodcheck.conformance.operators.builtin.real_sizes import with_real_sizes
 from lodcheck.conformance.operators.builtin.sequence import (
     SEQUENCE_EXPAND,
     SEQUENCE_PAD,
@@ -66,6 +65,4 @@ _FAMILIES = {
     "Dense": (EMBEDDING, FC, SOFTMAX, CROSS_ENTROPY, ADD, MULTIPLY),
     "Models": (STACKED_LSTM,),
 }
-OPERATORS = tuple(
-    replace(with_real_sizes(operator), family=family) for family, own in _FAMILIES.items() for operator in own
-)
+OPERATORS = tuple(replace(operator, family=family) for family, own in _FAMILIES.items() for operator in own)

@@ -8,9 +8,10 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.allowances import Pointwise
+from lodcheck.conformance.operators.builtin.declaring import built_in
 from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, shape_of
 from lodcheck.conformance.operators.case import Case, Tensors
-from lodcheck.conformance.operators.declaration import Operator, Requirement, declare
+from lodcheck.conformance.operators.declaration import Operator, Requirement
 from lodcheck.conformance.tolerance.allowance import Exact
 from lodcheck.conformance.tolerance.expectation import Allowance
 from lodcheck.conformance.tolerance.rounding import rounding_of
@@ -24,9 +25,8 @@ def _fill(values: Values) -> dict[str, Any]:
 
 
 def _activation(name: str, allowance: Allowance, **more: Any) -> Operator:
-    return declare(
+    return built_in(
         getattr(reference, name),
-        getattr(reference, f"{name}_grad"),
         fill=_fill,
         allowance=lambda case: allowance,
         variants={"rank": (2, 1, 3)},
@@ -69,7 +69,7 @@ def _with_attributes(
     name: str, allowance: Allowance, kinked: bool = False, **attributes: tuple[Any, ...]
 ) -> Operator:
     nearest = _either_side_of_a_kink if kinked else None
-    return _activation(name, allowance, attribute_values=attributes, nearest_gradients=nearest)
+    return _activation(name, allowance, attributes=attributes, nearest_gradients=nearest)
 
 
 def _gated(reach: float) -> Pointwise:

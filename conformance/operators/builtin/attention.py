@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from lodcheck import reference
 from lodcheck.conformance.operators.builtin.conventions import EMPTY_LSE, LSE_BASE
-from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.builtin.declaring import Choices, built_in
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import POSITIVE
 from lodcheck.conformance.operators.defining.definition import operator
@@ -164,15 +165,30 @@ def _unseen_keys(case: Case, name: str) -> Iterable[int]:
     )
 
 
-SEQUENCE_ATTENTION = built_in(
+def _operations(c: Choices, queries: Array, keys: Array) -> float:
+    """Two products for each key that a query sees."""
+    left, right = (np.inf if bound is None else bound for bound in c["window"] or (None, None))
+    ends = np.repeat(keys, queries)
+    positions = np.concatenate(
+        [np.arange(end - count, end) for count, end in zip(queries, keys, strict=True)]
+    )
+    last = np.minimum(positions + (0 if c["causal"] else right), ends - 1)
+    pairs = np.maximum(last - np.maximum(positions - left, 0) + 1, 0).sum()
+    return float(2 * pairs * c["G"] * c["R"] * (c["K"] + c["V"]))
+
+
+_DECLARED = built_in(
     sequence_attention,
     forward=_forward,
     backward=_backward,
-    outputs=_SIGNATURE.outputs,
-    attributes=_SIGNATURE.attributes,
-    defaults=_SIGNATURE.defaults,
     attribute_values={name: sequence_attention.declaration.attribute_values[name] for name in _ATTRIBUTES},
     attribute_ranges={"softcap": POSITIVE},
     conventions=LSE_BASE + EMPTY_LSE,
     unseen_rows=_unseen_keys,
+    real_choices={"G": 8, "R": 4, "K": 128, "V": 128, "causal": True},  # Llama 3 8B
+    operations=_operations,
+)
+# The definition also takes the conventions as attributes, which no kernel is given.
+SEQUENCE_ATTENTION = replace(
+    _DECLARED, outputs=_SIGNATURE.outputs, attributes=_SIGNATURE.attributes, defaults=_SIGNATURE.defaults
 )

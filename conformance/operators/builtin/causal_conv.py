@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lodcheck import reference
-from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.builtin.declaring import built_in, for_each_row
 from lodcheck.conformance.operators.defining.definition import operator
 from lodcheck.reference.causal_conv import INPUTS, OUTPUTS, filtered
 
@@ -56,4 +56,10 @@ def sequence_causal_conv(
     return _right(x, weight, bias, history, dilation, activation)
 
 
-SEQUENCE_CAUSAL_CONV = built_in(sequence_causal_conv, effort=0.5)
+SEQUENCE_CAUSAL_CONV = built_in(
+    sequence_causal_conv,
+    effort=0.5,
+    # Mamba-2 130M
+    real_choices={"D": 1792, "W": 4, "activation": "silu", "has_bias": True, "has_history": True},
+    operations=for_each_row(lambda c: 2 * c["W"] * c["D"]),
+)

@@ -8,13 +8,15 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.cases.values import ROW_REGIMES, Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
+from lodcheck.conformance.operators.builtin.declaring import built_in, for_each_row
 from lodcheck.conformance.operators.builtin.rows import ONE_COLUMN, SCORE_REGIMES, fill_x, shape_of
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Operator, declare
+from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Operator
 from lodcheck.conformance.tolerance.allowance import Perturbed, Summed
 from lodcheck.reference.lod_tensor import Array, rows_of
 
 _LOD_DEPTHS = (0, 1, 2)
+_CLASSES = {"width": (512, 1000, 2048, 4096, 30_522, 50_257, 128_256)}
 
 
 def _has_upstream(case: Case) -> Array:
@@ -33,13 +35,15 @@ def _uses_of_each_id(case: Case, name: str) -> Any:
     return np.bincount(ids[_has_upstream(case)], minlength=len(case.inputs["table"]))
 
 
-EMBEDDING = declare(
+EMBEDDING = built_in(
     reference.embedding,
-    reference.embedding_grad,
     fill=_fill_embedding,
     allowance=lambda case: Copied(Summed(_uses_of_each_id)),
     variants={"lod_depth": _LOD_DEPTHS, "rank": (1, 2)},
     sizes={"vocabulary": (3, 1, 17, 300)},
+    real_values={"width": (64, 128, 768), "vocabulary": (1000, 30_522, 50_257, 128_256)},
+    real_choices={"vocabulary": 30522, "width": 768},  # BERT-base
+    gathered=("table",),
 )
 
 
@@ -60,13 +64,15 @@ def _terms_of_fc(case: Case, name: str) -> Any:
     return {"out": inputs + 1, "x": outputs}.get(name, _has_upstream(case).sum())
 
 
-FC = declare(
+FC = built_in(
     reference.fc,
-    reference.fc_grad,
     fill=_fill_fc,
     allowance=lambda case: Summed(_terms_of_fc, added_last="bias"),
     variants={"lod_depth": _LOD_DEPTHS},
     sizes={"output_width": (1, 2, 3, 8, 17, 32, 33, 65)},
+    real_values={"width": (256, 768, 1024, 4096), "output_width": (256, 768, 1000, 3072, 8192)},
+    real_choices={"width": 768, "output_width": 3072, "has_bias": True},  # BERT-base
+    operations=for_each_row(lambda c: 2 * c["width"] * c["output_width"]),
     regimes=ROW_REGIMES,
 )
 
@@ -75,12 +81,13 @@ def _largest_in_row(x: Any, values: Array) -> Array:
     return np.asarray(values.max(axis=-1, keepdims=True, initial=0))
 
 
-SOFTMAX = declare(
+SOFTMAX = built_in(
     reference.softmax,
-    reference.softmax_grad,
     fill=fill_x,
     allowance=lambda case: Normalized(_largest_in_row, size=lambda x: rows_of(x).shape[-1]),
     variants={"lod_depth": _LOD_DEPTHS, "rank": (2, 3)},
+    real_values=_CLASSES,
+    real_choices={"width": 1000},
     regimes=SCORE_REGIMES,
     extremes=EXTREMES + MASKS,
     masked_inputs=lambda: ("x",),
@@ -100,12 +107,14 @@ def _fill_cross_entropy(values: Values) -> dict[str, Any]:
     }
 
 
-CROSS_ENTROPY = declare(
+CROSS_ENTROPY = built_in(
     reference.cross_entropy,
-    reference.cross_entropy_grad,
     fill=_fill_cross_entropy,
     allowance=lambda case: Perturbed(),
     variants={"lod_depth": _LOD_DEPTHS, "label_rank": (1, 2)},
+    real_values=_CLASSES,
+    real_choices={"width": 1000},
+    gathered=("x",),
     regimes=("normal", "confident", "zeros"),
     extremes=("nan", "nan_row"),  # the others are no probabilities
 )
@@ -122,9 +131,8 @@ def _terms_of_pair(case: Case, name: str) -> Any:
 
 
 def _elementwise(name: str) -> Operator:
-    return declare(
+    return built_in(
         getattr(reference, name),
-        getattr(reference, f"{name}_grad"),
         fill=_fill_pair,
         allowance=lambda case: Summed(_terms_of_pair),
         variants={"lod_depth": _LOD_DEPTHS, "y_is_one_row": (False, True), "rank": (2, 1, 3)},

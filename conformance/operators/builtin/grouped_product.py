@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.builtin.declaring import built_in, for_each_row
 from lodcheck.conformance.operators.defining.definition import operator
 from lodcheck.reference.grouped_product import INPUTS, OUTPUTS
 
@@ -21,4 +21,9 @@ def grouped_matmul(x: Any, weight: Any) -> Any:
     return x @ weight
 
 
-GROUPED_MATMUL = built_in(grouped_matmul, effort=0.4)
+GROUPED_MATMUL = built_in(
+    grouped_matmul,
+    effort=0.4,
+    real_choices={"K": 2048, "M": 768},  # an expert of Qwen3-30B-A3B
+    operations=for_each_row(lambda c: 2 * c["K"] * c["M"]),
+)

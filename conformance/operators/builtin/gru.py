@@ -61,7 +61,6 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
 
 GRU = recurrent.declared(
     reference.gru,
-    reference.gru_grad,
     _step,
     blocks=3,
     flags=("is_reverse", "origin_mode", "reset_after"),

@@ -11,15 +11,18 @@ from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin import recurrent
 from lodcheck.conformance.operators.builtin.conventions import CELL_INPUT_CLIP, EMPTY_LAST_STATE, GATE_CLIP
+from lodcheck.conformance.operators.builtin.declaring import Choices, built_in, for_each_row
 from lodcheck.conformance.operators.builtin.layer_mistakes import layer_mistakes
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
-from lodcheck.conformance.operators.declaration import POSITIVE, Operator, Requirement, declare
+from lodcheck.conformance.operators.declaration import POSITIVE, Operator, Requirement
 from lodcheck.reference.activations import composed, read_activation
 from lodcheck.reference.layer_cells import read_clip
 from lodcheck.reference.layer_shapes import DIRECTIONS, GATES
 
 _MOST_STEPS, _MOST_PARAMETERS = 25_000, 4.4e6
 _MEMORY_BLOCK = 1  # the LSTM's forget gate, and the GRU's update gate
+_REAL_CLIPS = {"gate_clip": (10.0,), "cell_clip": (3.0, 50.0)}
+_REAL_LAYER = {"input_size": 512, "width": 512, "has_bias_ih": True, "has_bias_hh": True, "has_h0": True}
 
 
 def _sizes(recipe: Recipe) -> tuple[int, int, int]:
@@ -36,6 +39,14 @@ def _work(recipe: Recipe) -> float:
     if recipe.rows * passes > _MOST_STEPS or parameters > _MOST_PARAMETERS:
         return math.inf
     return recurrent.work(recipe, passes, parameters)
+
+
+def _operations(gates: int, c: Choices) -> float:
+    directions = 1 + (c["direction"] == "bidirectional")
+    state = c["projection_size"] if c.get("has_weight_hr") else c["width"]
+    layers = 1 + c["upper_layers"] * c["has_upper_weight_ih"]
+    columns = gates * (c["input_size"] + (layers - 1) * directions * state + layers * state)
+    return float(2 * directions * c["width"] * (columns + layers * state * c.get("has_weight_hr", False)))
 
 
 def _fill(values: Values) -> dict[str, Any]:
@@ -84,19 +95,22 @@ def _taking_a_cell_input_clip(function: Callable[..., Any], *grads: Any, **argum
 def _declared(op: str, effort: float, variants: dict[str, Any], **attributes: tuple[Any, ...]) -> Operator:
     function, gated = getattr(reference, op), GATES[op] > 1
     names = tuple(name for name in function.signature.attributes if name.endswith("activation"))
-    operator: Operator = declare(
+    operator: Operator = built_in(
         function,
-        getattr(reference, f"{op}_grad"),
         fill=_fill,
         work=_work,
         allowance=lambda case: Recurrent(),
-        attribute_values={
+        attributes={
             "direction": tuple(DIRECTIONS),
             "gate_clip": (None, 1.5),
             **attributes,
             **dict.fromkeys(names, recurrent.STATE_ACTIVATIONS),
             **({"gate_activation": recurrent.GATE_ACTIVATIONS} if gated else {}),
         },
+        real_values=dict.fromkeys(("width", "input_size"), recurrent.REAL_WIDTHS)
+        | {name: own for name, own in _REAL_CLIPS.items() if name in function.signature.attributes},
+        real_choices=_REAL_LAYER,
+        operations=for_each_row(partial(_operations, GATES[op])),
         attribute_ranges=dict.fromkeys(("gate_clip", "cell_clip"), POSITIVE),
         # Each of the first two counts only beside its optional input.
         variants={"upper_layers": (1, 2), **variants, "lod_depth": (1, 2)},

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.builtin.declaring import built_in, for_each_row
 from lodcheck.conformance.operators.defining.definition import operator
 from lodcheck.reference.attention import scale_of
 from lodcheck.reference.linear_attention_op import INPUTS, OUTPUTS, decays, steps
@@ -78,4 +78,13 @@ def linear_attention(
 
 
 # Kernels add log_decay up along a chunk, so one vast value would cost the rest of the chunk all its digits.
-LINEAR_ATTENTION = built_in(linear_attention, effort=0.6, without_extremes=("log_decay",))
+LINEAR_ATTENTION = built_in(
+    linear_attention,
+    effort=0.6,
+    without_extremes=("log_decay",),
+    # The gated delta rule, with the key heads of Qwen3-Next
+    real_choices={"H": 16, "K": 128, "V": 128, "has_log_decay": True, "has_beta": True, "has_h0": True},
+    operations=for_each_row(
+        lambda c: c["H"] * c["K"] * c["V"] * (4 + c["has_log_decay"] + 2 * c["has_beta"])
+    ),
+)

@@ -61,7 +61,6 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
 
 LSTM: Operator = recurrent.declared(
     reference.lstm,
-    reference.lstm_grad,
     _step,
     blocks=4,
     flags=("use_peepholes", "is_reverse"),

@@ -9,9 +9,10 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.cases.values import ROW_REGIMES
 from lodcheck.conformance.operators.builtin.conventions import EMPTY_MAXIMUM
+from lodcheck.conformance.operators.builtin.declaring import built_in
 from lodcheck.conformance.operators.builtin.rows import ANY_ROWS, ONE_COLUMN, PAD_VALUES, fill_x
 from lodcheck.conformance.operators.case import Case, Tensors, widened
-from lodcheck.conformance.operators.declaration import Mistake, declare
+from lodcheck.conformance.operators.declaration import Mistake
 from lodcheck.conformance.tolerance.allowance import Exact, Summed
 from lodcheck.conformance.tolerance.expectation import Allowance
 from lodcheck.conformance.tolerance.rounding import rounding_of
@@ -75,12 +76,11 @@ def _mistakes(case: Case) -> Iterator[Mistake]:
         yield Mistake(f"the running {what} starts at 0, not at {start}", case.with_inputs(x=clipped))
 
 
-SEQUENCE_POOL = declare(
+SEQUENCE_POOL = built_in(
     reference.sequence_pool,
-    reference.sequence_pool_grad,
     fill=fill_x,
     allowance=_allowance,
-    attribute_values={"pool_type": POOL_TYPES, "pad_value": PAD_VALUES},
+    attributes={"pool_type": POOL_TYPES, "pad_value": PAD_VALUES},
     conventions=EMPTY_MAXIMUM,
     variants=ANY_ROWS,
     regimes=ROW_REGIMES,

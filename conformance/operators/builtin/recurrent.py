@@ -10,9 +10,10 @@ import numpy as np
 from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.conventions import EMPTY_LAST_STATE
+from lodcheck.conformance.operators.builtin.declaring import built_in
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.case import Case, Tensors, widened
-from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement, declare
+from lodcheck.conformance.operators.declaration import Mistake, Operator, Requirement
 from lodcheck.reference import last_state
 from lodcheck.reference.lod_tensor import Array, like, rows_of
 
@@ -21,6 +22,7 @@ GATE_ACTIVATIONS = ("sigmoid", "tanh", "relu", "identity", *_RARE_ACTIVATIONS)
 STATE_ACTIVATIONS = ("tanh", "sigmoid", "relu", "identity", *_RARE_ACTIVATIONS)
 _STEP_WORK = 2000  # of one row in one pass, beside its products; see cases/affording.py
 REGIMES = ("normal", "memory", "large", "large_state", "small", "zeros")
+REAL_WIDTHS = (64, 128, 256, 512, 1024)
 INITIAL_STATES = {"hidden": "h0", "cell": "c0"}
 
 
@@ -42,7 +44,6 @@ def work(recipe: Recipe, passes: int, parameters: int) -> float:
 
 def declared(
     function: Any,
-    gradient: Callable[..., dict[str, Array]],
     step: Callable[..., Any],
     blocks: int,
     flags: Sequence[str],
@@ -68,15 +69,15 @@ def declared(
         return replace(operator, forward=forward), case.with_inputs(**before)
 
     names = ("gate_activation", *activations)
-    operator: Operator = declare(
+    operator: Operator = built_in(
         function,
-        gradient,
         allowance=lambda case: Recurrent(),
-        attribute_values={
+        attributes={
             **dict.fromkeys(flags, (False, True)),
             "gate_activation": GATE_ACTIVATIONS,
             **dict.fromkeys(activations, STATE_ACTIVATIONS),
         },
+        real_values={"width": REAL_WIDTHS},
         conventions=EMPTY_LAST_STATE,
         variants={"lod_depth": (1, 2)},
         regimes=REGIMES,

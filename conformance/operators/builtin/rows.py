@@ -1,12 +1,13 @@
 """Inputs whose rows may have any rank."""
 
+import math
 from typing import Any
 
 from lodcheck.conformance.cases.values import OFFSET, SPIKE, Values
 from lodcheck.conformance.operators.declaration import Requirement
 
 ANY_ROWS = {"lod_depth": (1, 2, 3), "rank": (2, 1, 3)}
-PAD_VALUES = (0.0, 1.5, -3.0, "-infinity")  # the last is how scores are padded
+PAD_VALUES = (0.0, 1.5, -3.0, -math.inf)  # the last is how scores are padded
 SCORE_REGIMES = ("normal", "negative", "ties", "small", "large", OFFSET, SPIKE)
 ONE_COLUMN = Requirement("rank", (1,), "width", (1,))
 

@@ -8,6 +8,7 @@ from lodcheck import reference
 from lodcheck.conformance.cases.grouping import Grouping
 from lodcheck.conformance.cases.values import Values
 from lodcheck.conformance.operators.builtin.allowances import Copied, Normalized
+from lodcheck.conformance.operators.builtin.declaring import built_in
 from lodcheck.conformance.operators.builtin.rows import (
     ANY_ROWS,
     ONE_COLUMN,
@@ -17,7 +18,7 @@ from lodcheck.conformance.operators.builtin.rows import (
     shape_of,
 )
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Requirement, declare
+from lodcheck.conformance.operators.declaration import EXTREMES, MASKS, Requirement
 from lodcheck.conformance.tolerance.allowance import Exact, Summed
 from lodcheck.reference.lod_tensor import Array, LoDTensor
 from lodcheck.reference.sequence_shapes import check_expand_shapes
@@ -29,9 +30,8 @@ def _largest_in_sequence(x: LoDTensor, values: Array) -> Array:
     return grouping.spread(grouping.largest(values))
 
 
-SEQUENCE_SOFTMAX = declare(
+SEQUENCE_SOFTMAX = built_in(
     reference.sequence_softmax,
-    reference.sequence_softmax_grad,
     fill=lambda values: {"x": values.ragged(values.rows("x", values.recipe.rows, 1))},
     allowance=lambda case: Normalized(
         _largest_in_sequence, size=lambda x: Grouping.of(Scope.ROWS, x).spread(x.lengths)
@@ -43,9 +43,8 @@ SEQUENCE_SOFTMAX = declare(
     by_sequence=True,
 )
 
-SEQUENCE_REVERSE = declare(
+SEQUENCE_REVERSE = built_in(
     reference.sequence_reverse,
-    reference.sequence_reverse_grad,
     fill=fill_x,
     allowance=lambda case: Exact(),
     variants=ANY_ROWS,
@@ -75,12 +74,11 @@ def _copies_of_each_row(case: Case, name: str) -> Any:
     return np.repeat(expansion.repeats, np.diff(expansion.offsets)) if name == "x" else 1
 
 
-SEQUENCE_EXPAND = declare(
+SEQUENCE_EXPAND = built_in(
     reference.sequence_expand,
-    reference.sequence_expand_grad,
     fill=_fill_expand,
     allowance=lambda case: Copied(Summed(_copies_of_each_row)),
-    attribute_values={"ref_level": (-1, 0, 1)},
+    attributes={"ref_level": (-1, 0, 1)},
     variants=ANY_ROWS | {"lod_depth": (1, 0, 2), "y_lod_depth": (1, 2)},
     requirements=(ONE_COLUMN, Requirement("ref_level", (1,), "y_lod_depth", (2,))),
     attribute_ranges={"ref_level": (-1, 1)},
@@ -94,12 +92,11 @@ def _fill_pad(values: Values) -> dict[str, Any]:
     return fill_x(values) | {"padded_length": padded_length}
 
 
-SEQUENCE_PAD = declare(
+SEQUENCE_PAD = built_in(
     reference.sequence_pad,
-    reference.sequence_pad_grad,
     fill=_fill_pad,
     allowance=lambda case: Exact(),
-    attribute_values={"pad_value": PAD_VALUES, "padded_length": (None, "longest", "longer")},
+    attributes={"pad_value": PAD_VALUES, "padded_length": (None, "longest", "longer")},
     variants=ANY_ROWS,
     requirements=(ONE_COLUMN,),
 )
@@ -115,9 +112,8 @@ def _fill_unpad(values: Values) -> dict[str, Any]:
     }
 
 
-SEQUENCE_UNPAD = declare(
+SEQUENCE_UNPAD = built_in(
     reference.sequence_unpad,
-    reference.sequence_unpad_grad,
     fill=_fill_unpad,
     allowance=lambda case: Exact(),
     variants={"spare_rows": (0, 1, 3), "rank": (3, 2, 4)},

@@ -8,11 +8,12 @@ from typing import Any
 from lodcheck import reference
 from lodcheck.backends.tape.stacked_lstm_op import ACTIVATIONS, backward, compose, forward
 from lodcheck.conformance.cases.values import Values
+from lodcheck.conformance.operators.builtin.declaring import built_in
 from lodcheck.conformance.operators.builtin.tracing import TRACED_FEATURES, Recurrent, traced_features
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.operators.declaration import Operator, Requirement
 from lodcheck.reference.lod_tensor import Array
-from lodcheck.reference.signature import PerSequence, Rows, Shared, Tensor
+from lodcheck.reference.signature import PerSequence, Rows, Shared, Signature, Tensor
 
 _LAYERS = 3
 _VOCABULARY = 23
@@ -107,17 +108,20 @@ _INPUTS = (
     *(tensor for k in range(_LAYERS) for tensor in _layer(k)),
 )
 
-STACKED_LSTM: Operator = Operator(
+_SIGNATURE = Signature(
     "stacked_lstm",
     _INPUTS,
     (Shared(1, 1).but(name="loss"), PerSequence("classes").but(name="probabilities")),
     tuple(ACTIVATIONS),
     {tensor.name: None for tensor in _INPUTS if tensor.optional} | ACTIVATIONS,
+)
+STACKED_LSTM: Operator = built_in(
+    _SIGNATURE,
     forward=forward,
     backward=backward,
     fill=_fill,
     allowance=lambda case: Recurrent(),
-    attribute_values={name: (default,) for name, default in ACTIVATIONS.items()},
+    attributes={name: (default,) for name, default in ACTIVATIONS.items()},
     sizes={"classes": (2, 3), "embedding_size": (1, 3, 8), "width": (1, 2, 3, 4, 7, 8, 9, 16, 17, 32, 33)},
     extremes=(),  # each operator has its own
     requirements=(Requirement("has_fc2_weight", (True,), "has_fc1_weight", (True,)),),

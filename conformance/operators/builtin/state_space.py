@@ -8,7 +8,7 @@ import numpy as np
 from lodcheck import reference
 from lodcheck.conformance.cases.filling import fill_declared
 from lodcheck.conformance.cases.values import Values
-from lodcheck.conformance.operators.builtin.defined import built_in
+from lodcheck.conformance.operators.builtin.declaring import built_in, for_each_row
 from lodcheck.conformance.operators.defining.definition import operator
 from lodcheck.reference.state_space import INPUTS, OUTPUTS, states, step_sizes
 
@@ -113,4 +113,13 @@ def state_space_scan(
 
 
 # Kernels add the steps up along a chunk, so one vast step would cost the rest of the chunk all its digits.
-STATE_SPACE_SCAN = built_in(state_space_scan, effort=0.2, fill=_fill, without_extremes=("dt",))
+STATE_SPACE_SCAN = built_in(
+    state_space_scan,
+    effort=0.2,
+    fill=_fill,
+    without_extremes=("dt",),
+    # Mamba-2 130M
+    real_choices={"G": 1, "R": 24, "P": 64, "S": 128}
+    | dict.fromkeys(("softplus", "has_skip", "has_dt_bias", "has_h0"), True),
+    operations=for_each_row(lambda c: 5 * c["G"] * c["R"] * c["P"] * c["S"]),
+)

@@ -157,6 +157,7 @@ class Definition(Declared):
         is_ragged = any(tensor.scope is Scope.ROWS for tensor in signature.inputs)
         takes_nan = any(not tensor.within for tensor in own)
         return declare(
+            signature,
             self,
             self.grad,
             allowance=lambda case: self._rehearsed.allowance,

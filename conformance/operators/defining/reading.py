@@ -127,7 +127,7 @@ def _values(name: str, listed: Any) -> tuple[Value, ...]:
     if not values or not all(map(_is_plain, values)):
         raise Refusal(
             f"The attribute {name} has the values {values!r:.80}.",
-            "Give one or more of: booleans, None, finite numbers, words without spaces, tuples of integers.",
+            "Give one or more of: booleans, None, numbers other than NaN, words without spaces, tuples of integers.",
         )
     return tuple(dict.fromkeys(map(as_choice, values)))
 
@@ -238,7 +238,7 @@ def _is_plain(value: Any) -> bool:
         return True
     if isinstance(value, str):
         return len(value.split()) == 1 and value == value.strip() and value.isprintable()
-    return value is None or (isinstance(value, int | float) and math.isfinite(value))
+    return value is None or (isinstance(value, int | float) and not math.isnan(value))
 
 
 def _table(what: str, given: Any, known: Iterable[str], kind: str) -> Mapping[str, Any]:

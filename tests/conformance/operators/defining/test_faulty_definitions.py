@@ -91,7 +91,7 @@ X, OUT = {"x": Rows("D")}, {"out": Rows("D")}
         ({"outputs": {"out": Rows("D", lod="keys")}}, "No input has the lod 'keys'"),
         ({"outputs": [Rows("D")]}, "Give a dict"),
         ({"attributes": {"scal": [1.0]}}, "did you mean 'scale'"),
-        ({"attributes": {"scale": [np.ones(2)]}}, "finite numbers"),
+        ({"attributes": {"scale": [np.ones(2)]}}, "numbers other than NaN"),
         ({"sizes": {"d": [1]}}, "did you mean 'D'"),
         ({"sizes": {"D": []}}, "allows nothing"),
         ({"library": "jax"}, '"numpy" or "torch"'),
