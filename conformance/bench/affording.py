@@ -22,7 +22,10 @@ _OVERDRAFT = 10  # how many times that one sequence may cost, where the other ch
 
 
 def affordable_sequences(workload: Workload, operator: Operator) -> Array:
-    """A mask of them: the longest first, then short ones. It is empty if a definition can take not even one."""
+    """A mask of the sequences to check: the longest first, then short ones.
+
+    It is empty if a definition can take not even one.
+    """
     lengths = np.array(workload.lengths)
     if isinstance(workload, DefinedWorkload) and not operator.work:
         if any(tensor.lod_only for tensor in operator.inputs):  # its sequences are those of another input

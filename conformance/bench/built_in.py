@@ -38,17 +38,17 @@ _MODEL_SIGNATURE = Signature(
 
 
 class BuiltInWorkload(Workload):
-    """Its sizes are "width", or the model's."""
+    """A recurrence, a pooling or the model. Its sizes are "width", or the model's."""
 
     def count_values(self) -> int:
-        """In one array, or in the gates of all layers."""
+        """The number of values in one array, or in the gates of all layers."""
         columns = max(self.width * GATES.get(self.op, 4 if self.op == MODEL else 1), self._embedding_size)
         weight_rows = 0 if self.op == "sequence_pool" else max(self.width, self._embedding_size)
         table = self.sizes.get("vocabulary_size", 0) * self._embedding_size
         return max(max(self.rows, len(self.lengths), weight_rows) * columns * self.layers, table)
 
     def count_operations(self, operator: Operator) -> float | None:
-        """The input's product and the state's."""
+        """The floating-point operations of the input's product and the state's."""
         return 4.0 * self.rows * GATES[self.op] * self.width**2 if self.op in GATES else None
 
     def count_bytes(self, task: Task) -> int | None:

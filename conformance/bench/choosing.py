@@ -52,7 +52,7 @@ def width_of(operator: Operator) -> str | None:
 
 
 def allowed_sizes(operator: Operator, size: str, wanted: Sequence[int]) -> list[Value]:
-    """Each as it is, or else the nearest that the operator declares."""
+    """Each size as it is, or else the nearest that the operator declares."""
     allowed = [each for each in operator.size_limits.get(size, wanted) if isinstance(each, int)]
     return [min(allowed, key=lambda each: abs(each - value)) for value in wanted]
 
@@ -60,7 +60,7 @@ def allowed_sizes(operator: Operator, size: str, wanted: Sequence[int]) -> list[
 def defined_workloads(
     operator: Operator, wishes: Wishes, dtype: str, lengths: tuple[int, ...], seed: int, phase: str = PREFILL
 ) -> Iterator[DefinedWorkload]:
-    """One for each combination of the wishes. Its name shows those that are not sizes."""
+    """A workload for each combination of the values asked for. Its name shows those that are not sizes."""
     lengths, context = in_phase(lengths, phase)
     usual: Mapping[str, Value] = {
         **{size: allowed_sizes(operator, size, [MODERATE_SIZE])[0] for size in operator.sizes},
@@ -86,7 +86,7 @@ def _axes_by_key(operator: Operator) -> dict[str, str]:
 
 
 def _number(text: str) -> Value:
-    """Or the text, if it is none."""
+    """The number that a text spells, or else the text."""
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):

@@ -47,7 +47,7 @@ class DefinedWorkload(Workload):
         return Recipe(self.op, self.dtype, lengths, self.choices, self.seed)
 
     def count_values(self) -> int:
-        """In all inputs and outputs. An entry with no columns counts as one."""
+        """The number of values in all inputs and outputs. An entry with no columns counts as one."""
 
         def count(tensor: Tensor) -> int:
             rows = sum(lengths_of(self.recipe, tensor.lod))

@@ -12,7 +12,7 @@ _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 def seconds_per_call(
     run: Callable[[], Any], synchronize: Callable[[], Any], calls: int, queued: bool = False
 ) -> float:
-    """With `queued`, the device is waited for only after the last call."""
+    """Times some calls. With `queued`, the device is waited for only after the last."""
     gc.collect(0)
     synchronize()
     start = time.perf_counter()

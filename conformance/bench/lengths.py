@@ -27,7 +27,7 @@ def log_normal_lengths(sequences: int, median: int, seed: int) -> tuple[int, ...
 
 
 def read_lengths(text: str) -> tuple[int, ...]:
-    """From a list of numbers, or from the path of a file that holds such a list or a column of them."""
+    """Reads lengths from a list of numbers, or from the path of a file that holds such a list or a column of them."""
     if os.path.exists(text):
         source, lengths = text, _from_file(text)
     else:

@@ -16,7 +16,7 @@ class Refusal(Exception):
 
 
 class Process:
-    """Starts at once, and loads the backend while the parent starts others."""
+    """A backend's worker. It starts at once, and loads the backend while the parent starts others."""
 
     def __init__(self, spec: str, threads: int, timeout: float) -> None:
         self._timeout = timeout
@@ -74,7 +74,7 @@ class Processes:
         return self._open[spec, form_number]
 
     def release(self) -> None:
-        """After a workload."""
+        """Frees the processes after a workload."""
         for key, process in list(self._open.items()):
             if self._reuse and process.is_sound:
                 with suppress(Refusal):

@@ -161,7 +161,7 @@ def _warm_up(
 
 
 def _profile(entry: _Entry, title: str, settings: Settings) -> None:
-    """On calls of their own, so that profiling slows no sample."""
+    """Profiles each backend on calls of their own, so that profiling slows no sample."""
     title = f"{entry.timing.label} {title}"
     with entry.guarded():
         if settings.cprofile:

@@ -31,7 +31,7 @@ SAMPLE_SECONDS = 0.05  # a quicker call is repeated for this long, and the sampl
 
 
 class Worker:
-    """Each public method is a request."""
+    """Times one backend, in its own process. Each public method is a request."""
 
     def load(self, spec: str) -> tuple[dict[str, str], list[str], list[str]]:
         """The backend's `info()`, its timed forms, and the files that it is made of."""
@@ -77,11 +77,11 @@ class Worker:
         return peaks
 
     def results(self) -> Results:
-        """Of the latest call."""
+        """The results of the latest call."""
         return self._plain(self._collect(self._result))
 
     def results_of(self, task: Task) -> Results:
-        """Of a new call."""
+        """The results of a new call."""
         run, collect = self._prepare(task)
         result = run()
         self._synchronize()
@@ -94,7 +94,10 @@ class Worker:
         return self._backend.precision.get(dtype)
 
     def tensor_dtypes(self) -> dict[str, str]:
-        """Of the ordinary functions. A form of its own returns the workload's dtype."""
+        """The wider dtypes that the ordinary functions declare.
+
+        A timed form of its own returns the workload's dtype.
+        """
         return self._backend.kernel(self._workload.signature).tensor_dtypes if self._is_ordinary else {}
 
     def codes(self) -> tuple[tuple[tuple[str, str], ...], tuple[str, ...]]:
@@ -127,7 +130,7 @@ class Worker:
         return True
 
     def _plain(self, results: Results) -> Results:
-        """As numpy arrays by name, so that the parent needs no framework to receive them."""
+        """The results as numpy arrays by name, so that the parent needs no framework to receive them."""
         outputs, gradients = self._workload.by_output(results[0]), results[1]
         return (
             {name: like(value, _numbers(value)) for name, value in outputs.items()},

@@ -36,27 +36,27 @@ class Workload(ABC):
     @property
     @abstractmethod
     def signature(self) -> Signature:
-        """The operator's. A task's input that it does not name is common to all sequences."""
+        """The operator's signature. A task's input that it does not name is common to all sequences."""
 
     @property
     @abstractmethod
     def outputs(self) -> list[str]:
-        """Those that a backend must return. Each that holds floats gets an upstream gradient."""
+        """The outputs that a backend must return. Each that holds floats gets an upstream gradient."""
 
     @abstractmethod
     def count_values(self) -> int:
-        """Without making them."""
+        """The number of values, which are not made for this."""
 
     @abstractmethod
     def task(self, backward: bool, threads: int) -> Task: ...
 
     @abstractmethod
     def count_operations(self, operator: Operator) -> float | None:
-        """Floating-point ones of the forward pass. None if they are not counted."""
+        """The floating-point operations of the forward pass. None if they are not counted."""
 
     @abstractmethod
     def count_bytes(self, task: Task) -> int | None:
-        """Of the forward pass, if it read each input and wrote each output once."""
+        """The bytes that the forward pass moves, if it reads each input and writes each output once."""
 
     @property
     def title(self) -> str:

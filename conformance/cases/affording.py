@@ -37,7 +37,7 @@ def work_of(operator: Operator, recipe: Recipe) -> float:
 
 
 def elements_in(operator: Operator, recipe: Recipe) -> int:
-    """Of its inputs and outputs, as far as their declared dimensions say."""
+    """The number of values in a recipe's inputs and outputs, as far as their declared dimensions say."""
     rows = {"": recipe.rows}
     repetition = repetition_of(operator, recipe) if operator.other_lods else None
     for lod in operator.other_lods:
@@ -77,7 +77,9 @@ def require_within_limits(operator: Operator, recipe: Recipe) -> None:
 def affordable(
     domain: Domain, recipe: Recipe, budget: float = ORDINARY_WORK, keep: Collection[str] = ()
 ) -> Recipe:
-    """Halves its largest extent, again and again, but none in `keep`. The result may so still be over the budget.
+    """The recipe with its largest extent halved, again and again.
+
+    Those in `keep` stay, so the result may still be over the budget.
 
     One extent, picked by the seed, is spared until the rest are small.
     """

@@ -57,7 +57,7 @@ def build(operator: Operator, recipe: Recipe) -> Case:
 
 
 def _nested(case: Case, recipe: Recipe) -> Case:
-    """With the recipe's outer levels of LoD."""
+    """The case with the recipe's outer levels of LoD."""
     if recipe.choices.get("lod_depth", 1) == 1:
         return case
     ragged = {name: value for name, value in case.inputs.items() if isinstance(value, LoDTensor)}
@@ -111,7 +111,10 @@ def _with_extremes(operator: Operator, inputs: Tensors, values: Values) -> dict[
 
 
 def _in_one_sequence(operator: Operator, inputs: Tensors, values: Values) -> dict[str, Any]:
-    """Of any input. A bounded one ends up on its bounds, and never holds a NaN."""
+    """Puts the extreme values into one sequence of any input.
+
+    A bounded input ends up on its bounds, and never holds a NaN.
+    """
     random, regime = values.stream("target"), values["values"]
     names = [name for name in inputs if not ("nan" in regime and operator.tensors[name].within)]
     names = [name for name in names if name not in operator.without_extremes] or names

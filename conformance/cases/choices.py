@@ -53,7 +53,7 @@ def checked_choice(operator: Operator, axis: str, value: Any) -> Value:
 
 
 def recipe_of(operator: Operator, dtype: Any, lengths: Any, seed: Any = 0, **choices: Any) -> Recipe:
-    """Each choice that is not given takes its simplest value. Raises `UsageError`."""
+    """The recipe with these choices, and the simplest value of each other. Raises `UsageError`."""
     dtype, seed = dtype_name(dtype), whole_number("seed", seed)
     choices = {axis: checked_choice(operator, axis, value) for axis, value in choices.items()}
     batch = tuple(whole_number("a length", each) for each in lengths) if isinstance(lengths, Iterable) else ()
@@ -68,7 +68,7 @@ def recipe_of(operator: Operator, dtype: Any, lengths: Any, seed: Any = 0, **cho
 
 
 def every_axis(operator: Operator) -> Mapping[str, tuple[Any, ...]]:
-    """The operator's own, with those that the checks add."""
+    """The operator's own axes, and those that the checks add."""
     outputs = [tensor.name for tensor in operator.outputs if not tensor.integer]
     return operator.axes | {
         **{axis: drawn for axis, drawn in possible_axes(operator).items() if axis not in operator.axes},

@@ -45,7 +45,7 @@ def allowed_values(operator: Outline, key: str, limit: Limit) -> Limits:
 
 
 def sizes_within(limit: Limit, real: Iterable[Any] = ()) -> tuple[int, ...]:
-    """In rising order. Raises `ValueError` if it lists one that is too large."""
+    """The sizes that a limit allows, in rising order. Raises `ValueError` if it lists one that is too large."""
     listed = () if isinstance(limit.one_of, range) else limit.one_of or ()
     if beyond := [size for size in listed if size > LARGEST_SIZE]:
         raise ValueError(f"{beyond[0]} is above the largest size, {LARGEST_SIZE:,}")
@@ -56,7 +56,7 @@ def sizes_within(limit: Limit, real: Iterable[Any] = ()) -> tuple[int, ...]:
 
 
 def _named_values(operator: Outline, attribute: str, limit: Limit) -> list[Any]:
-    """Those that a limit lists, and its bounds. Raises `ValueError` if it lists one that is not valid."""
+    """The values that a limit lists, and its bounds. Raises `ValueError` if it lists one that is not valid."""
     listed = () if isinstance(limit.one_of, range) else limit.among(operator.axes[attribute]).one_of or ()
     for value in listed:
         if not operator.admits(attribute, value):
@@ -95,7 +95,7 @@ class Domain:
         return domain
 
     def with_axes(self, **axes: tuple[Value, ...]) -> "Domain":
-        """With these axes added or replaced, less the values that the backend or a requirement rules out."""
+        """The domain with these axes added or replaced, less the values that the backend or a requirement rules out."""
         merged = self.axes | {
             axis: tuple(value for value in values if value in self.limits.get(axis, values))
             for axis, values in axes.items()
@@ -107,7 +107,7 @@ class Domain:
         return True in self.limits.get(EMPTY_SEQUENCES, (True,))
 
     def nearest(self, size: str, wanted: int) -> int:
-        """The next that the backend supports, or else its largest."""
+        """The next size that the backend supports, or else its largest."""
         allowed = cast(tuple[int, ...], self.limits.get(size, ()))  # in rising order
         return allowed[min(bisect_left(allowed, wanted), len(allowed) - 1)] if allowed else wanted
 
@@ -116,7 +116,7 @@ class Domain:
         return allowed[bisect_left(allowed, interval.start) : bisect_left(allowed, interval.stop)]
 
     def real_sizes(self, size: str) -> list[int]:
-        """The nearest to real models' that the backend supports. If it lists only a few, it has all of those."""
+        """The supported sizes that are nearest to real models'. A backend that lists only a few gets all of those."""
         operator, allowed = self.operator, self.limits.get(size, ())
         usual = _USUAL_HEADS if size in operator.head_counts else _USUAL_WIDTHS
         real = operator.real_values.get(size) or (
@@ -154,7 +154,10 @@ class Domain:
         return [value for value in self.axes[axis] if self.fits(choices, axis, value)]
 
     def simplest(self, **wishes: Value) -> dict[str, Value] | None:
-        """Each wish that can be met, in order, and the simplest values otherwise. None if nothing fits."""
+        """A value for each axis: the one asked for if it fits those before it, and else the simplest.
+
+        None if nothing fits.
+        """
         choices: dict[str, Value] = {}
         for axis, value in wishes.items():
             if value in self.limits.get(axis, (value,)) and self.fits(choices, axis, value):

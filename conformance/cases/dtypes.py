@@ -9,7 +9,10 @@ import numpy as np
 
 
 class _Dtypes(Mapping[str, np.dtype[Any]]):
-    """By name. ml_dtypes can take a second to import, so a process does that only once it needs bfloat16."""
+    """The float types by name.
+
+    ml_dtypes can take a second to import, so a process does that only once it needs bfloat16.
+    """
 
     _NAMES = ("float32", "float64", "float16", "bfloat16")
 

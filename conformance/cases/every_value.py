@@ -13,7 +13,10 @@ _GOLDEN = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 
 
 def stretch(dtype: str, start: int, shape: Shape) -> Array:
-    """In float64. The bits advance by an odd stride, so 2^16 steps meet each 16-bit number once."""
+    """A part of the walk through a dtype's numbers, in float64.
+
+    The bits advance by an odd stride, so 2^16 steps meet each 16-bit number once.
+    """
     bits = 8 * DTYPES[dtype].itemsize
     places = np.arange(start, start + math.prod(shape), dtype=np.uint64)
     patterns = (places * np.uint64(_GOLDEN >> (64 - bits) | 1)).astype(f"uint{bits}")
@@ -22,7 +25,10 @@ def stretch(dtype: str, start: int, shape: Shape) -> Array:
 
 
 def sorted_stretch(dtype: str, start: int, shape: Shape) -> Array:
-    """For an operator that is judged by sequence: neighbours are alike, and the float64 reference has room."""
+    """A stretch in order, for an operator that is judged by sequence.
+
+    Neighbours are then alike, and the float64 reference has room.
+    """
     values = stretch("float32" if dtype == "float64" else dtype, start, shape)
     if dtype == "float64":
         values = values * np.random.default_rng(start).uniform(1 - 2.0**-24, 1, shape)

@@ -74,7 +74,7 @@ def feature_types(operator: Operator) -> dict[str, FeatureType]:
 
 
 def length_features(lengths: Sequence[int]) -> dict[str, Value]:
-    """From the most general to the most particular."""
+    """The features of a batch's lengths, from the most general to the most particular."""
     rows, order = sum(lengths), sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
     return {
         "sequences": len(lengths),
@@ -153,7 +153,10 @@ def bucket(size: Any) -> int:
 
 
 def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
-    """Every feature of its cases. Of a word, all values; of any other, enough to show its type."""
+    """Sample values of each feature of an operator's cases.
+
+    A word has all its values, and another enough to show its type.
+    """
     shape = length_features([]) if operator.ragged else {"rows": 0}
     for lod in operator.other_lods:
         shape |= other_lod_features(lod, [], [])
@@ -175,7 +178,10 @@ def feature_samples(operator: Operator) -> dict[str, tuple[Value, ...]]:
 
 
 def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Features:
-    """Those that the operator measures cost a run of the reference, so a long case has them only if it has failed."""
+    """A case's features.
+
+    Those that the operator measures cost a run of the reference, so a long case has them only if it has failed.
+    """
     features: dict[str, Value] = {"dtype": case.dtype, **operator.choices_of(case)}
     features.pop("upstream", None)
     if case.grads:
@@ -203,7 +209,10 @@ def features_of(operator: Operator, case: Case, has_failed: bool = False) -> Fea
 
 
 def _peak_features(value: Any) -> dict[str, Value]:
-    """Of the sequences' maxima. They matter to a kernel that shifts or scales by a maximum, or fails to."""
+    """The features of the sequences' maxima.
+
+    They matter to a kernel that shifts or scales by a maximum, or fails to.
+    """
     peaks = np.zeros(1)
     if isinstance(value, LoDTensor) and value.data.size:
         peaks = finite(Grouping.of(Scope.ROWS, value).largest(widened(value.data))[value.lengths > 0])
@@ -212,7 +221,10 @@ def _peak_features(value: Any) -> dict[str, Value]:
 
 
 def range_features(prefix: str, arrays: list[Array]) -> dict[str, Value]:
-    """It always includes 0. Infinities count as the largest float, which JSON can hold."""
+    """The ends of the arrays' range, which always includes 0.
+
+    Infinities count as the largest float, which JSON can hold.
+    """
     values = finite(np.concatenate([np.zeros(1), *(array.reshape(-1) for array in arrays)]))
     high, low = float(values.max()), float(values.min())
     return {prefix + end: value for end, value in zip(_ENDS, (high, low, max(high, -low)), strict=True)}

@@ -60,12 +60,12 @@ def encode_case(case: Case, check: str, recipe: Record | None = None) -> bytes:
 
 
 def encode_tensors(case: Case) -> bytes:
-    """Its tensors alone, for a program that reads them in a form of its own."""
+    """A file of a case's tensors alone, for a program that reads them in a form of its own."""
     return safetensors.numpy.save(_tensors_of(case))
 
 
 def load_case(path: PathLike, operators: Registry) -> SavedCase:
-    """Raises `FileError`."""
+    """Reads and validates a case file. Raises `FileError`."""
     saved = decode_case(read_bytes(path, SIZE_LIMIT), path, operators)
     try:
         check_arguments(operators[saved.case.op], saved.case)

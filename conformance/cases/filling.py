@@ -19,7 +19,7 @@ NEAR_BOUNDS = ("near_upper_bound", "near_lower_bound")
 
 
 def fill_declared(operator: Signature, values: Values) -> dict[str, Any]:
-    """Those that the recipe gives."""
+    """The inputs that the recipe gives, drawn by their declared dimensions and bounds."""
     inputs: dict[str, Any] = {}
     for tensor in operator.inputs:
         if tensor.axis and not values[tensor.axis]:
@@ -39,7 +39,7 @@ def fill_declared(operator: Signature, values: Values) -> dict[str, Any]:
 
 
 def free_inputs(operator: Signature) -> list[str]:
-    """The required ones that belong to sequences and may hold any number. Regimes are about these."""
+    """The required inputs that belong to sequences and may hold any number. Regimes are about these."""
     own = [t for t in operator.inputs if t.scope is not Scope.SHARED or t is operator.leader("")]
     return [tensor.name for tensor in own if not (tensor.integer or tensor.within or tensor.optional)]
 

@@ -14,7 +14,10 @@ _LONGEST_MOVE = 0.05  # of a value: a fault's error has to stay much the same
 
 
 def nearby_case(operator: Signature, case: Case, number: int, epsilon: float) -> Case:
-    """Values move towards 0, so none overflows and no norm grows. Zeros, infinities and integers stay."""
+    """The case with its floats moved towards 0, so that none overflows and no norm grows.
+
+    Zeros, infinities and integers stay.
+    """
     random, reach = np.random.default_rng(number), min(_REACH * epsilon, _LONGEST_MOVE)
 
     def moved(rows: Array) -> Array:

@@ -6,7 +6,9 @@ from lodcheck.reports.model.conditions import Features, Value
 
 
 class OnDemand(Mapping[str, Value]):
-    """`features` holds a place for each of the `costly` names. `measure` gives those of them that the case has.
+    """Features of which the `costly` ones are measured only when they are read.
+
+    `features` holds a place for each, and `measure` gives those that the case has.
 
     Unless `is_listed`, to go through all features leaves them out, and only a condition that names one gets it.
     """

@@ -50,7 +50,7 @@ class Recipe:
 
     @property
     def plain(self) -> "Recipe":
-        """With the values that its choices and seed give."""
+        """The recipe with just the values that its choices and seed give."""
         return replace(self, gain=1.0, span=None)
 
     def choosing(self, **choices: Value) -> "Recipe":

@@ -25,7 +25,7 @@ class Repetition(NamedTuple):
 
 
 def repetition_of(operator: Operator, recipe: Recipe) -> Repetition | None:
-    """None if every sequence has values of its own."""
+    """How a large batch repeats a few sequences. None if every sequence has values of its own."""
     lengths = recipe.lengths if operator.ragged else (1,) * recipe.rows
     is_sweep = recipe.choices.get("values") == EVERY_VALUE
     if not operator.by_sequence or is_sweep or len(lengths) <= MOST_DISTINCT:

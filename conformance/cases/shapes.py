@@ -16,14 +16,14 @@ _ATTEMPTS, _TILE = 40, 16
 
 
 def shape_of(operator: Outline, recipe: Recipe, is_padded: bool) -> Hashable:
-    """All that a kernel may be compiled for."""
+    """All that a kernel may be compiled for, of a recipe's case."""
     extents = [(max if is_padded else sum)(lengths_of(recipe, lod)) for lod in ("", *operator.other_lods)]
     choices = sorted(item for item in recipe.choices.items() if item[0] not in VALUE_AXES)
     return recipe.op, recipe.dtype, len(recipe.lengths), *extents, *choices
 
 
 def of_the_same_shape(domain: Domain, recipe: Recipe, is_padded: bool, random: Random) -> Recipe:
-    """With another seed, and other lengths if there are any."""
+    """A recipe that needs no new compiling: with another seed, and other lengths if there are any."""
     operator = domain.operator
     shape, most_work = (
         shape_of(operator, recipe, is_padded),

@@ -15,7 +15,7 @@ def own_inputs(operator: Signature, inputs: Tensors) -> list[str]:
 
 
 def steered(operator: Signature, inputs: Tensors, values: Values) -> Tensors:
-    """With the recipe's span and gain."""
+    """The inputs, brought into the recipe's span of values and scaled by its gain."""
     recipe, arrays = values.recipe, {name: np.array(rows) for name, rows in float_arrays(inputs).items()}
     if recipe.span and arrays:
         name, (low, high) = next(iter(arrays)), sorted(np.log(np.abs(recipe.span)))

@@ -18,7 +18,7 @@ Declared = TypeVar("Declared", bound=Outline)
 
 
 def possible_axes(operator: Signature) -> dict[str, tuple[Value, ...]]:
-    """Those that some backend's storage may add, and so a case or a known failure may name."""
+    """The axes that some backend's storage may add, and that a case or a known failure may therefore name."""
     paged = {PAGE_SIZE: PAGE_SIZES, SHARED_PREFIX: (False, True)} if pageable(operator) else {}
     return {**paged, **({ZERO_STATES: (False, True)} if poolable(operator) else {})}
 

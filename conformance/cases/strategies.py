@@ -25,7 +25,7 @@ _ORDERS: tuple[Callable[[list[int]], list[int]], ...] = (
 
 @cache
 def _one_in(times: int) -> st.SearchStrategy[bool]:
-    """Shrinks to False."""
+    """A boolean that is true once in so many draws, and shrinks to False."""
     return st.sampled_from(range(times)).map(lambda number: number == times - 1)
 
 

@@ -28,7 +28,10 @@ EDGE_SEEDS = {1_000_000: 0, 2_000_000: -1}
 
 
 class Values:
-    """Each name has a random stream of its own, so that changing one choice leaves the other arrays alone."""
+    """Draws a recipe's arrays.
+
+    Each name has a random stream of its own, so that changing one choice leaves the other arrays alone.
+    """
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -144,7 +147,7 @@ class Values:
         return array
 
     def _masked(self, array: Array, ceiling: float) -> Array:
-        """As real masks are: a run at the start or the end of an axis, whole tiles, or all of it."""
+        """An array masked as real scores are: a run at the start or the end of an axis, whole tiles, or all of it."""
         random, lowest = self.stream("mask"), min(float(finfo(self.recipe.dtype).max), ceiling)
         filler = {"masked_inf": np.inf, "masked_lowest": lowest}.get(
             self.recipe["values"], min(1e9, lowest / 6)

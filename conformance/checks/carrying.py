@@ -25,7 +25,10 @@ Spans = dict[int, tuple[int, int]]  # from a sequence to the first and the last 
 
 
 def check_two_parts(session: Session, operator: Operator, case: Case) -> None:
-    """Raises `Stop` with a failure. What the whole shows, or what ends a plain call, is for other checks."""
+    """Checks that two calls, with the state carried over, give what one call gives.
+
+    Raises `Stop` with a failure. What the whole shows, or what ends a plain call, is for other checks.
+    """
     states, limits = _states(operator), session.support(case.op).limits
     if not states or any(
         True not in limits.get(operator.tensors[name].axis or "", (True,)) for name in states

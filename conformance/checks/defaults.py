@@ -16,7 +16,10 @@ OTHER_DEFAULT = "has another default"
 
 
 def check_defaults(session: Session, operator: Operator, case: Case, route: str | None) -> None:
-    """It costs no call where the function's signature shows the operator's own default, or none."""
+    """Checks a call that leaves attributes out.
+
+    It costs no call where the function's signature shows the operator's own default, or none.
+    """
     for name in session.ask(scenarios.own_defaults, case)[route] if operator.attributes else ():
         if (usual := _with_default(session, operator, case, name, route)) is None:
             continue
@@ -38,7 +41,10 @@ def check_defaults(session: Session, operator: Operator, case: Case, route: str 
 def _with_default(
     session: Session, operator: Operator, case: Case, name: str, route: str | None
 ) -> Case | None:
-    """None if the kernel does not support the default, or if the rest of the case does not go with it."""
+    """The case with an attribute at its default.
+
+    None if the kernel does not support that, or if the rest of the case does not go with it.
+    """
     support, default = session.support(case.op), operator.defaults[name]
     domain = Domain.of(operator, support.backward_limits if route else support.limits)
     others = {axis: value for axis, value in operator.choices_of(case).items() if axis != name}

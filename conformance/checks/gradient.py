@@ -33,7 +33,10 @@ def check_both_passes(session: Session, operator: Operator, case: Case) -> Passe
 
 
 def and_backward(forward: Passed, judge_backward: Callable[[], Passed]) -> Passed:
-    """A backward pass that is declined, or that a NaN sets free, leaves the forward verdict standing."""
+    """The verdict on both passes.
+
+    A backward pass that is declined, or whose gradients are undefined, leaves the forward verdict standing.
+    """
     try:
         return forward | judge_backward()
     except Stop as stop:

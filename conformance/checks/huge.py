@@ -65,7 +65,10 @@ def check_huge(session: Session, operator: Operator, case: Case) -> Passed:
 
 
 def require_memory(operator: Operator, case: Case) -> None:
-    """For the arguments and results. What the backend needs beside them cannot be known."""
+    """Refuses a case whose arguments and results do not fit in memory.
+
+    What the backend needs beside them cannot be known.
+    """
     import psutil  # slow to import, and every command imports this module
 
     inputs, outputs = (_of_sequences(operator, each) for each in (case.inputs, operator.blank_outputs(case)))

@@ -18,7 +18,10 @@ _MANY_SEQUENCES, _MOST_ELEMENTS = 130, 2_000_000
 
 
 def check_invariance(session: Session, operator: Operator, case: Case, outputs: Tensors) -> None:
-    """`outputs` are the case's own. Where an operator has no LoD, each row stands for a sequence."""
+    """Checks that a sequence gives the same bits alone as in `outputs`, the case's own.
+
+    Where an operator has no LoD, each row stands for a sequence.
+    """
     first = rows_of(case.first)
     if not first.ndim or not len(first):
         return

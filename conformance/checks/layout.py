@@ -63,7 +63,7 @@ def check_layout(session: Session, operator: Operator, case: Case) -> Passed:
 
     @cache
     def repetitive() -> _Calls:
-        """Only equal values can share their memory."""
+        """The calls on the case with repeated values, since only equal values can share their memory."""
         inputs, grads = map_floats(case.inputs, _with_equal_rows), map_floats(case.grads, _all_equal)
         return _Calls(session, operator, replace(case, inputs=inputs, grads=grads), available)
 
@@ -282,7 +282,7 @@ class _Calls:
         return taken(), found if isinstance(found, Failure) else None, reason
 
     def _explained(self, found: Failure, layouts: Layouts, route: str | None) -> Stop:
-        """With the arrays that each cause the failure alone, and the mildest layout that does."""
+        """The failure, with the arrays that each cause it alone, and the mildest layout that does."""
         if found.symptom == OUT_OF_BOUNDS and (name := found.tensors[0]) in layouts:
             if self._failure({name: Layout.BETWEEN_NUMBERS}, route) or self._failure(
                 {name: Layout.BETWEEN_NANS}, route
@@ -310,7 +310,10 @@ class _Calls:
         )
 
     def _follows(self, layouts: Layouts, route: str | None) -> bool:
-        """A read of stale memory is wrong now and then in any layout."""
+        """Whether the failure comes and goes with the layout.
+
+        A read of stale memory is wrong now and then in any layout.
+        """
         sameness = self._sameness(route)
         return all(
             not sameness.failure(self._call({}, route)) and self._failure(layouts, route)
@@ -328,5 +331,5 @@ def _with_equal_rows(array: Array) -> Array:
 
 
 def _all_equal(array: Array) -> Array:
-    """As the upstream gradient of a sum is."""
+    """An array of one repeated value, as the upstream gradient of a sum is."""
     return np.full_like(array, array.flat[0]) if array.size else array

@@ -19,7 +19,10 @@ def nearby_calls(
     route: str | None,
     expect: Callable[[Case, Tensors], Expectation] | None = None,
 ) -> NearbyCall:
-    """Of the forward pass, or of that route to the gradients. `expect` gets a case and the backend's result."""
+    """The nearby calls of the forward pass, or of that route to the gradients.
+
+    `expect` gets a case and the backend's result.
+    """
     rounding = rounding_on(session, case.dtype)
 
     def call(number: int) -> tuple[Expectation, Tensors] | None:

@@ -68,7 +68,7 @@ def _failure_of(sameness: Sameness, outputs: Tensors) -> Failure | None:
 
 
 class _Differences:
-    """Of the loss: the sum of the outputs, weighted by the upstream gradients."""
+    """Finite differences of the loss: the sum of the outputs, weighted by the upstream gradients."""
 
     def __init__(self, session: Session, operator: Operator, case: Case) -> None:
         self._session, self._operator, self._case = session, operator, case
@@ -146,7 +146,10 @@ class _Differences:
         return upstream * float(np.abs(step).max())
 
     def _loss_noise(self, allowances: dict[str, Array]) -> float:
-        """Errors have random signs under random upstream gradients, so they add as squares."""
+        """How far rounding may move the loss.
+
+        Errors have random signs under random upstream gradients, so they add as squares.
+        """
         return sum(norm(rows * allowances[name]) for name, rows in self._forward.case.grads.items())
 
     @cached_property

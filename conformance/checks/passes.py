@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class Passes:
-    """A way to the gradients begins with a forward pass, which is often the plain one."""
+    """The kernel's two passes on one case.
+
+    A way to the gradients begins with a forward pass, which is often the plain one.
+    """
 
     def __init__(
         self, session: Session, operator: Operator, case: Case, layouts: Mapping[str, Layout] | None = None
@@ -40,7 +43,7 @@ class Passes:
         self.outputs = self._step.outputs
 
     def gradients(self, usable: Case, route: str) -> Tensors:
-        """`usable` is the case with only those upstream gradients that the backend can take."""
+        """The kernel's gradients. `usable` is the case with only those upstream gradients that the backend can take."""
         is_taken = self._taken == (route, *usable.grads)
         if is_taken and self._step.stop:
             raise self._step.stop

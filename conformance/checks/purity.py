@@ -163,7 +163,7 @@ def _require_none(phase: Phase, names: tuple[str, ...], symptom: str, message: s
 
 
 def _other_values(array: Array) -> Array:
-    """Different everywhere, and still valid wherever the old values were (positive, say)."""
+    """Values that differ everywhere, and are still valid wherever the old ones were (positive, say)."""
     return np.asarray(np.roll(array, 1).astype(np.float64) * 0.75, array.dtype)
 
 

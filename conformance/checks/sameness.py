@@ -38,7 +38,10 @@ class Sameness:
         return self.failure(wrong[0]) if wrong else None
 
     def failure(self, result: Tensors) -> Failure | None:
-        """Nearby calls are plain ones, so they can excuse this result's error but cannot confirm it."""
+        """The result's failure against the reference, if any.
+
+        Nearby calls are plain ones, so they can excuse its error but cannot confirm it.
+        """
         session, operator, case = self._session, self._operator, self._case
         route = session.support(case.op).routes[0] if self._phase == "backward" else None
         expectation = Expectation(operator, case, rounding_on(session, case.dtype), self._phase)

@@ -33,7 +33,10 @@ Expect = Callable[[Case, Tensors], Expectation]  # from a case and the backend's
 def compare_result(
     session: Session, operator: Operator, case: Case, route: str | None, result: Tensors, expect: Expect
 ) -> Passed:
-    """The outputs, or the gradients by that route. Every sequence of a large batch counts, though few are computed."""
+    """Judges the outputs, or the gradients by that route.
+
+    Every sequence of a large batch counts, though few are computed.
+    """
     # The search for a steady error takes many runs of the reference. Wider dtypes have allowances far below a percent.
     seeks_steady = case.dtype.endswith("16") or elements_of(case) <= _MANY_ELEMENTS
     count = operator.count_in(case.arguments) if operator.by_sequence else 0
@@ -121,7 +124,10 @@ def _digests(operator: Operator, tensors: Tensors, count: int) -> Array:
 def _in_the_batch(
     operator: Operator, failure: Failure, forms: Tensors, chosen: Array, result: Tensors
 ) -> Failure:
-    """The message counts within the sample, and says so. The place that reports show is the batch's."""
+    """A sample's failure, placed in the whole batch for the reports.
+
+    Its message counts within the sample, and says so.
+    """
     mismatch, where = failure.mismatch, ""
     if (
         mismatch

@@ -19,7 +19,10 @@ _TRIES = 8  # a race does not strike every time
 def check_threads(
     session: Session, operator: Operator, case: Case, route: str | None, plain: Tensors
 ) -> Passed:
-    """A kernel that compiles is left out, since the second process would compile every shape again."""
+    """Checks the kernel with several threads.
+
+    One that compiles is left out, since the second process would compile every shape again.
+    """
     if session.compiling.get(case.op) or (KEEPS_STATE, case.op) in session.memo:
         return Passed()
     if session.few_runs and (NEEDS_ONE_THREAD, case.op) not in session.memo:  # another fault is being studied

@@ -90,7 +90,7 @@ def compare(
 
 
 def _lines(file: IO[str]) -> Iterator[str]:
-    """As they come, so that a loop can wait for each answer."""
+    """Yields the lines as they come, so that a loop can wait for each answer."""
     return (line for line in map(str.strip, file) if line and not line.startswith("#"))
 
 

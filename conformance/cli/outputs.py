@@ -103,7 +103,7 @@ class Outputs:
 
 
 def _withdraw(path: str) -> None:
-    """Only a file that lodcheck wrote: any other stays until there is something to put in its place."""
+    """Removes a file, but only if lodcheck wrote it: any other stays until there is something to put in its place."""
     if not os.path.isfile(path):
         return
     with suppress(OSError):  # `check` and the write itself say what is wrong with the path

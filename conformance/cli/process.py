@@ -26,7 +26,7 @@ def stop_on_signals() -> None:
 
 
 def hold_signals() -> None:
-    """For as long as saving may take. Signals often come in pairs, and the second would lose the results."""
+    """Holds signals back while results are saved. They often come in pairs, and the second would lose the results."""
     global _deaf_until
     _deaf_until = time.monotonic() + _SECONDS_TO_SAVE
 

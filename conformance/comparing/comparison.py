@@ -172,7 +172,7 @@ def _beside_the_example(declaration: Declaration) -> Iterator[Recipe]:
 
 
 def _take_turns(searches: Mapping[str, Search], deadline: float) -> None:
-    """Until the first finding."""
+    """Advances the searches in turn, until the first finding."""
     while time.monotonic() < deadline and not any(search.has_failed for search in searches.values()):
         if not (waiting := [name for name, search in searches.items() if not search.is_finished]):
             return

@@ -18,7 +18,10 @@ _TORCH_STEP = 3.0  # the cost of a step, beside one of numpy
 
 
 class Cost:
-    """The polynomial of a definition needs a grid of sizes, most of which a user's reference may refuse."""
+    """An estimate of the reference's work on a case.
+
+    The polynomial of a definition needs a grid of sizes, most of which a user's reference may refuse.
+    """
 
     def __init__(self, inferred: Inferred, count: Count, uses_torch: bool) -> None:
         self._structure, lengths = inferred.structure, PROBED_LENGTHS[0]

@@ -39,7 +39,7 @@ _OTHER_VALUES = 2
 
 
 class Declaration:
-    """Raises `UsageError` for a reference that no kernel can be judged by."""
+    """The operator that an example stands for. Raises `UsageError` for a reference that no kernel can be judged by."""
 
     def __init__(self, pair: Pair, inference: Inference, inferred: Inferred) -> None:
         self.pair, self.inferred, self.structure = pair, inferred, inferred.structure
@@ -202,7 +202,7 @@ class Declaration:
         return [name for name in wanted if name in has]
 
     def _input(self, name: str) -> tuple[Tensor, int]:
-        """Its declaration, and how many leading axes of 1 a case leaves out."""
+        """An input's declaration, and how many leading axes of 1 a case leaves out."""
         structure, floats = self.structure, self.drawing.floats.get(name)
         dims = structure.dims.get(name, ())
         lead = next((axis for axis, dim in enumerate(dims) if dim != 1), 0)
@@ -237,7 +237,7 @@ class Declaration:
         return "" if rows == next(iter(self.structure.batch)) else rows
 
     def _relations(self, rows: str) -> tuple[str, ...]:
-        """A kernel may rely on having at least as many keys as queries."""
+        """How a second LoD may stand to the first. A kernel may rely on having at least as many keys as queries."""
         steps = np.subtract(self.structure.batch[rows], next(iter(self.structure.batch.values())))
         if (steps >= 0).all() or (steps <= 0).all():
             return ("longer" if steps.sum() > 0 else "shorter", "same")

@@ -27,7 +27,10 @@ def floats_of(pair: Pair) -> dict[str, Floats]:
 
 
 class Drawing:
-    """`zeroed` names tensors that are results' buffers, which a kernel may add to."""
+    """Draws arguments like the example's.
+
+    `zeroed` names tensors that are results' buffers, which a kernel may add to.
+    """
 
     def __init__(
         self,

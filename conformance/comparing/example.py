@@ -31,7 +31,7 @@ def map_leaves(function: Callable[[str, Any], Any], tree: Any, path: str) -> Any
 
 
 def leaves_of(tree: Any, path: str) -> dict[str, Any]:
-    """By path, without those that are None."""
+    """The leaves of nested tuples, lists and dicts by their paths, without those that are None."""
     if isinstance(tree, Mapping | tuple | list):
         items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
         return {at: leaf for key, value in items for at, leaf in leaves_of(value, f"{path}[{key!r}]").items()}
@@ -81,7 +81,7 @@ class Argument:
 
     @cached_property
     def values(self) -> Array:
-        """In float64 or int64."""
+        """The argument's values, in float64 or int64."""
         return as_array(self.given).astype(np.float64 if self.is_float else np.int64)
 
     @cached_property
@@ -97,7 +97,7 @@ class Argument:
 
     @cached_property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
+        """The argument's strides, in elements."""
         if is_tensor(self.given):
             return tuple(self.given.stride())
         return tuple(abs(stride) // self.given.itemsize for stride in self.given.strides)
@@ -139,7 +139,7 @@ class Argument:
 
 
 class Example:
-    """Its tensors and its plain integers go by the names of the reference's parameters."""
+    """The user's call. Its tensors and its plain integers go by the names of the reference's parameters."""
 
     def __init__(self, reference: Any, args: Any, kwargs: Mapping[str, Any] | None) -> None:
         args = (args,) if is_array(args) else args
@@ -162,7 +162,7 @@ class Example:
             raise UsageError("the example holds no PyTorch tensor or numpy array")
 
     def call_with(self, values: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Its arguments and keywords, with these in place of those of their names."""
+        """The example's arguments and keywords, with these in place of those of their names."""
 
         def filled(trees: Mapping[str, Any]) -> dict[str, Any]:
             return {

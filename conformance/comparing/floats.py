@@ -18,7 +18,7 @@ _FEW, _MANY = 8, 64  # values: fewer show no pattern, and fewer show no distribu
 
 
 def resized(example: Array, shape: Shape) -> Array:
-    """Stretched, so that a mask keeps its structure."""
+    """The values stretched to another shape, so that a mask keeps its structure."""
     if not example.size:
         return np.zeros(shape, example.dtype)
     places = (np.arange(new) * old // max(new, 1) for old, new in zip(example.shape, shape, strict=True))
@@ -32,7 +32,7 @@ def keeps_its_rows(example: Array, mask: Array) -> bool:
 
 
 class _Property(NamedTuple):
-    """A kernel may rely on it. An example has it if imposing it changes nothing."""
+    """A property of a tensor that a kernel may rely on. An example has it if imposing it changes nothing."""
 
     words: str
     impose: Callable[[Array], Array]
@@ -79,7 +79,10 @@ def with_triangle(example: Array, rows: Array) -> Array:
 
 
 class Floats:
-    """`is_data`: whether it takes the harder values. `is_first`: whether it may also leave the example's sign."""
+    """Draws one float argument.
+
+    With `is_data` it takes the harder values, and with `is_first` it may also leave the example's sign.
+    """
 
     def __init__(self, argument: Argument, is_data: bool, is_first: bool) -> None:
         self._example, self._dtype = argument.sample, argument.dtype
@@ -118,7 +121,7 @@ class Floats:
         return ", ".join(["a mask"] if self._is_mask else [each.words for each in self._properties]) or sign
 
     def draw(self, shape: Shape, regime: str, random: np.random.Generator, is_narrow: bool) -> Array:
-        """`is_narrow`: whether the case's dtype has 16 bits."""
+        """New values for the argument. `is_narrow` says that the case's dtype has 16 bits."""
         rows = resized(self._example, shape)
         if not self._is_mask:
             drawn = self._ordinary(shape, random)

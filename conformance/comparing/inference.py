@@ -60,7 +60,10 @@ def ordinary_values(seed: int = 1) -> Values:
 
 
 class Inference:
-    """The kernel is asked for `seconds` at most, after its first call."""
+    """Finds out by trial calls which sizes may vary.
+
+    The kernel is asked for `seconds` at most, after its first call.
+    """
 
     def __init__(self, pair: Pair, seconds: float) -> None:
         self._pair, self._kernel_seconds = pair, seconds
@@ -106,7 +109,7 @@ class Inference:
             self.warm_up = self.warm_up or seconds
 
     def infer(self, shapes: Mapping[str, str] | None, vary: bool) -> Inferred:
-        """Raises `UsageError`."""
+        """Works out the example's structure and sizes. Raises `UsageError`."""
         *ragged, dense = readings(self._pair.arguments, shapes)
         for structure in map(self._with_followers, (*ragged, dense)) if vary else ():
             for each in (structure, replace(structure, followers={}))[: 1 + bool(structure.followers)]:
@@ -287,7 +290,7 @@ def _has_nan(called: Called) -> bool:
 
 
 def agree(one: Called, another: Called, share: float) -> bool:
-    """Within that share of each result's largest value."""
+    """Whether two calls' results agree, within that share of each result's largest value."""
     first, second = _arrays(one), _arrays(another)
     return first.keys() == second.keys() and all(
         rows.shape == second[name].shape

@@ -15,7 +15,9 @@ _BY_CHANCE = 0.05
 
 
 class Integers:
-    """`extents` holds each dimension that its values might index or count, with its value in the example.
+    """Draws one integer argument.
+
+    `extents` holds each dimension that its values might index or count, with its value in the example.
 
     `returned` holds the dimensions of the example's results, if those are known.
     """
@@ -77,7 +79,7 @@ class Integers:
         return np.asarray(self._order * np.sort(self._order * rows) if self._order else rows)
 
     def is_like(self, rows: Array) -> bool:
-        """False where the sizes left no room for such values."""
+        """Whether these values are of the example's kind. They are not where the sizes left no room for that."""
         if self._is_mask:
             return keeps_its_rows(self._example, rows)
         valid = rows[rows >= 0]

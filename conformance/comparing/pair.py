@@ -22,7 +22,10 @@ class Called(NamedTuple):
 
 
 class Pair:
-    """Two modules whose parameters correspond both get the same ones, as further arguments."""
+    """A kernel, its reference and their example.
+
+    Two modules whose parameters correspond both get the same ones, as further arguments.
+    """
 
     def __init__(self, kernel: Any, reference: Any, args: Any, kwargs: Mapping[str, Any] | None) -> None:
         for role, function in (("kernel", kernel), ("reference", reference)):
@@ -58,7 +61,7 @@ class Pair:
         }
 
     def run(self, values: Mapping[str, Any], is_kernel: bool) -> Called:
-        """One side, as its author would call it."""
+        """Calls the kernel or the reference, as its author would."""
         given = self.given_for(values)
         before = {name: _bits(value).copy() for name, value in given.items() if is_array(value)}
         leaves = {name: given[name].requires_grad_() for name in self.differentiated}
@@ -116,7 +119,7 @@ def _callable(function: Any) -> Any:
 
 
 def _corresponding(kernel: Any, reference: Any, members: str) -> dict[str, str]:
-    """From the reference's names to the kernel's: the same ones, or else those in the same places."""
+    """Maps the reference's parameter names to the kernel's: the same ones, or else those in the same places."""
     if not (is_module(kernel) and is_module(reference)):
         return {}
     theirs, ours = ({name: t.shape for name, t in getattr(each, members)()} for each in (kernel, reference))

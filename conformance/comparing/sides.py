@@ -143,7 +143,7 @@ def _backend(declaration: Declaration, is_kernel: bool, precision: str | None) -
 
 
 class PairSession(InProcessSession):
-    """A side is called only where the reference has a finite result."""
+    """The kernel of a pair, as a backend. It is called only where the reference has a finite result."""
 
     def __init__(self, declaration: Declaration, precision: str | None, is_kernel: bool = True) -> None:
         super().__init__(_backend(declaration, is_kernel, precision), Registry({NAME: declaration.operator}))
@@ -238,7 +238,10 @@ class PairSession(InProcessSession):
         return verdict
 
     def _needs_the_examples_sign(self, case: Case) -> bool:
-        """As one does that takes a gate's logarithm. An overflow would not show on such mild values."""
+        """Whether the kernel needs the example's sign, as one does that takes a gate's logarithm.
+
+        An overflow would not show on such mild values.
+        """
         names = [name for name, each in self._declaration.drawing.floats.items() if each.leaves_its_sign]
 
         def is_finite(low: float) -> bool:
@@ -255,7 +258,10 @@ class PairSession(InProcessSession):
         return bool(names) and not is_finite(-1) and is_finite(0.5)
 
     def _jumps(self, case: Case) -> bool:
-        """Right kernels order ties differently. Only a jump moves a result when the inputs move in digit 13."""
+        """Whether the reference has a jump here, such as a tie, which right kernels order differently.
+
+        Only a jump moves a result when the inputs move in digit 13.
+        """
         wide = case.map_floats(widened)
         try:
             plain = self._operator.run_forward(wide)

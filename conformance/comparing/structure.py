@@ -79,7 +79,7 @@ class Structure:
         return bool(self.sizes or self.batch)
 
     def substituting(self, replacements: Mapping[str, Dim]) -> "Structure":
-        """With numbers, or arithmetic on other sizes, in place of some sizes."""
+        """The structure with numbers, or arithmetic on other sizes, in place of some sizes."""
 
         def new(dim: Dim) -> Dim:
             if not replacements.keys() & set(names_in(dim)):
@@ -103,7 +103,7 @@ def _tokens(dim: str) -> list[str]:
 
 
 def readings(arguments: Mapping[str, Argument], shapes: Mapping[str, str] | None) -> Iterator[Structure]:
-    """The likeliest first. The last has no ragged batch."""
+    """The ways to read the example as a batch, the likeliest first. The last has no ragged batch."""
     told, sizes, kept = _told(arguments, shapes)
     vectors = _ragged_vectors({name: each for name, each in arguments.items() if name not in kept}, arguments)
     for reach in ("leading", "none", "all") if vectors else ():
@@ -116,7 +116,7 @@ def readings(arguments: Mapping[str, Argument], shapes: Mapping[str, str] | None
 def _ragged_vectors(
     candidates: Mapping[str, Argument], arguments: Mapping[str, Argument]
 ) -> dict[str, tuple[str, Lengths]]:
-    """Those that divide another tensor's rows into the same number of sequences."""
+    """The integer vectors that divide another tensor's rows into the same number of sequences."""
     found: dict[str, tuple[str, Lengths]] = {}
     for name, each in candidates.items():
         if each.is_float or each.dtype == "bool" or len(each.shape) != 1 or not each.shape[0]:
@@ -137,7 +137,7 @@ def _ragged_vectors(
 
 
 class _Naming:
-    """Equal axes get one name."""
+    """Names the example's axes. Equal axes get one name."""
 
     def __init__(
         self, arguments: Mapping[str, Argument], told: Dims, sizes: dict[str, int], kept: set[str]

@@ -68,7 +68,7 @@ class Translation:
 
 
 class WholeCall:
-    """It stands for a definition's `Mathematics`, and always computes every sequence.
+    """A user's reference in the place of a definition's `Mathematics`. It always computes every sequence.
 
     Where the reference raises, its methods raise `Stop`.
     """

@@ -38,7 +38,10 @@ class _Entering(NamedTuple):
 
 
 def compare_in_worker(request: Request, timeout: float) -> Comparison:
-    """`timeout` is for each call of the kernel but the first, which may compile. Raises `UsageError`."""
+    """Compares a pair in a process of its own.
+
+    `timeout` is for each call of the kernel but the first, which may compile. Raises `UsageError`.
+    """
     child, started = PythonChild(__name__), time.monotonic()
     running: _Entering | None = None
     calls, patience = 0, max(timeout, IMPORT_TIMEOUT, request.options["budget"])
@@ -73,7 +76,7 @@ def compare_in_worker(request: Request, timeout: float) -> Comparison:
 
 
 def _log(child: PythonChild) -> str:
-    """Its last words, and the innermost frames of a fatal signal's dump that are not lodcheck's or Triton's."""
+    """The worker's last output, and the user's innermost frames in a fatal signal's dump."""
     words, _, dump = child.log.decode(errors="replace").partition("Fatal Python error")
     noise = (os.path.dirname(os.path.dirname(__file__)), "/triton/", "/lodcheck/", 'File "<')
     frames = [

@@ -108,7 +108,10 @@ def _shows_right(judged: Judged, phase: Phase) -> bool:
 
 
 def _without_result(session: Session, group: list[Judged]) -> Finding:
-    """In the manifest's order: if the program died, the first is the case that it died on."""
+    """One finding for the cases that have no usable result.
+
+    They are in the manifest's order, so if the program died, it died on the first.
+    """
     finding = _finding(session, Fault(group[0].trial), group)
     if others := [each.entry.result_file for each in group[1:]]:
         more = [f"and {len(others) - _MOST_NAMES:,} more"] if len(others) > _MOST_NAMES else []

@@ -276,7 +276,10 @@ def _written(
 
 
 def _case_lines(case: Case, content: bytes) -> Iterator[str]:
-    """With each tensor's place in the file, so that a reader needs no JSON parser."""
+    """A case's lines in the manifest.
+
+    They give each tensor's place in the file, so that a reader needs no JSON parser.
+    """
     yield from (f"attribute {name} {word(value)}" for name, value in case.attributes.items())
     header, start = case_file.header_of(content)
     for name in case_file.flattened("input", case.inputs) | case_file.flattened("grad", case.grads):

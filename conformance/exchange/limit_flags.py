@@ -10,7 +10,7 @@ from lodcheck.conformance.operators.declaration import Operator
 
 
 def limits_of(flags: Sequence[str], operators: Sequence[Operator]) -> list[Limits]:
-    """For each operator. A flag applies to those that have its key, and flags with the same key add up."""
+    """Each operator's limits. A flag applies to those that have its key, and flags with the same key add up."""
     limits: list[Limits] = [{} for _ in operators]
     keys = [{key.lower(): key for key in limit_keys(operator)} for operator in operators]
     for key, given in _by_key(flags).items():

@@ -31,7 +31,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 
 @dataclass
 class Entry:
-    """One case."""
+    """One case, as the manifest lists it."""
 
     name: str
     op: str
@@ -160,7 +160,7 @@ class Manifest:
 
 
 def read_member(folder: Path, name: str, limit: int) -> bytes:
-    """A regular file of the folder itself: a link could lead anywhere, and a pipe might never end."""
+    """Reads a regular file of the folder itself: a link could lead anywhere, and a pipe might never end."""
     path = folder / name
     if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
         raise FileError(f"{path} is a link that leads out of {folder}")
@@ -170,7 +170,7 @@ def read_member(folder: Path, name: str, limit: int) -> bytes:
 
 
 def load_manifest(folder: Path) -> Manifest:
-    """Raises `FileError`, with the line at fault."""
+    """Reads a folder's manifest. Raises `FileError`, with the line at fault."""
     path = folder / FILE_NAME
     if not path.exists():
         raise FileError(f"{path} does not exist: give the folder that `lodcheck export` wrote")

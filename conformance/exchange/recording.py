@@ -60,7 +60,7 @@ class Recording(Session):
         self._results: dict[Phase, Tensors | None] = {}  # its results, or those of a nearby case
 
     def case(self, entry: Entry) -> Case:
-        """Raises `FileError`."""
+        """Reads an entry's case, which must be unchanged. Raises `FileError`."""
         path = self._folder / entry.case_file
         content = read_member(self._folder, entry.case_file, case_file.SIZE_LIMIT)
         if self._manifest.token(content) != entry.token:
@@ -73,7 +73,10 @@ class Recording(Session):
         return case
 
     def verdict(self, entry: Entry, case: Case) -> Verdict | None:
-        """None for a nearby case that has its result: it only serves to judge another."""
+        """Judges an entry's result.
+
+        None for a nearby case that has its result, since that only serves to judge another.
+        """
         try:
             self._judged, self._results = entry.name, self._results_of(entry, case)
         except Stop as stop:

@@ -31,7 +31,7 @@ _LACKS_MEMORY = ("memoryerror", "out of memory", "allocate")  # in an error's me
 
 
 class Adapter:
-    """Tensors go in and come out on the backend's device, if it has one."""
+    """Calls one operator's kernel. Tensors go in and come out on the backend's device, if it has one."""
 
     def __init__(self, kernel: interface.Kernel) -> None:
         self._kernel, self._backend, self._signature = kernel, kernel.backend, kernel.signature
@@ -56,7 +56,7 @@ class Adapter:
         return {key: functions[route].own_defaults for key, route in routes.items()}
 
     def to_device(self, array: Array, copy: bool = True) -> Any:
-        """The backend may do anything to it."""
+        """A copy for the backend, which may do anything to it."""
         array = array.copy() if copy else array
         with _guarded("forward", "to_device"):
             return self._backend.to_device(array) if self._backend.to_device else array
@@ -95,7 +95,7 @@ class Adapter:
 
     @contextmanager
     def _calling(self, phase: Phase, title: str) -> Iterator[None]:
-        """Around one pass of the kernel."""
+        """The context of one pass of the kernel."""
         has_bands = ALLOCATIONS in self.layouts and self._backend.share_host_array
         allocation = partial(self.memory.allocate, ALLOCATIONS) if has_bands else None
         token = WATCH.set(Watch(self._lod_part, allocation))
@@ -207,7 +207,7 @@ def _guarded(phase: Phase, title: str) -> Iterator[None]:
 
 
 def _log_of(error: BaseException) -> str:
-    """Its innermost frames, and those of its cause: Triton's interpreter has the kernel's line there."""
+    """An error's innermost frames, and those of its cause: Triton's interpreter has the kernel's line there."""
 
     def innermost(own: BaseException, count: int) -> str:
         frames = traceback.extract_tb(own.__traceback__)

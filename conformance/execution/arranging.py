@@ -32,7 +32,7 @@ def with_page_size(limits: Limits, case: Case) -> Case:
 
 
 def arrangement_of(operator: Operator, form: BatchForm, case: Case) -> Arrangement:
-    """Raises `Stop` if its pages would be too many."""
+    """How the kernel's form stores this case. Raises `Stop` if its pages would be too many."""
     if not form.storage.changes_arguments:
         return Arrangement(operator, form, case.arguments, case.padding)
     page_size: Any = case.choices.get(PAGE_SIZE, USUAL_PAGE_SIZE)
@@ -44,7 +44,7 @@ def arrangement_of(operator: Operator, form: BatchForm, case: Case) -> Arrangeme
 
 
 def arranged(operator: Operator, form: BatchForm, case: Case) -> Case:
-    """Its inputs and upstream gradients as the kernel gets them, offsets and lengths among the inputs."""
+    """A case's inputs and upstream gradients as the kernel gets them, offsets and lengths among the inputs."""
     arrangement = arrangement_of(operator, form, case)
     arguments = arrangement.arguments()
     inputs = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray | LoDTensor)}

@@ -81,14 +81,14 @@ class Child:
         )
 
     def wait(self, seconds: float) -> int | None:
-        """Its exit code, or None if it still runs after so long."""
+        """The child's exit code, or None if it still runs after so long."""
         deadline = time.monotonic() + seconds
         while self.process.poll() is None and time.monotonic() < deadline:
             self._watch([], _POLL_SECONDS)
         return self.process.returncode
 
     def interrupt(self) -> None:
-        """As Ctrl-C would, in a terminal of its own."""
+        """Interrupts the child, as Ctrl-C would in a terminal of its own."""
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGINT)
 

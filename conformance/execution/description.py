@@ -51,7 +51,7 @@ def kernel_of(backend: Backend, operator: Outline) -> Kernel | None:
 
 
 def describe(backend: Backend, operators: Collection[Outline]) -> Description:
-    """Raises `BackendError` where the backend does not follow the interface."""
+    """Reads what a backend declares and implements. Raises `BackendError` where it does not follow the interface."""
     _require_among("dtypes names", backend.dtypes, DTYPES)
     _require_among("precision has the key", backend.precision, DTYPES)
     _require_among("precision names", backend.precision.values(), PRECISIONS)

@@ -50,7 +50,10 @@ def reserved(count: int, dtype: np.dtype[Any]) -> Array:
 
 @contextmanager
 def little_further_memory() -> Iterator[None]:
-    """A right kernel may copy all that is reserved. That must raise, and not fill the machine's memory."""
+    """Limits new allocations.
+
+    A right kernel may copy all that is reserved, which must raise and not fill the machine's memory.
+    """
     import resource
 
     import psutil  # slow to import

@@ -133,7 +133,9 @@ class IsolatedSession(Session):
         self._spare = None
 
     def _replace_if_grown(self) -> None:
-        """A kernel that compiles keeps a program for every shape. One that is large from the start may double.
+        """Restarts a worker that has grown, as one does that keeps a program for every shape.
+
+        One that is large from the start may double.
 
         The start is the first call, not the import: only then do CUDA's libraries become resident.
         """
@@ -245,7 +247,7 @@ def _resident_bytes(pid: int) -> int:
 
 
 def _output(child: PythonChild) -> str:
-    """The end of what it printed, less the suite's own frames in the dump of a fatal signal."""
+    """The end of what the worker printed, less the suite's own frames in the dump of a fatal signal."""
     lines = child.log[-LOG_LIMIT:].decode(errors="replace").splitlines()
     noise = (os.path.dirname(__file__), 'File "<string>"', "Extension modules:")
     return "\n".join(line[-200:] for line in lines if line and not any(word in line for word in noise))
@@ -258,7 +260,7 @@ def open_session(
     in_process: bool = False,
     memory: float = DEFAULT_MEMORY,
 ) -> Session:
-    """Only a backend given by name or path can be loaded in another process."""
+    """Loads a backend, in another process if it is given by name or path."""
     backend = os.fspath(backend) if isinstance(backend, os.PathLike) else backend
     if isinstance(backend, str) and not in_process:
         return IsolatedSession(backend, operators, timeout, memory)

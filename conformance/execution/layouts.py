@@ -12,7 +12,7 @@ _MOST_FAR_ROWS = 1024  # each takes a page of memory, and another for its page t
 
 
 class Layout(Enum):
-    """A value completes the sentence "When x ...", which a finding begins with."""
+    """How an array lies in memory. Each value completes the sentence "When x …", which a finding begins with."""
 
     BETWEEN_NANS = "lies inside a larger array, between NaNs"
     BETWEEN_NUMBERS = "lies inside a larger array, between other numbers"
@@ -35,13 +35,13 @@ class Frame(NamedTuple):
     swapped: int = 0  # the axis that changes places with the first
 
     def view(self, array: Any) -> Any:
-        """Of an array in the frame's shape, on the host or a device."""
+        """The part that the kernel gets of an array in the frame's shape, on the host or a device."""
         array = array.swapaxes(0, self.swapped) if self.swapped else array
         return array[self.part] if self.part else array
 
 
 def frame_of(layout: Layout, array: Array, number: int, reach: int = 2 * FAR) -> Frame | None:
-    """None if the layout would change nothing for this array.
+    """The larger array of which this one is a view, in that layout. None if the layout would change nothing.
 
     `number` gives each of a call's arrays its own strides. The last of far rows lies about `reach` elements on.
     """

@@ -40,7 +40,10 @@ class _Placed(NamedTuple):
 
 
 class Memory:
-    """`to_device` and `to_host` move a whole array. They are not used where the kernel works in host memory."""
+    """Places a call's arrays among guard bands.
+
+    `to_device` and `to_host` move a whole array, and are not used where the kernel works in host memory.
+    """
 
     def __init__(
         self, backend: Backend, to_device: Callable[[Array], Any], to_host: Callable[[Any], Array]
@@ -51,7 +54,7 @@ class Memory:
         self.has_reserved = False
 
     def layouts(self) -> set[Layout]:
-        """Those that this backend's arrays can have. Raises `Stop` if they have no views."""
+        """The layouts that this backend's arrays can have. Raises `Stop` if they have no views."""
         if self._backend.has_immutable_arrays:  # a view of one is a contiguous copy
             return set()
         lacking = set() if self._share and host_memory.HAS_GUARD_PAGES else set(GUARD_PAGES)
@@ -108,7 +111,7 @@ class Memory:
         return host_memory.little_further_memory() if self.has_reserved and self._share else nullcontext()
 
     def stray_write(self) -> StrayWrite | None:
-        """The first into any band or gap. That array is watched no longer."""
+        """The first write into any guard band or gap. That array is watched no longer."""
         for number, placed in enumerate(self._placed):
             now = placed.base if self._share else self._to_host(placed.base)
             changed = bits_of(now) != bits_of(placed.before)

@@ -37,7 +37,7 @@ class Training(NamedTuple):
 
 
 def training_step(adapter: Adapter, case: Case, route: str, needed: Collection[str] = ()) -> Training:
-    """The backward pass is run only if the `needed` outputs were returned."""
+    """A forward pass, and then its backward pass if the `needed` outputs were returned."""
     outputs, backward = adapter.prepare_backward(case, adapter.upload(case.inputs), route)
     outputs = adapter.download(outputs, "forward")
     if not outputs.keys() >= set(needed):
@@ -66,7 +66,7 @@ def in_layouts(
 
 
 def at_far_pages(adapter: Adapter, case: Case, _: None) -> Tensors:
-    """Its pages and slots lie past element 2^31 of their arrays."""
+    """A call whose pages and slots lie past element 2^31 of their arrays."""
     storage, host, far, skipped = adapter.storage, dict(case.inputs), {}, {}
     for index, names in ((BLOCK_TABLE, storage.pages), (SLOTS, storage.pools)):
         if not (arrays := {name: host.pop(name) for name in names if name in host}):
@@ -123,7 +123,7 @@ class History:
 def among_other_calls(
     adapter: Adapter, case: Case, route: str | None, changed: Case, regrouped: list[Case], others: list[Case]
 ) -> History:
-    """`changed` has the case's shapes and other values. `others` have other sizes.
+    """Repeats a call among others. `changed` has the case's shapes and other values, and `others` have other sizes.
 
     `regrouped` holds at most one case, which has the values of `changed` under other offsets.
     """
@@ -217,7 +217,7 @@ def _upstream(adapter: Adapter, case: Case, route: str | None) -> Tensors:
 
 
 def _overwrite(buffers: Tensors, values: Tensors) -> bool:
-    """False if the buffers cannot take those values, as when they are immutable."""
+    """Writes new values into the buffers. False if those cannot take them, as when they are immutable."""
     if _shapes(buffers) != _shapes(values):
         return False
     try:

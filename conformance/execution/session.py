@@ -37,7 +37,7 @@ class Overdue(Exception):
 
 
 class Session:
-    """Every call returns the backend's result or raises `Stop` with a verdict."""
+    """A loaded backend. Every call returns the backend's result or raises `Stop` with a verdict."""
 
     description: Description
     isolated = False
@@ -112,7 +112,10 @@ class Session:
 
     @contextmanager
     def with_few_runs(self) -> Iterator[None]:
-        """For more cases of a fault that has been found. A failure judged so never starts a finding."""
+        """Judges with fewer noise runs, for more cases of a fault that has been found.
+
+        A failure judged so never starts a finding.
+        """
         before, self.few_runs = self.few_runs, True
         try:
             yield
@@ -155,7 +158,10 @@ def _still_poisoned(results: Tensors) -> list[str]:
 
 
 class InProcessSession(Session):
-    """For debuggers, and for backends given as objects. A crash ends the process, and a hang never ends."""
+    """A backend in this process, for debuggers and for backends given as objects.
+
+    A crash ends the process, and a hang never ends.
+    """
 
     def __init__(self, backend: Any, operators: Registry) -> None:
         super().__init__(backend_name(backend), operators)

@@ -71,7 +71,7 @@ class Failure:
 
     @property
     def is_fatal(self) -> bool:
-        """A death or a hang, which is costly to repeat."""
+        """Whether it is a death or a hang, which is costly to repeat."""
         return self.kind != "fail" and not self.raised
 
     @property

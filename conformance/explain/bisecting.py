@@ -83,7 +83,10 @@ def _magnitude(feature: Any) -> float:
 
 
 def _scaled(trials: Trials, recipe: Recipe, name: str, target: float) -> Recipe:
-    """It takes a few tries: what a function inside the operator receives is not in proportion to the inputs."""
+    """The recipe, scaled until a feature has the target's magnitude.
+
+    That takes a few tries, since what a function inside the operator receives is not in proportion to the inputs.
+    """
     power, before = 1.0, None  # of the gain, with which it grows. A recurrence can make that a high one.
     for _ in range(_SCALINGS):
         reached = _magnitude(trials.features(recipe).get(name))
@@ -150,7 +153,7 @@ def propose_band(evidence: Evidence) -> None:
 
 
 def _value_at_fault(trials: Trials, smallest: Trial) -> float | None:
-    """The one among its few inputs near which other values fail too."""
+    """That one of the smallest case's few input values near which other values fail too."""
     (first,), mismatch = float_arrays(smallest.case.inputs).values(), smallest.failure.mismatch
     values = [float(value) for value in (first[tuple(mismatch.index)] if mismatch else first).flat]
     if len(values) == 1:

@@ -35,7 +35,10 @@ class Evidence:
 
     @property
     def passing(self) -> list[Trial]:
-        """Less those with nearly the error of the failure, which are the same fault just under the allowance."""
+        """The passing trials, less those with nearly the failure's error.
+
+        Those show the same fault, just under the allowance.
+        """
         narrow = self.smallest.share / CLEAR_SHARE
         passed = (trial for trial in self.tried if not self.fails(trial))
         return [
@@ -43,7 +46,7 @@ class Evidence:
         ]
 
     def telling(self, trials: Iterable[Trial]) -> list[Trial]:
-        """Those that show the fault or get past it. Without rows there is nothing to get wrong."""
+        """The trials that show the fault or get past it. Without rows there is nothing to get wrong."""
         failure, has_rows = self.smallest.failure, self.smallest.recipe.rows
         return [
             trial

@@ -121,7 +121,7 @@ def _with_other_values(trial: Trial, sequences: Array) -> Case:
 
 
 def _lower_precision(session: Session, failing: Sequence[Trial]) -> str | None:
-    """The finest one that makes errors of this size, and under which the worst failures would pass."""
+    """The finest precision that makes errors of this size, and under which the worst failures would pass."""
     if _share_a_factor(failing):
         return None
     plain = [t for t in failing if t.recipe == t.recipe.plain and t.failure.mismatch and not t.is_large]
@@ -163,7 +163,7 @@ def _share_a_factor(failing: Sequence[Trial]) -> bool:
 
 
 def _over_rounded_inputs(session: Session, trial: Trial, epsilon: float) -> float:
-    """Its error, over the one that rounding its inputs to that precision would make."""
+    """A trial's error, over the one that rounding its inputs to that precision would make."""
     assert trial.failure.mismatch
 
     def coarse(rows: Array) -> Array:

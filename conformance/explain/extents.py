@@ -14,7 +14,7 @@ def extent(recipe: Recipe, feature: str) -> int:
 
 
 def resized(recipe: Recipe, feature: str, value: int) -> Recipe:
-    """`feature` is a size, or a count of the first LoD."""
+    """The recipe with another value of `feature`, which is a size or a count of the first LoD."""
     lengths, longest = recipe.lengths, max(recipe.lengths)
     if feature == "sequences":
         lengths = tuple(islice(cycle(lengths), value))

@@ -54,7 +54,7 @@ class Fault:
 
     @property
     def readings(self) -> list[Reading]:
-        """Of every case that showed it, the smallest first."""
+        """What each case that showed the fault says of its severity, the smallest case first."""
         return [*map(reading_of, self.failing), *self.met]
 
     @property

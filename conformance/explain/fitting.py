@@ -66,12 +66,12 @@ def fit(
 
 
 def form_of(condition: Condition) -> object:
-    """Its feature and the kind of test, whatever the numbers."""
+    """A condition's feature and kind of test, whatever its numbers."""
     return condition.feature, *(part is None for part in condition.parts)
 
 
 def _met_by_all(name: str, kind: FeatureType, values: list[Any]) -> Iterator[Condition]:
-    """The plainest come first."""
+    """The conditions on one feature that all these values meet, the plainest first."""
     distinct = tuple(dict.fromkeys(values))
     if kind in (FeatureType.CHOICE, FeatureType.ATTRIBUTE):
         yield Condition(name, distinct, is_attribute=kind is FeatureType.ATTRIBUTE)

@@ -28,13 +28,19 @@ _BATCH_SHAPES = (
 
 
 class Fresh:
-    """Its draws do not depend on the run's seed, so that a fault's conditions seldom change with that."""
+    """Draws cases to test conditions on.
+
+    The draws do not depend on the run's seed, so that a fault's conditions seldom change with that.
+    """
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._trials, self._random = evidence, evidence.trials, Random(0)
 
     def trial(self, aims: Aims, likeness: float, **fixed: Value) -> Trial | None:
-        """Each choice is that of a failing case with the chance `likeness`, which grows while aims are missed."""
+        """A new case that meets the aims.
+
+        Each choice is that of a failing case with the chance `likeness`, which grows while aims are missed.
+        """
         trials, random = self._trials, self._random
         failing = [trial for trial in self._evidence.failing if not trial.recipe.span]
         models = [trial for trial in failing if not trial.is_large] or failing
@@ -89,7 +95,7 @@ class Fresh:
         return lambda value: {axis: value}
 
     def _values(self, model: Trial, axis: str) -> Iterator[Any]:
-        """In the order in which they are to be considered."""
+        """An axis's values, in the order in which they are to be considered."""
         random, domain = self._random, self._trials.domain
         values: list[Any] = list(domain.axes[axis])
         if is_size := axis in domain.operator.sizes:
@@ -104,7 +110,7 @@ class Fresh:
         return iter(values)
 
     def _batches(self, model: Trial) -> Iterator[Lengths]:
-        """Short ones, and then ones near a failing batch, for conditions that no short one meets."""
+        """Short batches, and then ones near a failing batch, for conditions that no short one meets."""
         random, domain, own = self._random, self._trials.domain, model.recipe.lengths
         near = [each for each in neighbours(own) if not model.is_large or sum(each) < 1.5 * sum(own)] or [own]
         for number in range(2 * _ATTEMPTS):
@@ -117,7 +123,10 @@ class Fresh:
 
 
 def _meets(aims: Aims, features: Features, whole: bool = False) -> bool:
-    """Unless the features are the `whole` of a case's, aims on others are left aside."""
+    """Whether each condition holds or fails as aimed.
+
+    Unless the features are the `whole` of a case's, aims on others are left aside.
+    """
     return all(
         aim.holds(features) == truth for aim, truth in aims.items() if whole or aim.feature in features
     )

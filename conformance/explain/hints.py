@@ -87,7 +87,7 @@ def _wider_dtype(session: Session, trial: Trial) -> list[str]:
 
 
 def _convention(session: Session, operator: Operator, failing: Sequence[Trial]) -> str | None:
-    """One by which the smallest failure is right, and most others. The rest may show a second fault."""
+    """A convention by which the smallest failure is right, and most others. The rest may show a second fault."""
     if not (failing := [trial for trial in failing if not trial.failure.is_steady]):
         return None  # such a result is inside the allowance under any convention
     witnesses = [trial for trial in failing if trial.recipe.rows <= _MOST_ROWS][:_WITNESSES] or failing[:1]
@@ -116,7 +116,10 @@ def _is_right(session: Session, operator: Operator, trial: Trial) -> bool:
 
 
 def _padding_as_data(session: Session, trial: Trial) -> Iterator[Mistake]:
-    """Every sequence taken to be as long as the padded batch. A kernel that pads for itself uses zeros."""
+    """The mistake of taking every sequence to be as long as the padded batch.
+
+    A kernel that pads for itself uses zeros.
+    """
     operator, case, mismatch = trial.operator, trial.case, trial.failure.mismatch
     form = session.support(case.op).form
     if mismatch is None or trial.failure.phase == "backward" or operator.other_lods:
@@ -185,7 +188,7 @@ def _mistakes(operator: Operator, case: Case) -> Iterator[Mistake]:
 
 
 def _as_one_sequence(operator: Operator, case: Case) -> Iterator[Mistake]:
-    """A kernel that never resets its state. Only the rows that it returns can be compared."""
+    """The mistake of never resetting the state. Only the rows that the kernel returns can be compared."""
     ragged = {name: value for name, value in case.inputs.items() if isinstance(value, LoDTensor)}
     by_sequence = {name for name, tensor in operator.tensors.items() if tensor.scope is Scope.SEQUENCES}
     if ragged and len(case.lengths) > 1 and by_sequence.isdisjoint([*case.inputs, *case.grads]):

@@ -63,7 +63,7 @@ def _sample_outside(
 
 
 def _values_left_out(evidence: Evidence, condition: Condition) -> list[dict[str, Value]]:
-    """If they can be listed, so that each gets its turn."""
+    """The values that break the condition, if they can be listed, so that each gets its turn."""
     trials, name = evidence.trials, condition.feature
     values = dtypes_of(trials) if name == "dtype" else trials.domain.axes.get(name, ())
     is_listed = evidence.types[name] is not FeatureType.SIZE

@@ -118,7 +118,7 @@ def _indices_in_words(operator: Operator, case: Case) -> list[str]:
 
 
 def shapes_in_words(operator: Operator, case: Case) -> dict[str, str]:
-    """Of its inputs, such as "[rows, 4*D]". They show what the names of the sizes stand for."""
+    """The shapes of a case's inputs, such as "[rows, 4*D]". They show what the names of the sizes stand for."""
     shapes = {}
     for tensor in operator.inputs:
         first = [tensor.scope.value] if tensor.scope in (Scope.ROWS, Scope.SEQUENCES) else []

@@ -87,7 +87,7 @@ def reading_of(trial: Trial) -> Reading:
 
 
 def _size(case: Case, failure: Failure) -> tuple[float, bool]:
-    """Its error over the result's scale, and whether that is no more than a few roundings."""
+    """A failure's error over the result's scale, and whether that is no more than a few roundings."""
     if (mismatch := failure.mismatch) is None:
         return 0.0 if failure.symptom in _IN_LAST_DIGITS else math.inf, False
     if mismatch.is_non_finite:
@@ -110,7 +110,7 @@ def _size(case: Case, failure: Failure) -> tuple[float, bool]:
 
 
 def _amplitude(arrays: Iterable[Array]) -> float:
-    """The largest of the root mean squares of their finite values."""
+    """The largest root mean square of the arrays' finite values."""
     finite = (values[np.isfinite(values)] for values in map(widened, arrays))
     with np.errstate(over="ignore"):
         return max((math.sqrt(np.square(values).mean()) for values in finite if values.size), default=0.0)

@@ -34,7 +34,7 @@ def shrink(trials: Trials, failing: Trial) -> Trial:
 
 
 def shrink_within(trials: Trials, failing: Trial, allowed: Callable[[Trial], bool]) -> Trial:
-    """Quickly, and only to cases that are allowed."""
+    """Shrinks a failing case quickly, and only to cases that are allowed."""
     shrinker = _Shrinker(trials, failing, allowed)
     shrinker.halve_sweep()
     shrinker.halve()
@@ -120,7 +120,7 @@ class _Shrinker:
         return False
 
     def _accept(self, recipe: Recipe, seeds: int = 0) -> bool:
-        """With one of a few seeds, since a small case can pass, or fail only just, by luck."""
+        """Tries a smaller recipe with a few seeds, since a small case can pass, or fail only just, by luck."""
         for number in range(seeds or self._seeds):
             trial = self._trials.run(replace(recipe, seed=recipe.seed + number))
             if trial and self._trials.shows_fault(trial):
@@ -199,7 +199,7 @@ class _Shrinker:
         doubt: bool = False,
         supported: Sequence[Value] | None = None,
     ) -> None:
-        """A number, down to where the failure begins. With `doubt`, only if one less fails too."""
+        """Lowers a number to where the failure begins. With `doubt`, it does so only if one less fails too."""
         if failing <= 1 or (not passing and self._accept(cut(1))):
             return
         if doubt and not self._accept(cut(failing - 1)):

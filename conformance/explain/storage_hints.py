@@ -18,7 +18,7 @@ from lodcheck.reference.lod_tensor import like, rows_of
 
 
 def storage_hint(session: Session, trial: Trial) -> str | None:
-    """From the same case, stored in kinder ways."""
+    """A hint from calling the kernel on the same case, stored in less hostile ways."""
     storage, case, mismatch = trial.operator.storage, trial.case, trial.failure.mismatch
     if not storage.is_indexed or mismatch is None or trial.is_large:
         return None

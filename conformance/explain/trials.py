@@ -52,7 +52,7 @@ class Trial:
 
     @cached_property
     def cost(self) -> float:
-        """In small calls."""
+        """What judging the case costs, counted in calls on small cases."""
         size = self.recipe.rows / _ROWS_A_CALL + elements_of(self.case) / _ELEMENTS_A_CALL
         return min(1 + max(size, work_of(self.operator, self.recipe) / _WORK_A_CALL), _HIGHEST_COST)
 
@@ -63,7 +63,7 @@ class Trial:
 
     @property
     def share(self) -> float:
-        """Its error over its allowance. A failure that is not a matter of degree counts as infinite."""
+        """The trial's error over its allowance. A failure that is not a matter of degree counts as infinite."""
         if isinstance(self.verdict, Passed):
             return self.verdict.share or 0.0
         mismatch = self.verdict.mismatch if isinstance(self.verdict, Failure) else None
@@ -147,14 +147,14 @@ class Trials:
         return self.compiles and shape_of(self.operator, recipe, is_padded) not in self.session.shapes
 
     def features(self, recipe: Recipe) -> Features:
-        """Of its case, without a call of the backend."""
+        """The features of a recipe's case, without a call of the backend."""
         case = build(self.operator, recipe)
         self._built = recipe.key, case, features_of(self.operator, case, has_failed=True)
         self._calls += Trial(self.operator, recipe, case, Passed()).cost / 10
         return self._built[2]
 
     def run(self, recipe: Recipe) -> Trial | None:
-        """None if the recipe is outside the domain or too costly, or the budget is spent."""
+        """Judges a recipe. None if it is outside the domain or too costly, or the budget is spent."""
         recipe = recipe if self.operator.has_rows else replace(recipe, lengths=(1,))
         if recipe.key in self.done or not self.affords(recipe):
             return self.done.get(recipe.key)
@@ -180,7 +180,10 @@ class Trials:
         return isinstance(trial.verdict, Failure) and self._is_same_fault(trial)
 
     def failing(self, recipe: Recipe, seeds: int = 1) -> Trial | None:
-        """Tries one seed after another while they pass, since a small case can pass by luck."""
+        """The recipe's trial, if it shows the fault.
+
+        Further seeds are tried while they pass, since a small case can pass by luck.
+        """
         for number in range(seeds):
             trial = self.run(replace(recipe, seed=recipe.seed + number))
             if trial and self.shows_fault(trial):

@@ -39,7 +39,10 @@ def vary(evidence: Evidence) -> None:
 
 
 def _variations(trials: Trials, recipe: Recipe) -> Iterator[Recipe]:
-    """Those likeliest to pass come first, since the budget may end before the rest."""
+    """Recipes that differ in one thing.
+
+    Those likeliest to pass come first, since the budget may end before the rest.
+    """
     domain, batches = trials.domain, neighbours(recipe.lengths)
     if trials.compiles:  # other offsets in arrays of the same shapes need no compiling
         is_padded, random = trials.session.support(recipe.op).form.is_padded, Random(0)
@@ -58,7 +61,7 @@ def _variations(trials: Trials, recipe: Recipe) -> Iterator[Recipe]:
 
 
 def dtypes_of(trials: Trials) -> list[str]:
-    """All that the kernel has, whichever the run selected."""
+    """All dtypes that the kernel has, whichever the run selected."""
     return [
         each for each in trials.session.support(trials.operator.name).dtypes if each in trials.check.dtypes
     ]
@@ -100,7 +103,9 @@ def neighbours(lengths: Lengths) -> list[Lengths]:
 
 
 def earlier_calls(domain: Domain, recipe: Recipe) -> list[Recipe]:
-    """The likeliest to leave something behind that this one reads: its shapes, other values, every optional input.
+    """The calls likeliest to leave something behind that this one reads.
+
+    They have its shapes, other values and every optional input.
 
     A kernel may write nothing for an empty sequence, so a call in which it has a row goes first.
     """

@@ -15,7 +15,7 @@ _SELDOM = 5  # cases of the search that showed a fault
 
 
 def entries_for(run: Run) -> Iterator[KnownFailure]:
-    """For its new findings. The same one may come several times."""
+    """The entries for a run's new findings. The same one may come several times."""
     several = len({result.backend for result in run.results}) > 1
     found = [cause for cause in causes(run.results) if cause.finding.known is None]
     for cause in found:
@@ -127,7 +127,10 @@ def _from_finding(result: Result, finding: Finding, leading: Finding, flaw: Flaw
 
 
 def _conditions(finding: Finding) -> Iterator[Condition]:
-    """A fault that shows by chance only grows rarer beyond its thresholds."""
+    """A finding's conditions for its entry.
+
+    They are loosened for a fault that shows by chance, which only grows rarer beyond its thresholds.
+    """
     for condition in finding.conditions:
         if condition.feature != "dtype":
             yield condition.loosened() if finding.shows_by_chance else condition

@@ -88,7 +88,7 @@ def _parsed(text: str, path: PathLike) -> dict[str, Any]:
 
 
 def _table(table: Any, keys: Collection[str]) -> dict[str, Any]:
-    """With its keys spelt as `keys` has them."""
+    """A table with its keys spelt as `keys` has them."""
     if not isinstance(table, dict):
         raise ValueError(f"found {table!r:.60} where a table of {', '.join(list(keys)[:4])}, ... belongs")
     spelt, found = {key.lower(): key for key in keys}, {}

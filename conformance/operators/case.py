@@ -37,7 +37,7 @@ class Case:
 
     @property
     def lengths(self) -> list[int]:
-        """Those of its first LoDTensor, or else its input of that name. Without either, its number of rows."""
+        """The lengths of the first LoDTensor, or else the input of that name. Without either, the number of rows."""
         for value in self.inputs.values():
             if isinstance(value, LoDTensor):
                 return list(value.lengths.tolist())
@@ -87,7 +87,7 @@ def widened(array: Array) -> Array:
 
 
 def finite(array: Any) -> Array:
-    """With 0 for NaN, and the largest number for an infinity. Not a copy, unless it has to be."""
+    """The array with 0 for NaN, and the largest number for an infinity. It is not a copy, unless it has to be."""
     return np.asarray(array if np.isfinite(array).all() else np.nan_to_num(array))
 
 

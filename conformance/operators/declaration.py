@@ -176,7 +176,7 @@ class Operator(Outline):
 
     @cached_property
     def constrained_axes(self) -> set[str]:
-        """Those on which one choice may rule out another."""
+        """The axes on which one choice may rule out another."""
         tied = (axis for size, other in self.equal_sizes for axis in (f"{size}{EQUALS}{other}", other))
         return {*tied, *(axis for rule in self.requirements for axis in (rule.axis, rule.needs))}
 
@@ -218,11 +218,11 @@ class Operator(Outline):
         return replace(self, followed=followed) if followed else self
 
     def dtype_of(self, name: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        """Of a float tensor and its gradient, in a case of that dtype."""
+        """The dtype of a float tensor and its gradient, in a case of that dtype."""
         return max(dtype, np.dtype(self.tensor_dtypes.get(name, dtype)), key=lambda each: each.itemsize)
 
     def as_given(self, case: Case) -> Case:
-        """With the same values, each tensor in the dtype that the backend takes it in."""
+        """The case with the same values, and each tensor in the dtype that the backend takes it in."""
 
         def converted(tensors: Tensors) -> Tensors:
             own = {name: rows_of(tensors[name]) for name in tensors if name in self.tensor_dtypes}
@@ -238,7 +238,7 @@ class Operator(Outline):
         )
 
     def for_user(self, case: Case) -> Case:
-        """So that `assert_conforms` needs nothing else."""
+        """The case with its definition attached, so that `assert_conforms` needs nothing else."""
         return replace(case, definition=self.forward) if isinstance(self.forward, Declared) else case
 
     def outline(self) -> Outline:
@@ -295,7 +295,7 @@ def _numbers_in(values: Iterable[Any]) -> list[float]:
 def declare(
     signature: Signature, forward: Callable[..., Any], backward: Callable[..., dict[str, Array]], **more: Any
 ) -> Operator:
-    """By default, every size that the signature names is free."""
+    """An operator with this signature and reference. By default, every size that the signature names is free."""
     sizes = dict.fromkeys(signature.size_names, EDGES) | dict(more.pop("sizes", {}))
     own = {name: getattr(signature, name) for name in Signature.__dataclass_fields__}
     return Operator(**own, forward=forward, backward=backward, sizes=sizes, **more)

@@ -52,7 +52,7 @@ class Registry(Mapping[str, Operator]):
         return [name for name, operator in self.items() if operator.source]
 
     def following(self, declared: Mapping[str, Any]) -> "Registry":
-        """As a backend with these conventions is judged. Raises `UsageError`."""
+        """The operators as a backend with these conventions is judged by them. Raises `UsageError`."""
         known = [each for operator in self.values() for each in operator.conventions]
         for name, value in declared.items():
             if not (values := [each.value for each in known if each.name == name]):
@@ -66,7 +66,7 @@ class Registry(Mapping[str, Operator]):
         return Registry({name: operator.following(declared) for name, operator in self.items()}, self._define)
 
     def keeping(self, tensor_dtypes: Mapping[str, Mapping[str, str]]) -> "Registry":
-        """For a backend that keeps some tensors of these operators in wider dtypes."""
+        """The operators for a backend that keeps some of their tensors in wider dtypes."""
         return self.replacing(
             replace(self[op], tensor_dtypes=own) for op, own in tensor_dtypes.items() if own
         )
@@ -96,7 +96,7 @@ class Registry(Mapping[str, Operator]):
 
 
 def several(given: Any) -> list[Any]:
-    """One thing, several of them, or None."""
+    """A list, from one thing, several of them, or None."""
     if isinstance(given, Iterable) and not isinstance(given, str):
         return list(given)
     return [] if given is None else [given]

@@ -26,7 +26,7 @@ class NoResult(BaseException):
 
 @contextmanager
 def definitions_within(timeout: float) -> Iterator[None]:
-    """Outside this, as when a user calls a definition directly, there is no limit."""
+    """Sets a time limit for definitions. Outside it, as when a user calls a definition directly, there is none."""
     if not _is_timer_free():
         yield
         return

@@ -31,7 +31,10 @@ class Portion:
 
 
 def portions(cells: Sequence[Cell], operators: Registry, count: int, deadline: float) -> list[Portion]:
-    """Of about equal claim. One operator and dtype stay together if they can: their checks share shapes."""
+    """Divides the searches evenly among processes.
+
+    One operator and dtype stay together if they can, since their checks share shapes.
+    """
     first = {op: own[0].dtype for op, own in grouped(cells, lambda cell: cell.op).items()}
     claims = {
         cell: _CHECKS.get(cell.check, _OTHER_CHECKS)

@@ -54,7 +54,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def search(session: Session, cell: Cell, options: Options) -> Result:
-    """Raises `Interrupted` on Ctrl-C."""
+    """Runs one cell's search to its end. Raises `Interrupted` on Ctrl-C."""
     searching = Search(session, cell, options)
     try:
         while searching.step():
@@ -65,7 +65,10 @@ def search(session: Session, cell: Cell, options: Options) -> Result:
 
 
 class Search:
-    """It takes one case at a time, so that several can take turns. It begins with the recipes in `first`."""
+    """One cell's search.
+
+    It takes one case at a time, so that several can take turns, and begins with the recipes in `first`.
+    """
 
     def __init__(
         self,
@@ -113,7 +116,7 @@ class Search:
 
     @property
     def failing_cases(self) -> list[Case]:
-        """The smallest of each finding."""
+        """The smallest case of each finding."""
         return [fault.smallest.case for fault in self._faults.found + self._faults.unexplained]
 
     @property
@@ -121,7 +124,7 @@ class Search:
         return self._expense + self._session.expense - self._expense_before
 
     def result(self) -> Result:
-        """As it stands. It calls the backend no more."""
+        """The cell's result as it stands. The backend is not called for it."""
         result = self._tally.result
         result.findings = self._faults.findings()
         result.seconds = round(self.seconds, 3)
@@ -218,13 +221,16 @@ class Search:
             return False
 
     def _share_of(self, recipe: Recipe) -> float:
-        """Of the allowance. A failure scores nothing: it has been found, and the climb is for the next."""
+        """A case's error over its allowance.
+
+        A failure scores nothing: it has been found, and the climb is for the next.
+        """
         is_late = time.monotonic() > self._session.deadline
         verdict = None if self._is_over() or is_late else self._try(recipe)
         return (verdict.share or 0.0) if isinstance(verdict, Passed) else 0.0
 
     def _try(self, recipe: Recipe, stored: Case | None = None) -> Verdict | None:
-        """None if the case was skipped."""
+        """Judges and records one case. None if it was skipped."""
         if not self._session.affords(recipe, CALLS_FOR_A_CASE):
             return None
         built = build(self._operator, recipe)

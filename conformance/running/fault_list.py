@@ -67,7 +67,7 @@ class FaultList:
         return [*self._options.explained, *self._session.memo.get(("findings", self._cell.op), ())]
 
     def findings(self) -> list[Finding]:
-        """It saves their cases, and calls the backend no more."""
+        """The faults as findings. Their cases are saved, and the backend is not called."""
         faults, earlier = self.found + self.unexplained, self._earlier
         findings = [fault.finding(self._session.name, self._cell.check, self._cases_dir) for fault in faults]
         for finding in findings:
@@ -81,7 +81,7 @@ class FaultList:
         return findings
 
     def repeated_by(self, recipe: Recipe, case: Case) -> Trial | None:
-        """Its trial, if it is expected to show a wrong result that has been found, and it does."""
+        """The case's trial, if it is expected to show a wrong result that has been found, and it does."""
         faults = [fault for fault in self.found if fault.failure.kind == "fail"]
         features = features_of(self._operator, case, has_failed=True) if faults else {}
         if not any(fault.expects(features) for fault in faults):
@@ -110,7 +110,10 @@ class FaultList:
         return bool(phases) and self._fails_no_other_way(phases, case)
 
     def _fails_no_other_way(self, wrong_phases: set[Phase], case: Case) -> bool:
-        """The kernel is still called, since it may crash. The values of those passes get no reference."""
+        """Whether the kernel survives the case, and is right in the other pass.
+
+        The values of `wrong_phases` are not judged.
+        """
         session, calls_backward = self._session, bool(case.grads) and self._check.backward
         try:
             outputs = session.forward(case)
@@ -157,7 +160,7 @@ class FaultList:
         return replace(reading_of(trial), features=dict(trial.features))  # so that the case is not kept
 
     def _fault_of(self, trial: Trial, reading: Reading) -> Fault:
-        """One that has been found, or a new one."""
+        """The fault that a failure shows: one that has been found, or a new one."""
         if entries := self._tally.known_as(trial):
             return next((f for f in self.found if f.known in entries), None) or Fault(trial, known=entries[0])
         if fault := next((fault for fault in self.found if not fault.known and fault.covers(trial)), None):
@@ -215,7 +218,7 @@ class FaultList:
         )
 
     def _smaller(self, trial: Trial, model: Finding) -> Trial:
-        """The model's own case, if that fails here too."""
+        """A smaller failing case: that of the earlier finding, `model`, if it fails here too."""
         trials = self._trials_for(trial)
 
         def is_inside(other: Trial) -> bool:
@@ -234,7 +237,10 @@ class FaultList:
             return trial if is_slow else shrink_within(trials, trial, is_inside)
 
     def _trials_for(self, first: Trial) -> Trials:
-        """In which a failure counts as the same fault unless one that was found before accounts for it."""
+        """The trials for one explanation.
+
+        In them a failure counts as the same fault unless an earlier one accounts for it.
+        """
         signature, options = first.failure.signature, self._options
         others = [fault for fault in self.found if not fault.known]
         elsewhere = [
@@ -292,7 +298,10 @@ class FaultList:
         return Fault(study.shown, study.explanation, study)
 
     def _also_passes(self, trial: Trial) -> bool:
-        """Only a pass counts. A worker that was told to stop fails in another way, and that shows no race."""
+        """Whether the failing case passes when it is repeated.
+
+        A worker that was told to stop fails in another way, which shows no race.
+        """
         times = _REPEATS if trial.failure.kind == "fail" and not trial.is_large else 1
         verdicts = (self._check.judge(self._session, trial.case) for _ in range(times))
         return any(isinstance(verdict, Passed) for verdict in verdicts)

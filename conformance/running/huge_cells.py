@@ -13,7 +13,10 @@ from lodcheck.conformance.search.planning import Cell, fixed, search_space
 def huge_cells(
     cells: list[Cell], operators: Registry, description: Description, options: Options, every_dtype: bool
 ) -> list[Cell]:
-    """By default in each operator's narrowest dtype. Raises `UsageError` if one does not fit in memory."""
+    """The cells of `huge`, by default in each operator's narrowest dtype.
+
+    Raises `UsageError` if one does not fit in memory.
+    """
     chosen: dict[object, Cell] = {}
     huge = [cell for cell in cells if cell.check == HUGE.name]
     for cell in sorted(huge, key=lambda cell: DTYPES[cell.dtype].itemsize):

@@ -47,7 +47,7 @@ class Options:
         cases_dir: PathLike | None,
         earlier: Iterable[Result] = (),
     ) -> "Options":
-        """As a user gives them. Raises `UsageError` or `FileError`."""
+        """Reads the options as a user gives them. Raises `UsageError` or `FileError`."""
         entries, folder = (
             load_known_failures(known, operators) if known else (),
             None if cases_dir is None else Path(cases_dir),

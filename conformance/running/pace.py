@@ -6,7 +6,10 @@ from collections.abc import Mapping
 
 
 class Pace:
-    """Time is taken to grow with each extent of a case in proportion, and with one at a time."""
+    """Predicts a case's seconds from earlier ones.
+
+    Time is taken to grow with each extent in proportion, and with one at a time.
+    """
 
     def __init__(self) -> None:
         self._fastest: dict[str, dict[int, float]] = defaultdict(dict)  # by extent and its value

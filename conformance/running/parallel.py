@@ -38,7 +38,7 @@ class _Queue:
         self._findings: dict[Job, list[Finding]] = {}  # of the jobs that have finished
 
     def ready(self) -> list[Job]:
-        """Of the first backend that has any left: a process holds one at a time."""
+        """The jobs that can start, of the first backend that has any left: a process holds one backend at a time."""
         first, finished = next((job[0] for job, _ in self.waiting), None), set(self._findings)
         return [
             job
@@ -127,7 +127,7 @@ class Searcher:
 
 @dataclass
 class _LastWords:
-    """Of a searcher process that was told to stop."""
+    """The last message of a searcher process that was told to stop."""
 
     unfinished: dict[Job, Result]
 
@@ -156,7 +156,10 @@ class Pool:
         self._announce = announce
 
     def _next_for(self, child: PythonChild, ready: list[Job]) -> Job:
-        """Of its own operator, or else of one that no other has, so that shapes and explanations are reused."""
+        """A process's next job: of its own operator, or else of one that no other has.
+
+        Shapes and explanations are then reused.
+        """
 
         def subject(job: Job | None) -> tuple[Any, ...]:
             return (job[0], job[1].op, job[1].dtype) if job and isinstance(job[1], Cell) else ()

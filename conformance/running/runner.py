@@ -189,7 +189,7 @@ def _one_by_one(
 def _within(
     workers: Searcher | Pool, size: int, plan: list[Job], operators: Registry, deadline: float
 ) -> Iterator[tuple[Job, Result]]:
-    """Each backend gets an equal share of the time that is left."""
+    """Does the plan before a deadline. Each backend gets an equal share of the time that is left."""
     by_backend = grouped(plan, lambda job: job[0])
     for done, (number, jobs) in enumerate(by_backend.items()):
         now, cells = time.monotonic(), [cell for _, cell in jobs if isinstance(cell, Cell)]
@@ -199,7 +199,10 @@ def _within(
 
 
 def _telling(results: dict[Job, Result], described: dict[int, Description]) -> dict[Job, Result]:
-    """Of a run cut short. An operator whose only finished checks are those it lacks would read as unsupported."""
+    """The results worth keeping of a run cut short.
+
+    An operator whose only finished checks are those it lacks would read as unsupported.
+    """
     tried = {(job[0], r.op) for job, r in results.items() if r.status != "unsupported"}
     return {
         job: result

@@ -153,7 +153,7 @@ def _batch_beyond(value: Value, has_second_lod: bool) -> Batch:
 
 
 def _one_of_each_kind(numbers: Sequence[int], random: Random) -> list[int]:
-    """An odd one, an even one that fills no vector, and one of the roundest, in any order."""
+    """An odd size, an even one that fills no vector, and one of the roundest, in any order."""
     if not numbers:
         return []
     vector = min(max(n & -n for n in numbers), max(numbers[-1] // 8, 4), 256)

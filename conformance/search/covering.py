@@ -28,7 +28,7 @@ class Covering:
         self._open: list[tuple[Choice, Choice]] = []
 
     def next(self, usual: bool) -> dict[str, Value] | None:
-        """A new row. `usual` keeps what is seldom changed at its default."""
+        """A new row of the design: one value for each axis. `usual` keeps what is seldom changed at its default."""
         domain, choices = self._domain, dict[str, Value]()
         if usual:
             choices = {axis: domain.axes[axis][0] for axis in domain.operator.seldom_changed}
@@ -47,7 +47,7 @@ class Covering:
         return choices
 
     def around(self, wishes: Mapping[str, Value]) -> dict[str, Value]:
-        """The wishes, and after them a new row on the other axes."""
+        """A new row of the design that has the given values, and covers new pairs on the other axes."""
         row = self.next(usual=False) or {}
         return {**wishes, **{axis: value for axis, value in row.items() if axis not in wishes}}
 
@@ -79,7 +79,7 @@ class Covering:
         )
 
     def _unmet_pair(self) -> tuple[Choice, ...]:
-        """One that no row has had, from the two axes with the fewest pairs first."""
+        """A pair of values that no row has had, from the two axes with the fewest pairs first."""
         while self._open or self._axis_pairs:
             if not self._open:
                 axes = self._axis_pairs.pop(0)

@@ -42,7 +42,7 @@ _ELEMENTS_A_SHARE, _ELEMENTS_OF_THE_WHOLE, _MOST_ELEMENTS = 3, 0.6, 2.4e7
 def large_recipes(
     domain: Domain, dtype: str, profile: Profile, random: Random, few_shapes: bool
 ) -> list[Recipe]:
-    """The smallest first, so that a fault is met in nearly its smallest case."""
+    """The cases of `scale`. The smallest come first, so that a fault is met in nearly its smallest case."""
     operator, leads = domain.operator, dtype in profile.leading
     if profile.tier == QUICK:
         aims = [*quick_aims(domain)]
@@ -157,7 +157,7 @@ class _Planner:
         return recipe if domain.contains(recipe) else None
 
     def _cut(self, recipe: Recipe, budget: float, keep: Collection[str]) -> Recipe | None:
-        """With its lengths as they are. Heads go first, since a kernel is chosen by their width."""
+        """A cheaper recipe with the same lengths. Heads go first, since a kernel is chosen by their width."""
         budget = budget_within_limits(self._domain, recipe, budget)
         for kept in (self._operator.sizes.keys() - self._operator.head_counts, ()):
             recipe = affordable(self._domain, recipe, budget, keep=(*LENGTHS, *keep, *kept))
@@ -214,7 +214,7 @@ def substitutes(domain: Domain, declined: Recipe) -> Iterator[Recipe]:
 
 
 def plain_domain(domain: Domain) -> Domain:
-    """With only the choices left open that a large case has to vary."""
+    """The domain with only those choices left open that a large case has to vary."""
     operator = domain.operator
     fixed = (*operator.activations, *operator.sizes, "values", "rank", "lod_depth")
     axes = {axis: domain.axes[axis][:1] for axis in fixed if axis in domain.axes}

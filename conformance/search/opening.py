@@ -19,7 +19,10 @@ _LENGTHS = ((1,), (1,), (1, 2))
 
 
 def opening(domain: Domain, check: Check, dtype: str, seed: int, most: int | None) -> list[Recipe]:
-    """The first has everything on, and the second everything off. `most` cuts them short."""
+    """The tiny first cases of a search.
+
+    The first has every option on, and the second every option off. `most` cuts them short.
+    """
     operator, random = domain.operator, Random(f"{seed} {domain.operator.name} {dtype} {check.name} opening")
     if check not in (checks.OUTPUT, checks.GRADIENT) or domain.simplest() is None:
         return []

@@ -49,7 +49,7 @@ def profile_named(name: str) -> Profile:
 
 
 def search_space(operator: Operator, support: Support, check: Check) -> Domain:
-    """Where a failure may be shrunk and varied."""
+    """The domain within which a failure may be shrunk and varied."""
     domain = Domain.of(operator, support.limits if check.forward else support.backward_limits)
     if check is checks.NUMERIC_GRADIENT:
         smooth = tuple(regime for regime in operator.regimes if regime in _SMOOTH_REGIMES)
@@ -73,7 +73,10 @@ def search_space(operator: Operator, support: Support, check: Check) -> Domain:
 
 
 def planned(domain: Domain, check: Check, dtype: str, profile: Profile, seed: int) -> Iterator[Recipe]:
-    """Endless. The same for a seed whatever else is run, so that shards add up to the unsplit run."""
+    """A cell's recipes, without end.
+
+    They are the same for a seed whatever else is run, so that shards add up to the unsplit run.
+    """
     operator, domain = domain.operator, _with_all_upstream(domain, check)
     random = Random(f"{seed} {operator.name} {dtype} {check.name}")
     if domain.simplest() is None or check in (checks.SCALE, checks.HUGE):
@@ -164,7 +167,7 @@ def _with_all_upstream(domain: Domain, check: Check) -> Domain:
 
 
 def _with_two_sequences(recipe: Recipe) -> Recipe:
-    """One for the extreme values, and one that they must not reach."""
+    """The recipe with a sequence for the extreme values, and one that they must not reach."""
     return replace(recipe, lengths=recipe.lengths + (2, 3)[sum(map(bool, recipe.lengths)) :])
 
 

@@ -51,7 +51,7 @@ def found_in(results: Iterable[Result]) -> list[Precedent]:
 def cases_of(
     precedents: Iterable[Precedent], cell: Cell, domain: Domain, operators: Registry
 ) -> Iterator[tuple[Recipe, Case]]:
-    """Those of this cell that are still at hand, and that this backend can take. Each comes once."""
+    """This cell's earlier failing cases that are still at hand, and that this backend can take. Each comes once."""
     seen = set()
     for precedent in precedents:
         with suppress(FileError, UsageError):

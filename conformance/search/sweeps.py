@@ -28,7 +28,7 @@ _MASKED = 260  # elements: more than the usual tiles
 
 
 def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> Iterator[Recipe]:
-    """`exhaustive`: whether `deep` may go through all of float32."""
+    """Cases that walk through a dtype's numbers. With `exhaustive`, `deep` may go through all of float32."""
     operator = domain.operator
     if not operator.is_elementwise():
         return
@@ -49,7 +49,10 @@ def sweep_recipes(domain: Domain, dtype: str, tier: int, exhaustive: bool) -> It
 
 
 def steep_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
-    """Each activation in each place, where exp overflows. In single steps, an unbounded one stays in range."""
+    """Cases with each activation in each place, at inputs where exp overflows.
+
+    In single steps, an unbounded one stays in range.
+    """
     operator = domain.operator
     if tier == QUICK or dtype == "float16":
         return

@@ -26,7 +26,10 @@ _HEADROOM = 4  # a kernel that scales at another step overflows a little sooner
 
 @dataclass(frozen=True)
 class EveryStep(Noisy):
-    """Noise runs are costly, so only the sequences with the largest errors get them."""
+    """An allowance from noise in each step.
+
+    Noise runs are costly, so only the sequences with the largest errors get them.
+    """
 
     mathematics: Steps
     follows_the_result = True
@@ -77,7 +80,7 @@ class EveryStep(Noisy):
             yield noise, self._noisy(expectation, noise, every)
 
     def required_nans(self, expectation: Expectation) -> dict[str, Array]:
-        """Those of the reference's that depend on a NaN in an input. A kernel may skip a 0 x NaN."""
+        """The reference's NaNs that depend on a NaN in an input. A kernel may skip a 0 x NaN."""
         case = expectation.case
         if expectation.backward or not any(
             np.isnan(rows).any() for rows in float_arrays(case.inputs).values()

@@ -52,7 +52,7 @@ _MEMBERS = ("dtypes", "supports", "precision", "info", "to_device", "to_host", "
 
 
 class Refusal(Exception):
-    """With the problem and its remedy."""
+    """A declaration is wrong. The arguments are the problem and its remedy."""
 
 
 def signature_of(function: Callable[..., Any], inputs: Any, outputs: Any) -> Signature:
@@ -92,7 +92,7 @@ def signature_of(function: Callable[..., Any], inputs: Any, outputs: Any) -> Sig
 
 
 def attribute_values(signature: Signature, given: Any) -> dict[str, tuple[Value, ...]]:
-    """With the default first. A parameter that is not listed stays at its default."""
+    """Each attribute's values, with the default first. A parameter that is not listed stays at its default."""
     given = _table("attributes", given, signature.attributes, "parameter other than an input")
     axes = {}
     for name in signature.attributes:
@@ -163,7 +163,7 @@ def functions(what: str, given: Any) -> Mapping[str, Callable[..., Any]]:
 
 
 def check_names(signature: Signature, axes: Iterable[str]) -> None:
-    """Files and flags read names in any letter case."""
+    """Refuses names that clash in any letter case, since files and flags ignore that."""
     choices = [*axes, *(tensor.name for tensor in signature.inputs if tensor.optional)]
     counts = Counter(name.lower() for name in (*choices, *_FEATURES))
     for name in (*signature.tensors, *signature.attributes, *signature.size_names, *signature.other_lods):

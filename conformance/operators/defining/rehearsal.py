@@ -41,7 +41,7 @@ class Rehearsed:
 
 
 def rehearse(operator: Operator, mathematics: Mathematics) -> Rehearsed:
-    """Raises `DefinitionError`."""
+    """Tries a definition on small cases, to find its faults and traits. Raises `DefinitionError`."""
     domain = Domain.of(operator, {})
     allowed = {size: sorted(v for v in domain.axes[size] if isinstance(v, int)) for size in operator.sizes}
     middling = {size: values[:3][-1] for size, values in allowed.items()}
@@ -96,7 +96,7 @@ def _takes_masks(mathematics: Mathematics, case: Case, name: str) -> bool:
 
 
 def _is_elementwise(mathematics: Mathematics, case: Case) -> bool:
-    """A sequence of any one of its values alone gives the result that this value had among the others."""
+    """Whether each input value alone gives the result that it had among the others."""
     name, rows = next(iter(case.inputs)), rows_of(case.first)
 
     def result(values: Any) -> Any:

@@ -103,7 +103,10 @@ def _rising(values: list[int]) -> list[int]:
 
 
 def _degree(after: tuple[float, float], before: tuple[float, float], ratio: float) -> int:
-    """Rounded up: at these small sizes, the term that grows fastest does not lead yet."""
+    """The degree of the work's growth.
+
+    It is rounded up, since at these small sizes the term that grows fastest does not lead yet.
+    """
     growth = max(new / max(old, 1) for new, old in zip(after, before, strict=True))
     return min(max(math.ceil(math.log(growth, ratio) - 0.1), 1), _HIGHEST_DEGREE) if growth > 1 else 0
 
