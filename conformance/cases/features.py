@@ -121,6 +121,9 @@ def _joint_features(operator: Operator, choices: Features, lengths: Sequence[int
     features: dict[str, Value] = {
         name: known[a] == known[b] for name, (a, b) in activation_pairs(operator).items()
     }
+    for pair in operator.equal_sizes:  # two sizes may be equal though the recipe did not tie them
+        if all(size in known for size in pair):
+            features[EQUALS.join(pair)] = known[pair[0]] == known[pair[1]]
     if states := initial_states(operator):
         is_given = any(choices.get(each.axis or "") for each in states)
         features[HAS_STATE] = max(lengths, default=0) > (not is_given)

@@ -150,6 +150,10 @@ class _Shrinker:
             any(self._accept(self._recipe.choosing(**{axis: value})) for value in simpler)
 
     def _simplify_size(self, size: str, drawn: list[int]) -> None:
+        for pair in self._domain.operator.equal_sizes:
+            if size in pair and self._recipe[pair[0]] == self._recipe[pair[1]]:  # the fault may need that
+                smaller = [value for value in sorted(drawn) if value < self._recipe[size]][:_FEW]
+                any(self._accept(self._recipe.choosing(**dict.fromkeys(pair, value))) for value in smaller)
         cut = partial(resized, self._recipe, size)
         any(self._accept(cut(value)) for value in sorted(drawn) if value < self._recipe[size])
         if passing := [value for value in drawn if value < self._recipe[size]]:  # the limit may lie between

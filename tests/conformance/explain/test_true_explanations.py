@@ -10,7 +10,7 @@ import pytest
 from calibration.faults import FAULTS
 from lodcheck import reference
 from lodcheck.backends import load
-from lodcheck.conformance import run
+from lodcheck.conformance import Rows, operator, run
 from lodcheck.conformance.known.writing import known_failures_text
 from lodcheck.reference.lod_tensor import like, rows_of
 from lodcheck.reports.model.causes import causes
@@ -337,3 +337,20 @@ def test_a_lost_nan_and_an_overflow_are_two_findings():
         ("edge", "has_nan"),
         ("major", "input_max"),
     ]
+
+
+def test_a_fault_that_needs_two_sizes_equal_says_so():
+    @operator(inputs={"a": Rows("K"), "b": Rows("V")}, outputs={"out": Rows("V")}, equal_sizes={"V": "K"})
+    def scaled(a, b):
+        return a.sum(axis=1, keepdims=True) * b
+
+    def kernel(a, b):
+        is_square = a.data.shape == b.data.shape
+        return a.data * b.data if is_square else a.data.sum(axis=1, keepdims=True) * b.data
+
+    backend = SimpleNamespace(scaled=kernel, dtypes=("float32",))
+    for seed in (0, 1):
+        (result,) = run(backend, ops=scaled, checks="output", seed=seed, cases_dir=None).results
+        (finding,) = result.findings
+        assert "V_equals_K" in [each.feature for each in finding.conditions]
+        assert finding.features["K"] == finding.features["V"] == 2
