@@ -9,7 +9,15 @@ from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.search.precedents import found_in
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition
-from lodcheck.reports.model.run import FINITE_DIFFERENCES, WITHOUT_RESULT, Finding, Flaw, Result, Run
+from lodcheck.reports.model.run import (
+    FINITE_DIFFERENCES,
+    INTERMITTENT,
+    WITHOUT_RESULT,
+    Finding,
+    Flaw,
+    Result,
+    Run,
+)
 
 _SELDOM = 5  # cases of the search that showed a fault
 
@@ -53,6 +61,9 @@ def _entries_of(
                 yield entry
         elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
             yield replace(entry, when=())  # too rare to test them; the other dtypes stay checked
+        elif result.check == LAYOUT.name and INTERMITTENT in finding.hints:
+            # It follows what happened to be in memory, and so may show in any dtype and either pass.
+            yield replace(entry, dtypes=(), phases=(), tensors=())
         elif (
             result.check == LAYOUT.name and flaw.phase == "forward" and finding.failing_share not in (None, 1)
         ):

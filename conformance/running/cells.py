@@ -16,9 +16,9 @@ from lodcheck.conformance.execution.compiling import compiles
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
 from lodcheck.conformance.explain.faults import Fault
-from lodcheck.conformance.explain.trials import judged
+from lodcheck.conformance.explain.trials import Trial, judged
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.running.fault_list import FaultList
+from lodcheck.conformance.running.fault_list import REPEATS, FaultList
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.pace import Pace
 from lodcheck.conformance.running.tally import Tally
@@ -235,10 +235,19 @@ class Search:
             return None
         built = build(self._operator, recipe)
         case = stored or built
-        if self._faults.would_repeat(recipe, case, shuns_crashes=self._spent_expense >= SLIGHT_EXPENSE):
+        shuns_crashes = self._faults.found and self._spent_expense >= SLIGHT_EXPENSE
+        probed = (
+            REPEATS
+            if shuns_crashes and self._faults.would_crash_again(case)
+            else self._faults.probed(recipe, case)
+        )
+        if probed is REPEATS:
             self._tally.result.skipped += 1
             return None
-        trial = self._faults.repeated_by(recipe, case) or judged(self._session, self._check, recipe, case)
+        if probed:
+            trial = Trial(self._operator, recipe, case, probed)
+        else:
+            trial = self._faults.repeated_by(recipe, case) or judged(self._session, self._check, recipe, case)
         trial.rebuilds = case is built or (
             identical(case.inputs, built.inputs) and identical(case.grads, built.grads)
         )

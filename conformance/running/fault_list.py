@@ -21,7 +21,7 @@ from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.checks.output import compare_outputs
 from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Passed, Stop, Verdict
+from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.severity import Reading, is_ordinary, rate_apart, rated, reading_of
 from lodcheck.conformance.explain.shrinking import shrink_within
@@ -34,9 +34,10 @@ from lodcheck.conformance.search.planning import Cell
 from lodcheck.conformance.tolerance.elements import CLEARLY_INSIDE
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.identity import is_side_of, may_show_as
-from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Counts, Finding, Phase, Result
+from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Counts, Finding, Result
 
-_REPEATS, _TWIN_SEEDS = 3, 30
+REPEATS = Inconclusive("it would only show a fault again")
+_CONFIRMATIONS, _TWIN_SEEDS = 3, 30
 _ENOUGH_OCCURRENCES = 12  # of a settled fault in one search, to have met every tensor that it reaches
 _SHARE_FOR_A_REPEAT = 0.1  # of an explanation's budget, to shrink a fault that another search has explained
 
@@ -96,40 +97,36 @@ class FaultList:
         )
         return trial if covered or trial.failure.kind != "fail" else None
 
-    def would_repeat(self, recipe: Recipe, case: Case, shuns_crashes: bool) -> bool:
-        """Whether judging the case would cost much, and only show a fault again."""
-        crashes = [fault for fault in self.found if shuns_crashes and fault.failure.kind != "fail"]
-        is_large = bool(self.found) and Trial(self._operator, recipe, case, Passed()).is_large
-        settled = [
-            f for f in self.found if (is_large or f.occurrences >= _ENOUGH_OCCURRENCES) and f.is_settled
-        ]
-        features = features_of(self._operator, case) if crashes or settled else {}
-        if self._would_crash_again([fault for fault in crashes if fault.expects(features)], case):
-            return True
-        phases = {fault.failure.phase for fault in settled if fault.expects(features)}
-        return bool(phases) and self._fails_no_other_way(phases, case)
+    def probed(self, recipe: Recipe, case: Case) -> Verdict | None:
+        """`REPEATS`, or the kernel's crash, for a case whose values would only show a settled fault again.
 
-    def _fails_no_other_way(self, wrong_phases: set[Phase], case: Case) -> bool:
-        """Whether the kernel survives the case, and is right in the other pass.
-
-        The values of `wrong_phases` are not judged.
+        The kernel is called, but the values of the wrong pass get no reference. None if the case has to be judged.
         """
-        session, calls_backward = self._session, bool(case.grads) and self._check.backward
+        is_large = bool(self.found) and Trial(self._operator, recipe, case, Passed()).is_large
+        often = (fault for fault in self.found if is_large or fault.occurrences >= _ENOUGH_OCCURRENCES)
+        settled = [fault for fault in often if fault.is_settled]
+        features = features_of(self._operator, case) if settled else {}
+        wrong_phases = {fault.failure.phase for fault in settled if fault.expects(features)}
+        session, ends_forward = self._session, self._check.forward and "forward" in wrong_phases
+        if not (ends_forward or (wrong_phases and case.grads and self._check.backward)):
+            return None
         try:
             outputs = session.forward(case)
-            if self._check.forward and "forward" in wrong_phases:
-                return True
-            with np.errstate(all="ignore"):
-                if self._check.forward:
-                    compare_outputs(session, self._operator, case, outputs)
-                usable = with_usable_upstream(session, self._operator, case, outputs)
-            for route in session.support(case.op).routes if calls_backward else ():
-                session.backward(usable, route)
-        except Stop:
-            return False
-        return calls_backward
+            if not ends_forward:
+                with np.errstate(all="ignore"):
+                    if self._check.forward:
+                        compare_outputs(session, self._operator, case, outputs)
+                    usable = with_usable_upstream(session, self._operator, case, outputs)
+                for route in session.support(case.op).routes:
+                    session.backward(usable, route)
+        except Stop as stop:  # a death may not come a second time
+            return stop.verdict if isinstance(stop.verdict, Failure) and stop.verdict.is_fatal else None
+        return REPEATS
 
-    def _would_crash_again(self, faults: list[Fault], case: Case) -> bool:
+    def would_crash_again(self, case: Case) -> bool:
+        """Whether the case is expected to repeat a crash or a hang, and shows no other fault before that."""
+        features = features_of(self._operator, case)
+        faults = [fault for fault in self.found if fault.failure.kind != "fail" and fault.expects(features)]
         # A crash that has only shown on edge cases is graver if it shows on this one.
         if not faults or (is_ordinary(case) and all(rated(f.met)[0] == "edge" for f in faults)):
             return False
@@ -302,7 +299,7 @@ class FaultList:
 
         A worker that was told to stop fails in another way, which shows no race.
         """
-        times = _REPEATS if trial.failure.kind == "fail" and not trial.is_large else 1
+        times = _CONFIRMATIONS if trial.failure.kind == "fail" and not trial.is_large else 1
         verdicts = (self._check.judge(self._session, trial.case) for _ in range(times))
         return any(isinstance(verdict, Passed) for verdict in verdicts)
 

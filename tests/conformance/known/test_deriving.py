@@ -7,7 +7,7 @@ import pytest
 
 from lodcheck.conformance.known.deriving import entries_for
 from lodcheck.reports.model.conditions import Condition
-from lodcheck.reports.model.run import Finding, Flaw, Mismatch, Result, Run
+from lodcheck.reports.model.run import INTERMITTENT, Finding, Flaw, Mismatch, Result, Run
 from tests.conformance.builtin import load_known_failures
 from tests.conformance.commands import quick_run
 
@@ -71,6 +71,11 @@ def test_an_overflow_is_known_beyond_its_threshold_whatever_it_ends_in():
 @pytest.mark.parametrize(("share", "phases"), [(1.0, ("forward",)), (0.8, ()), (0.0, ())])
 def test_a_misread_that_the_forward_pass_can_survive_is_known_in_both(share, phases):
     assert [entry.phases for entry in entries("layout", finding(WRONG, share, LONG))] == [phases]
+
+
+def test_a_misread_that_does_not_repeat_is_known_in_any_dtype_and_pass():
+    (entry,) = entries("layout", replace(finding(WRONG, None), explained=False, hints=[INTERMITTENT]))
+    assert (entry.checks, entry.dtypes, entry.phases) == (("layout",), (), ())
 
 
 def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fault():
