@@ -298,3 +298,11 @@ def test_a_gradient_that_cancels_beside_a_large_offset_raises_no_alarm():
         "cross_attention", "float64", [1] * 63, seed=4873, values="offset", define=DEFINITIONS, **choices
     )
     assert_conforms(KERNELS["numpy"], case, checks="gradient", define=DEFINITIONS)
+
+
+def test_flushed_denormals_among_exact_values_are_no_steady_error(tmp_path):
+    case = make_case(
+        "sequence_pool", "float16", [1] * 408, pool_type="max", upstream="out", width=3, seed=894
+    )
+    assert (np.abs(case.grads["out"]) < np.finfo(np.float16).smallest_normal).any()
+    assert_conforms(variant("flushed denormals", tmp_path), case, checks="gradient")
