@@ -105,8 +105,8 @@ def delta_rule(q: Any, lengths: Any, k: Any, v: Any, beta: Any, log_decay: Any, 
 
 
 def crf_log_partition(scores: Any, lengths: Any, moves: Any) -> Any:
-    # bfloat16 rounds a log-sum near 450 by up to 1, which scales the gradient by up to e at every step.
-    wide = torch.float32 if scores.dtype == torch.bfloat16 else scores.dtype
+    # 16 bits round a log-sum of some hundreds by 0.1 to 1. That scales the gradient at every step, and compounds.
+    wide = torch.promote_types(scores.dtype, torch.float32)
     return crf_in_the_dtype(scores.to(wide), lengths, moves.to(wide)).to(scores.dtype)
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from calibration import variants
 from calibration.defined import DEFINITIONS, KERNELS
 from calibration.tiled.variants import VARIANTS
 from lodcheck.conformance import Rows, assert_conforms, make_case, operator
@@ -301,8 +302,9 @@ def test_a_gradient_that_cancels_beside_a_large_offset_raises_no_alarm():
 
 
 def test_flushed_denormals_among_exact_values_are_no_steady_error(tmp_path):
+    flushing = next(each for each in variants.VARIANTS if each.name == "flushed denormals")
     case = make_case(
         "sequence_pool", "float16", [1] * 408, pool_type="max", upstream="out", width=3, seed=894
     )
     assert (np.abs(case.grads["out"]) < np.finfo(np.float16).smallest_normal).any()
-    assert_conforms(variant("flushed denormals", tmp_path), case, checks="gradient")
+    assert_conforms(flushing.load(tmp_path), case, checks="gradient")
