@@ -56,9 +56,8 @@ class IsolatedSession(Session):
         self._spare: PythonChild | None = None  # already importing, once a process has been lost
         self._imports = 0
         self._slowest = 0.0
-        self._first_calls: dict[
-            tuple[str, str, str | None], float
-        ] = {}  # seconds, by operator, dtype and route
+        # The seconds of each kernel's first call, by operator, dtype and route.
+        self._first_calls: dict[tuple[str, str, str | None], float] = {}
         self._has_hung = False
         self._child: PythonChild | None = None
         self._connection: Connection | None = None

@@ -95,9 +95,8 @@ def _suspect(deviation: Deviation, name: str, allowance: Array) -> "_Suspect | N
         return None
     counts = expectation.magnitude(name) >= _CLEAR_OF_DENORMALS * expectation.rounding.smallest
     counts = counts & (allowance > 0) & np.isfinite(expected + errors) & ~expectation.undefined(name)
-    counts = counts & (
-        (expected == 0) | (np.abs(expected) >= expectation.rounding.smallest)
-    )  # else it may be flushed
+    may_be_flushed = (expected != 0) & (np.abs(expected) < expectation.rounding.smallest)
+    counts = counts & ~may_be_flushed
     weights = np.where(counts, 1 / allowance, 0.0)
     values = _weighted(expected, weights)
     if _weighted(errors, weights).max() <= _bound(expectation, name) * np.sqrt(np.mean(values**2)):
