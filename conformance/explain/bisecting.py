@@ -64,9 +64,12 @@ def _bisect_magnitude(evidence: Evidence, name: str) -> None:
     clearest = sorted(scalable, key=lambda trial: (trial.recipe.dtype != "float64", -trial.share))
     nearest = min(scalable, key=lambda trial: _magnitude(trial.features[name]))
     high = _magnitude(nearest.features[name])
-    for carrier in dict.fromkeys([nearest, *clearest[:_CARRIERS]]):
+    carriers = [trial.recipe for trial in dict.fromkeys([nearest, *clearest[:_CARRIERS]])]
+    # A recurrence may grow through its weights however small its inputs are. A single step follows them.
+    carriers += [replace(nearest.recipe, lengths=(1,))] * (nearest.recipe.rows > 1)
+    for carrier in carriers:
         low, target = NOTABLE_MAGNITUDE / 2, high / _SHARP**2
-        while high > low * _SHARP and (trial := trials.run(_scaled(trials, carrier.recipe, name, target))):
+        while high > low * _SHARP and (trial := trials.run(_scaled(trials, carrier, name, target))):
             reached = _magnitude(trial.features.get(name))
             if trials.shows_fault(trial) and reached < high:
                 evidence.add(trial)

@@ -354,3 +354,10 @@ def test_a_fault_that_needs_two_sizes_equal_says_so():
         (finding,) = result.findings
         assert "V_equals_K" in [each.feature for each in finding.conditions]
         assert finding.features["K"] == finding.features["V"] == 2
+
+
+def test_a_bound_is_found_where_a_recurrence_grows_through_its_weights():
+    pytest.importorskip("onnxruntime")
+    (result,) = run("onnxruntime", ops="lstm", dtypes="float32", checks="output", cases_dir=None).results
+    bounds = [c.min for each in result.findings for c in each.conditions if c.feature == "softplus_input_max"]
+    assert bounds and all(88 < bound < 92 for bound in bounds)  # exp overflows from 88.7
