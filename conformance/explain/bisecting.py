@@ -18,7 +18,6 @@ from lodcheck.reports.model.conditions import SOME_INPUT, SOME_MAGNITUDE, Condit
 
 _SHARP = 1.005  # the ratio of two numbers that agree to about three digits
 _CARRIERS = 4  # cases that are scaled: in one alone, the largest value may not be the one that matters
-_SCALINGS = 6  # tries to reach a magnitude
 _MOST_SUSPECTS = 64
 _BAND_VALUES = 256  # in a case that tests a band, since within one only some values may go wrong
 _USUAL, _FLUSHED = (
@@ -90,15 +89,11 @@ def _scaled(trials: Trials, recipe: Recipe, name: str, target: float) -> Recipe:
 
     That takes a few tries, since what a function inside the operator receives is not in proportion to the inputs.
     """
-    power, before = 1.0, None  # of the gain, with which it grows. A recurrence can make that a high one.
-    for _ in range(_SCALINGS):
+    for _ in range(4):
         reached = _magnitude(trials.features(recipe).get(name))
-        if not (0 < reached < math.inf and recipe.gain > 0) or abs(reached / target - 1) < (_SHARP - 1) / 2:
+        if not reached or abs(reached / target - 1) < (_SHARP - 1) / 2:
             break
-        here = math.log(recipe.gain), math.log(reached)
-        if before and here[0] != before[0]:
-            power = max((here[1] - before[1]) / (here[0] - before[0]), 1.0)
-        recipe, before = replace(recipe, gain=recipe.gain * (target / reached) ** (1 / power)), here
+        recipe = replace(recipe, gain=recipe.gain * target / reached)
     return recipe
 
 
