@@ -108,7 +108,7 @@ class FaultList:
         features = features_of(self._operator, case) if settled else {}
         wrong_phases = {fault.failure.phase for fault in settled if fault.expects(features)}
         session, ends_forward = self._session, self._check.forward and "forward" in wrong_phases
-        if not (ends_forward or (wrong_phases and case.grads and self._check.backward)):
+        if not (ends_forward or ("backward" in wrong_phases and case.grads and self._check.backward)):
             return None
         try:
             outputs = session.forward(case)
