@@ -1,4 +1,4 @@
-"""Hints that take further calls of the backend: padding that is read, a leak between sequences, a lower precision."""
+"""Hints that take further calls of the backend: padding or foreign memory that is read, a leak, a lower precision."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +22,7 @@ from lodcheck.reference.signature import Scope
 
 _NARROW_SUMS = "sums that are kept in 16 bits, and not in float32"
 _WITNESSES, _SEVERAL = 6, 8
+_REORDERED = 0.05  # of a wrong value: no other order of its sum moves it further
 # Of a kernel's errors in a precision to those of rounding just its inputs. It may round less than that, or more.
 _LEAST_RATIO, _MOST_RATIO = 1 / 16, 4
 
@@ -38,6 +39,21 @@ def experiments(session: Session, failing: Sequence[Trial]) -> tuple[list[str], 
             or _lower_precision(session, failing)
         )
     return ([], hint) if hint == _NARROW_SUMS else ([hint] if hint else [], None)
+
+
+def varies(session: Session, failing: Sequence[Trial]) -> bool:
+    """Whether a case's wrong value is another one after other calls, as a value from foreign memory is."""
+    wrong = [t for t in failing if t.failure.symptom == WRONG_VALUES and not t.is_large][:_WITNESSES]
+    witnesses = [(trial, mismatch) for trial in wrong if (mismatch := trial.failure.mismatch)]
+    with np.errstate(all="ignore"):
+        first = {trial: _result(session, trial, trial.case) for trial, _ in reversed(witnesses)}
+        for trial, mismatch in (*witnesses[1:], *witnesses[:1]):  # each follows another call than before
+            before, after, index = first[trial], _result(session, trial, trial.case), tuple(mismatch.index)
+            if before is None or after is None:
+                continue
+            if not np.isclose(before[index], after[index], _REORDERED, mismatch.allowance, True):
+                return True
+    return False
 
 
 def _result(session: Session, trial: Trial, case: Case) -> Array | None:

@@ -18,7 +18,7 @@ from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.model.conditions import Condition, Features, all_hold, storable
 from lodcheck.reports.model.files import FileError
 from lodcheck.reports.model.identity import identity_of, named_by_claim
-from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding
+from lodcheck.reports.model.run import KNOWN_MISTAKE, Finding, follows_memory
 
 _FEW_ROWS = 8
 
@@ -73,6 +73,15 @@ class Fault:
 
     def covers(self, trial: Trial) -> bool:
         return trial.errs_like(self.smallest) and self.expects(trial.features)
+
+    def accounts_for(self, other: "Fault") -> bool:
+        """Whether its results vary, and it covers every case of an earlier failure that did not repeat."""
+        return (
+            not other.repeatable
+            and follows_memory(self.explanation.hints)
+            and other.smallest.errs_like(self.smallest)
+            and all(self.expects(reading.features) for reading in other.met)
+        )
 
     def finding(self, backend: str, check: str, cases_dir: Path | None) -> Finding:
         failure, trial, said = self.failure, self.smallest, self.explanation

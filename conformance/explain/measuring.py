@@ -9,18 +9,20 @@ from lodcheck.conformance.explain.evidence import Evidence, breaking_only
 from lodcheck.conformance.explain.fitting import CHANCE
 from lodcheck.conformance.explain.fresh import Fresh
 from lodcheck.conformance.explain.same_fault import admit
+from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.explain.varying import dtypes_of
 from lodcheck.reports.model.conditions import Condition, Value
 from lodcheck.reports.model.run import DEPENDABLE_RATE
 
-_FIRST_INSIDE, _INSIDE, _FEWEST_OUTSIDE, _MOST_OUTSIDE, _LARGE_CASES = 8, 32, 12, 40, 3
+FIRST_INSIDE, _INSIDE, _FEWEST_OUTSIDE, _MOST_OUTSIDE, _LARGE_CASES = 8, 32, 12, 40, 3
+_LUCK = 0.25  # that one failure may have had, so that a single one does not pass for a rule
 
 
 def measure(evidence: Evidence, fresh: Fresh, conditions: Sequence[Condition]) -> bool:
     """Whether the conditions stand. It stops as soon as they must be fitted again."""
     is_large = evidence.smallest.is_large
     return (
-        _sample_inside(evidence, fresh, conditions, _LARGE_CASES if is_large else _FIRST_INSIDE)
+        _sample_inside(evidence, fresh, conditions, _LARGE_CASES if is_large else FIRST_INSIDE)
         and all(_sample_outside(evidence, fresh, each, conditions) for each in conditions)
         and (is_large or _sample_inside(evidence, fresh, conditions, _INSIDE))
         # The rate inside is better known now, and may call for more cases outside.
@@ -70,17 +72,29 @@ def _values_left_out(evidence: Evidence, condition: Condition) -> list[dict[str,
     return [{name: value} for value in values if is_listed and not condition.holds({name: value})]
 
 
-def bar_unsupported(evidence: Evidence, conditions: Sequence[Condition]) -> bool:
-    """Bars the first condition outside which cases do not fail clearly less often. Whether there is one."""
+def bar_unsupported(evidence: Evidence, conditions: Sequence[Condition], is_measured: bool = True) -> bool:
+    """Bars the first condition outside which cases do not fail clearly less often. Whether there is one.
+
+    Unless it is measured, its passes are those that it was picked for, among all features. Any feature may fit a
+    few passes by accident, so only variations of a failing case keep their full weight.
+    """
     fresh_rate, tried = evidence.rate(conditions), evidence.tried
+    counts, seeds = evidence.count(conditions, tried), {trial.recipe.seed for trial in evidence.failing}
     # Most cases outside are near a failing one. Of a rare fault, so are those inside that they compare with.
-    rate = min(max(fresh_rate, evidence.count(conditions, tried).share or 0), 0.99)
+    rate = min(max(fresh_rate, counts.share or 0), 0.99, 1 - _LUCK**counts.failed_inside)
+
+    def chance_of(outside: Sequence[Trial]) -> float:
+        count, failed = len(outside), sum(map(evidence.fails, outside))
+        return sum(math.comb(count, n) * rate**n * (1 - rate) ** (count - n) for n in range(failed + 1))
+
     odds = (FeatureType.COUNT, FeatureType.SIZE) if fresh_rate < 0.5 else (FeatureType.COUNT,)
     for condition in reversed(conditions):
         outside = breaking_only(condition, conditions, tried)
         outside = [trial for trial in outside if trial not in evidence.set_aside]
-        count, failed = len(outside), sum(map(evidence.fails, outside))
-        chance = sum(math.comb(count, n) * rate**n * (1 - rate) ** (count - n) for n in range(failed + 1))
+        chance = chance_of(outside)
+        if not is_measured:
+            variations = [trial for trial in outside if trial.recipe.seed in seeds]
+            chance = max(chance, min(chance * len(evidence.types), chance_of(variations)))
         # A large batch may pass only because a rare value seldom lands in the place that matters.
         sets_the_odds = (
             evidence.types[condition.feature] in odds and condition.min is None and condition.max is not None

@@ -7,11 +7,11 @@ from lodcheck.conformance.cases.recipe import Recipe
 from lodcheck.conformance.execution.verdict import Failure
 from lodcheck.conformance.explain.bisecting import bisect, propose_band
 from lodcheck.conformance.explain.evidence import Evidence
-from lodcheck.conformance.explain.experiments import experiments
+from lodcheck.conformance.explain.experiments import experiments, varies
 from lodcheck.conformance.explain.fitting import form_of
 from lodcheck.conformance.explain.fresh import Fresh
 from lodcheck.conformance.explain.hints import hints
-from lodcheck.conformance.explain.measuring import bar_unsupported, measure
+from lodcheck.conformance.explain.measuring import FIRST_INSIDE, bar_unsupported, measure
 from lodcheck.conformance.explain.reproducer import passes_in_words
 from lodcheck.conformance.explain.same_fault import admit
 from lodcheck.conformance.explain.severity import reading_of
@@ -19,7 +19,14 @@ from lodcheck.conformance.explain.shrinking import shrink
 from lodcheck.conformance.explain.trials import Trial, Trials, judged
 from lodcheck.conformance.explain.varying import earlier_calls, vary
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import AFTER_ANOTHER_CALL, DEPENDABLE_RATE, Counts, gravity
+from lodcheck.reports.model.run import (
+    AFTER_ANOTHER_CALL,
+    DEPENDABLE_RATE,
+    NOT_AS_A_FIRST_CALL,
+    OTHER_WRONG_VALUES,
+    Counts,
+    gravity,
+)
 
 _UNTIL_SHRUNK, _UNTIL_VARIED = 0.5, 0.7  # shares of the budget
 _MOST_ROUNDS = 40
@@ -57,6 +64,7 @@ class Study:
         if not mistake:
             more, mistake = experiments(trials.session, evidence.failing)
             said += more
+            said += [OTHER_WRONG_VALUES] if not notes and varies(trials.session, evidence.failing) else []
         self.explanation = replace(self.explanation, hints=[*said, *notes], mistake=mistake)
         self.shown = _judged_in_full(trials, smallest) or (smallest if notes else failing)
 
@@ -76,10 +84,13 @@ class Study:
     def _settle(self) -> None:
         """Fits, bisects and measures, until the conditions stand or the budget ends."""
         evidence, is_measured = self.evidence, False
-        for _ in range(_MOST_ROUNDS):
+        for number in range(_MOST_ROUNDS):
             conditions = evidence.fit()
             if self._trials.exhausted:
                 break
+            # Conditions that keep giving way may only be chasing passes by luck.
+            if number >= _MOST_ROUNDS / 2 and bar_unsupported(evidence, conditions, is_measured=False):
+                continue
             if loose := next((each for each in conditions if each not in self._bisected), None):
                 bisect(evidence, loose, conditions)
                 self._bisected |= {
@@ -88,12 +99,14 @@ class Study:
                 }
             elif is_measured := measure(evidence, self._fresh, conditions):
                 break
-        while bar_unsupported(evidence, conditions := evidence.fit()):
+        is_thorough = is_measured and not self._trials.exhausted
+        while bar_unsupported(evidence, conditions := evidence.fit(), is_thorough):
             pass
         inside = evidence.inside.get(frozenset(conditions), []) if is_measured else []
         outside = [trial for trial in evidence.near_misses if not all_hold(conditions, trial.features)]
         # Without fresh cases on both sides, and a failure among them, the counts are those of all that was tried.
         suffice = any(map(evidence.fails, inside)) and (outside or not conditions)
+        suffice = suffice and (is_thorough or len(inside) >= FIRST_INSIDE)
         counts = evidence.count(conditions, inside + outside if suffice else evidence.tried)
         self.explanation = replace(
             self.explanation,
@@ -130,7 +143,7 @@ def _smallest(trials: Trials, failing: Trial) -> tuple[Trial, list[str]]:
         if again := trials.failing(failing.recipe, seeds):
             return shrink(trials, again), notes
     trials.done, trials.before_each = shrinking, lambda _: None
-    return smallest, ["It passes as a new process's first call: it depends on earlier calls."]
+    return smallest, [NOT_AS_A_FIRST_CALL]
 
 
 def _judged_in_full(trials: Trials, smallest: Trial) -> Trial | None:

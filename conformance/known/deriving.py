@@ -11,15 +11,17 @@ from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition
 from lodcheck.reports.model.run import (
     FINITE_DIFFERENCES,
-    INTERMITTENT,
+    OTHER_WRONG_VALUES,
     WITHOUT_RESULT,
     Finding,
     Flaw,
     Result,
     Run,
+    follows_memory,
 )
 
 _SELDOM = 5  # cases of the search that showed a fault
+_BAD_ACCESS = ("SIGSEGV", "SIGBUS")
 
 
 def entries_for(run: Run) -> Iterator[KnownFailure]:
@@ -59,18 +61,22 @@ def _entries_of(
             # An overflow may also end in a 0.
             if any(_is_magnitude(finding, each) for each in entry.when):
                 yield entry
+        elif result.check == LAYOUT.name and _may_go_unnoticed(finding, flaw):
+            # What it misreads decides in which dtype, pass and tensor it shows, and whether the process dies.
+            yield replace(entry, dtypes=entry.dtypes * finding.explained, kinds=(), phases=(), tensors=())
+        elif OTHER_WRONG_VALUES in finding.hints and entry.when:
+            # In a larger case, the foreign memory that it reads may not be mapped.
+            yield replace(entry, kinds=("fail", "crash"), symptoms=(flaw.symptom, *_BAD_ACCESS), tensors=())
         elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
             yield replace(entry, when=())  # too rare to test them; the other dtypes stay checked
-        elif result.check == LAYOUT.name and INTERMITTENT in finding.hints:
-            # It follows what happened to be in memory, and so may show in any dtype and either pass.
-            yield replace(entry, dtypes=(), phases=(), tensors=())
-        elif (
-            result.check == LAYOUT.name and flaw.phase == "forward" and finding.failing_share not in (None, 1)
-        ):
-            # Where what it misreads happens to be right, the backward pass gets its turn.
-            yield replace(entry, kinds=(), phases=(), tensors=())
         else:
             yield entry
+
+
+def _may_go_unnoticed(finding: Finding, flaw: Flaw) -> bool:
+    return follows_memory(finding.hints) or (
+        flaw.phase == "forward" and finding.failing_share not in (None, 1)
+    )
 
 
 def _is_magnitude(finding: Finding, condition: Condition) -> bool:

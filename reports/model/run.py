@@ -51,6 +51,11 @@ AFTER_ANOTHER_CALL = (
 INTERMITTENT = (
     "The same case also passed: suspect a race, uninitialised memory, or state left by earlier calls."
 )
+NOT_AS_A_FIRST_CALL = "It passes as a new process's first call: it depends on earlier calls."
+OTHER_WRONG_VALUES = (
+    "The same case gave other wrong values after other calls: suspect a read out of bounds, uninitialised memory, or "
+    "a race."
+)
 NEEDS_CONTIGUOUS = "needs contiguous arrays"
 FEW_UNDECIDED = 2  # cases: so many are chance, even in a small check
 DEPENDABLE_RATE = (
@@ -147,6 +152,11 @@ class Flaw:
 
     def __str__(self) -> str:
         return f"{self.phase}, {self.symptom}" + (f" ({self.tensor})" if self.tensor else "")
+
+
+def follows_memory(hints: Iterable[str]) -> bool:
+    """Whether these hints say that one case was seen to give different results."""
+    return not {AFTER_ANOTHER_CALL, INTERMITTENT, NOT_AS_A_FIRST_CALL, OTHER_WRONG_VALUES}.isdisjoint(hints)
 
 
 def gravity(severity: Severity | None) -> int:

@@ -1,5 +1,6 @@
 """What a finding says holds for cases other than those it was drawn from."""
 
+import zlib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from calibration.faults import FAULTS
 from lodcheck import reference
 from lodcheck.backends import load
 from lodcheck.conformance import Rows, operator, run
+from lodcheck.conformance.explain import trials
 from lodcheck.conformance.known.writing import known_failures_text
 from lodcheck.reference.lod_tensor import like, rows_of
 from lodcheck.reports.model.causes import causes
@@ -361,3 +363,34 @@ def test_a_bound_is_found_where_a_recurrence_grows_through_its_weights():
     (result,) = run("onnxruntime", ops="lstm", dtypes="float32", checks="output", cases_dir=None).results
     bounds = [c.min for each in result.findings for c in each.conditions if c.feature == "softplus_input_max"]
     assert bounds and all(88 < bound < 92 for bound in bounds)  # exp overflows from 88.7
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_when_the_budget_ends_passes_by_luck_give_no_list_of_values(monkeypatch, seed):
+    monkeypatch.setattr(trials, "BUDGET", 60)
+    kinds = {name: [f"{name}{number}" for number in range(12)] for name in "abc"}
+
+    @operator(inputs={"x": Rows("D")}, outputs={"out": Rows("D")}, attributes=kinds)
+    def twice(x, *, a="a0", b="b0", c="c0"):
+        return 2 * x
+
+    def kernel(x, *, a, b, c):
+        is_lucky = zlib.crc32(rows_of(x).tobytes() + (a + b + c).encode()) % 5 == 0
+        return like(x, rows_of(x) * (2 if is_lucky else 3))
+
+    found = findings(kernels(twice=kernel), twice, "output", seed=seed)
+    assert found and not any(finding.conditions for finding in found)
+
+
+def test_one_failure_that_no_variation_repeats_is_not_described_as_a_rule(monkeypatch):
+    monkeypatch.setattr(trials, "BUDGET", 30)
+    unlucky = []
+
+    def sequence_reverse(x):
+        case = x.data.tobytes(), x.data.shape, str(x.lod)
+        unlucky.extend([case] * (len(x.data) > 20))
+        assert case not in unlucky[:1]
+        return reference.sequence_reverse(x)
+
+    (finding,) = findings(kernels(sequence_reverse=sequence_reverse), "sequence_reverse", "output")
+    assert not finding.conditions and "no condition was found" in finding.when

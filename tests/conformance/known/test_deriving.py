@@ -9,7 +9,7 @@ from lodcheck.conformance.known.deriving import entries_for
 from lodcheck.reports.model.conditions import Condition
 from lodcheck.reports.model.run import INTERMITTENT, Finding, Flaw, Mismatch, Result, Run
 from tests.conformance.builtin import load_known_failures
-from tests.conformance.commands import quick_run
+from tests.conformance.commands import here, quick_run, write_backend
 
 pytestmark = pytest.mark.usefixtures("scratch")
 
@@ -75,7 +75,7 @@ def test_a_misread_that_the_forward_pass_can_survive_is_known_in_both(share, pha
 
 def test_a_misread_that_does_not_repeat_is_known_in_any_dtype_and_pass():
     (entry,) = entries("layout", replace(finding(WRONG, None), explained=False, hints=[INTERMITTENT]))
-    assert (entry.checks, entry.dtypes, entry.phases) == (("layout",), (), ())
+    assert (entry.checks, entry.dtypes, entry.phases, entry.kinds) == (("layout",), (), (), ())
 
 
 def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fault():
@@ -129,3 +129,42 @@ def test_a_fault_that_crashes_or_gives_wrong_values_is_one_fault():
     written = load_known_failures("known.toml")
     assert {entry.kinds for entry in written} == {("fail",), ("crash",)}
     assert {entry.when for entry in written} == {(Condition("all_empty", (True,)),)}
+
+
+READS_PAST_THE_BATCH = """
+import os, signal
+import numpy as np
+from lodcheck import reference
+dtypes = ("float32",)
+supports = {"sequence_pool": {"pool_type": ["sum"], "rank": [2], "lod_depth": [1], "pad_value": [0.0]}}
+foreign = np.random.default_rng()
+
+def sequence_pool(x, *, pool_type):
+    if len(x.lengths) > 1000 and DIES:
+        os.kill(os.getpid(), signal.SIGSEGV)
+    out = reference.sequence_pool(x, pool_type=pool_type)
+    out[x.lengths == 0] = foreign.uniform(1, 100)
+    return out
+"""
+
+
+def test_a_read_of_foreign_memory_is_known_when_it_kills_too_but_only_inside_its_conditions():
+    def status(dies, options):
+        backend = write_backend(Path(), READS_PAST_THE_BATCH.replace("DIES", dies), f"k{len(dies)}.py")
+        return here(f"run {backend} --op sequence_pool --jobs 1 {options}")
+
+    _, output = status("False", "--check output --profile quick --write-known-failures known.toml")
+    assert "gave other wrong values" in output and "fails when a sequence is empty" in output
+    known = "--check scale --known-failures known.toml"
+    assert (
+        status("0 in x.lengths", f"{known} --json r.json")[0] == 0 and "SIGSEGV" in Path("r.json").read_text()
+    )
+    assert status("True", known)[0] == 1
+
+
+def test_a_steady_wrong_value_is_not_known_as_a_death():
+    _, output = quick_run(
+        TANH.replace("WRONG", "0.5"), "--op tanh --check output --write-known-failures known.toml"
+    )
+    assert "other wrong values" not in output
+    assert {entry.kinds for entry in load_known_failures("known.toml")} == {("fail",)}
