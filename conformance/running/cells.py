@@ -16,11 +16,12 @@ from lodcheck.conformance.execution.compiling import compiles
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
 from lodcheck.conformance.explain.faults import Fault
-from lodcheck.conformance.explain.trials import Trial, judged
+from lodcheck.conformance.explain.trials import judged
 from lodcheck.conformance.operators.case import Case
-from lodcheck.conformance.running.fault_list import REPEATS, FaultList
+from lodcheck.conformance.running.fault_list import FaultList
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.pace import Pace
+from lodcheck.conformance.running.repeats import Repeats
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.large import substitutes
 from lodcheck.conformance.search.opening import opening
@@ -86,6 +87,7 @@ class Search:
         self._tally = Tally(session.name, self._operator, cell, options.known)
         self._domain = search_space(self._operator, self._support, self._check)
         self._faults = FaultList(session, cell, self._domain, self._tally, options)
+        self._repeats = Repeats(session, self._check, self._tally, self._faults.found)
         self._steps, self._impatient = self._search(), False
         self._expense = self._expense_before = 0  # in its earlier steps; the session's before this one
         self.seconds = 0.0
@@ -235,19 +237,10 @@ class Search:
             return None
         built = build(self._operator, recipe)
         case = stored or built
-        shuns_crashes = self._faults.found and self._spent_expense >= SLIGHT_EXPENSE
-        probed = (
-            REPEATS
-            if shuns_crashes and self._faults.would_crash_again(case)
-            else self._faults.probed(recipe, case)
-        )
-        if probed is REPEATS:
+        trial = self._repeats.judged(recipe, case, shuns_crashes=self._spent_expense >= SLIGHT_EXPENSE)
+        if trial is None:
             self._tally.result.skipped += 1
             return None
-        if probed:
-            trial = Trial(self._operator, recipe, case, probed)
-        else:
-            trial = self._faults.repeated_by(recipe, case) or judged(self._session, self._check, recipe, case)
         trial.rebuilds = case is built or (
             identical(case.inputs, built.inputs) and identical(case.grads, built.grads)
         )

@@ -9,36 +9,27 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from lodcheck.conformance import checks
 from lodcheck.conformance.cases.building import build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.dtypes import DTYPES, finfo
-from lodcheck.conformance.cases.features import features_of
 from lodcheck.conformance.cases.files import check_arguments
 from lodcheck.conformance.cases.recipe import Recipe
-from lodcheck.conformance.checks.output import compare_outputs
-from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
+from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.faults import Fault
-from lodcheck.conformance.explain.severity import Reading, is_ordinary, rate_apart, rated, reading_of
+from lodcheck.conformance.explain.severity import Reading, rate_apart, reading_of
 from lodcheck.conformance.explain.shrinking import shrink_within
 from lodcheck.conformance.explain.study import Explanation, Study
 from lodcheck.conformance.explain.trials import Trial, Trials, judged
-from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.planning import Cell
-from lodcheck.conformance.tolerance.elements import CLEARLY_INSIDE
 from lodcheck.reports.model.conditions import Condition, all_hold
 from lodcheck.reports.model.identity import is_side_of, may_show_as
 from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Counts, Finding, Result
 
-REPEATS = Inconclusive("it would only show a fault again")
 _CONFIRMATIONS, _TWIN_SEEDS = 3, 30
-_ENOUGH_OCCURRENCES = 12  # of a settled fault in one search, to have met every tensor that it reaches
 _SHARE_FOR_A_REPEAT = 0.1  # of an explanation's budget, to shrink a fault that another search has explained
 
 
@@ -81,61 +72,6 @@ class FaultList:
                 os.unlink(path)
         return findings
 
-    def repeated_by(self, recipe: Recipe, case: Case) -> Trial | None:
-        """The case's trial, if it is expected to show a wrong result that has been found, and it does."""
-        faults = [fault for fault in self.found if fault.failure.kind == "fail"]
-        features = features_of(self._operator, case, has_failed=True) if faults else {}
-        if not any(fault.expects(features) for fault in faults):
-            return None
-        with self._session.with_few_runs():
-            trial = judged(self._session, self._check, recipe, case)
-        if not isinstance(trial.verdict, Failure):  # a share that is recorded has all its noise runs
-            return trial if trial.share <= CLEARLY_INSIDE else None
-        trial.features = features
-        covered = self._tally.known_as(trial) or any(
-            not fault.known and fault.covers(trial) for fault in faults
-        )
-        return trial if covered or trial.failure.kind != "fail" else None
-
-    def probed(self, recipe: Recipe, case: Case) -> Verdict | None:
-        """`REPEATS`, or the kernel's crash, for a case whose values would only show a settled fault again.
-
-        The kernel is called, but the values of the wrong pass get no reference. None if the case has to be judged.
-        """
-        is_large = bool(self.found) and Trial(self._operator, recipe, case, Passed()).is_large
-        often = (fault for fault in self.found if is_large or fault.occurrences >= _ENOUGH_OCCURRENCES)
-        settled = [fault for fault in often if fault.is_settled]
-        features = features_of(self._operator, case) if settled else {}
-        wrong_phases = {fault.failure.phase for fault in settled if fault.expects(features)}
-        session, ends_forward = self._session, self._check.forward and "forward" in wrong_phases
-        if not (ends_forward or ("backward" in wrong_phases and case.grads and self._check.backward)):
-            return None
-        try:
-            outputs = session.forward(case)
-            if not ends_forward:
-                with np.errstate(all="ignore"):
-                    if self._check.forward:
-                        compare_outputs(session, self._operator, case, outputs)
-                    usable = with_usable_upstream(session, self._operator, case, outputs)
-                for route in session.support(case.op).routes:
-                    session.backward(usable, route)
-        except Stop as stop:  # a death may not come a second time
-            return stop.verdict if isinstance(stop.verdict, Failure) and stop.verdict.is_fatal else None
-        return REPEATS
-
-    def would_crash_again(self, case: Case) -> bool:
-        """Whether the case is expected to repeat a crash or a hang, and shows no other fault before that."""
-        features = features_of(self._operator, case)
-        faults = [fault for fault in self.found if fault.failure.kind != "fail" and fault.expects(features)]
-        # A crash that has only shown on edge cases is graver if it shows on this one.
-        if not faults or (is_ordinary(case) and all(rated(f.met)[0] == "edge" for f in faults)):
-            return False
-        expected = [fault.failure for fault in faults]
-        verdict: Verdict = Declined("")
-        if self._check.forward and all(failure.phase == "backward" for failure in expected):
-            verdict = self._check.judge(self._session, replace(case, grads={}))
-        return not isinstance(verdict, Failure) or verdict.signature in (each.signature for each in expected)
-
     def record(self, trial: Trial) -> None:
         if trial.failure.kind != "fail" and trial.recipe.rows < 1000:
             # The reference has not seen this case yet. If it raises too, the kernel is not the one to blame.
@@ -145,6 +81,12 @@ class FaultList:
         fault.met.append(reading)
         if fault not in self.found:
             self.found.append(fault)
+            for sighting in [each for each in self.found if fault.accounts_for(each)]:
+                self.found.remove(sighting)
+                fault.met, fault.occurrences = (
+                    fault.met + sighting.met,
+                    fault.occurrences + sighting.occurrences,
+                )
             if self.is_costly and fault.study:
                 finding = fault.finding(self._session.name, self._cell.check, None)
                 self._session.memo.setdefault(("findings", self._cell.op), []).append(finding)
