@@ -84,7 +84,7 @@ class IsolatedSession(Session):
             self.expense, self._has_hung = self.expense + HANG_EXPENSE, True
             self.restart()
             message = f"no result after {limit:g} s (--timeout sets the limit)"
-            raise Stop(Failure("timeout", phase, "no result", message, log=log)) from None
+            raise Stop(Failure("timeout", phase, "no result", message, log=log, waited=limit)) from None
         except Gone:
             symptom = cause_of_death(self._end_server(grace=2.0))
             raise Stop(

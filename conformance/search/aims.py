@@ -11,6 +11,7 @@ from lodcheck.conformance.cases.domain import ASKED_SIZES, Domain
 from lodcheck.conformance.cases.lods import LONG_SECOND_LENGTHS
 from lodcheck.conformance.cases.recipe import Lengths
 from lodcheck.conformance.operators.declaration import EDGES
+from lodcheck.reference.signature import Scope
 from lodcheck.reports.model.conditions import Value
 
 PAST_16_BITS = 2**16 + 1  # where a grid ends, and an index of 16 bits
@@ -130,6 +131,17 @@ def rising_aims(domain: Domain, random: Random, with_ends: bool) -> Iterator[Aim
     if operator.ragged:
         yield Aim(Batch(2300, 31, "full"))  # as many rows
         yield Aim(Batch(PAST_16_BITS + 500, 2, "sparse"))
+
+
+def long_sum_aims(domain: Domain) -> Iterator[Aim]:
+    """A parameter's gradient has a term from every row. Added in 16 bits, terms of one sign soon stop counting."""
+    operator = domain.operator
+    given = {axis: True for axis in operator.optional_axes if True in domain.axes[axis]}
+    plain = domain.simplest(upstream_values="positive", **given) or {}
+    has_parameter = any(tensor.scope is Scope.SHARED for tensor in operator.inputs)
+    if has_parameter and plain.get("upstream_values") == "positive":
+        left_open = (*operator.sizes, "values", "upstream")
+        yield Aim(Batch(1, 1100), {axis: value for axis, value in plain.items() if axis not in left_open})
 
 
 def _reach(domain: Domain, size: str) -> int:

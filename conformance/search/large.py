@@ -21,7 +21,7 @@ from lodcheck.conformance.cases.lods import ALIKE, relation_axis, up_to
 from lodcheck.conformance.cases.recipe import Recipe, ties_in
 from lodcheck.conformance.cases.values import FAR_REACHING
 from lodcheck.conformance.operators.declaration import EDGES
-from lodcheck.conformance.search.aims import Aim, quick_aims, real_aims, rising_aims
+from lodcheck.conformance.search.aims import Aim, long_sum_aims, quick_aims, real_aims, rising_aims
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.profiles import QUICK, Profile
 from lodcheck.reference.signature import EQUALS
@@ -59,6 +59,8 @@ def large_recipes(
             share = _OUT_OF_TURN if waits and aim.is_extra else _LIGHT if aim.is_extra or not leads else 1
             for recipe in planner.recipes(aim, share):
                 recipes += [recipe] if few_shapes else _for_each_kernel(domain, recipe)
+    if profile.tier != QUICK and dtype.endswith("16") and dtype == profile.dtypes[-1]:  # the coarsest
+        recipes += [each for aim in long_sum_aims(domain) for each in planner.recipes(aim, 1)]
     return sorted(recipes, key=partial(work_of, operator))
 
 

@@ -18,6 +18,7 @@ from lodcheck.conformance.running import cells
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.search.planning import PROFILES, Cell, fixed, search_space
 from lodcheck.reference.lod_tensor import LoDTensor, like, rows_of
+from tests.conformance.commands import write_backend
 
 SEEDS = pytest.mark.parametrize("seed", [0, 1])
 
@@ -423,6 +424,43 @@ def test_a_slow_kernel_is_spared_the_sizes_that_it_could_not_finish(monkeypatch)
 
     result = searched("sequence_reverse", "scale", 0, sequence_reverse=sequence_reverse)
     assert result.status == "pass" and "by its pace so far" in str(result.reasons)
+
+
+TAKES_ITS_TIME = """
+import time
+from lodcheck.backends.numpy_backend import sequence_reverse as right
+few_shapes = False
+
+def sequence_reverse(x):
+    count = len(x.lengths)
+    time.sleep({})
+    return right(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("seconds", "status"), [("5 * (count / 66000) ** 2", "pass"), ("99 * (count > 40000)", "timeout")]
+)
+def test_a_quadratic_kernel_is_slow_and_one_that_stops_at_a_size_hangs(
+    tmp_path, monkeypatch, seconds, status
+):
+    monkeypatch.setattr(cells, "_TO_KNOW_THE_PACE", np.inf)
+    backend = write_backend(tmp_path, TAKES_ITS_TIME.format(seconds))
+    options = {"dtypes": "float32", "checks": "scale", "jobs": 1, "cases_dir": None, "explain_seconds": 0}
+    (result,) = run(backend, ops="sequence_reverse", timeout=4, **options).results
+    assert result.status == status and ("by its pace" in str(result.reasons)) == (status == "pass")
+
+
+@SEEDS
+def test_a_costly_operator_has_a_long_sum_in_its_parameters_gradients_in_bfloat16(seed):
+    recipes = large_recipes("gru_layer", "bfloat16", seed, gru_layer_vjp=fast.gru_layer_vjp)
+    assert any(
+        each.rows > 1000
+        and each["upstream"]
+        and each["has_bias_hh"]
+        and each["upstream_values"] == "positive"
+        for each in recipes
+    )
 
 
 def test_a_definition_that_returns_early_on_small_cases_gets_none_that_it_cannot_hold():
