@@ -47,12 +47,13 @@ def _variations(trials: Trials, recipe: Recipe) -> Iterator[Recipe]:
     if trials.compiles:  # other offsets in arrays of the same shapes need no compiling
         is_padded, random = trials.session.support(recipe.op).form.is_padded, Random(0)
         yield from (of_the_same_shape(domain, recipe, is_padded, random) for _ in _BATCHES)
+    # Conditions that name no dtype speak for all of them.
+    yield from (replace(recipe, dtype=dtype) for dtype in dtypes_of(trials))
     yield from (replace(recipe, lengths=lengths) for lengths in batches[:4])
     # Shrinking left an axis off its simplest value only where that matters. Fresh cases do most for the others.
     plain = [axis for axis, values in domain.axes.items() if recipe[axis] == values[0]]
     for axis in (axis for axis in domain.axes if axis not in plain):
         yield from (recipe.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis))
-    yield from (replace(recipe, dtype=dtype) for dtype in dtypes_of(trials))
     for axis in plain:
         yield from (recipe.choosing(**{axis: value}) for value in _alternatives(domain, recipe, axis)[:2])
     yield from (replace(recipe, lengths=lengths) for lengths in (*batches[4:], *_BATCHES))

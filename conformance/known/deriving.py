@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lodcheck.conformance.checks import EXTREMES, LAYOUT, NUMERIC_GRADIENT, OUTPUT, PURITY
+from lodcheck.conformance.cases.dtypes import DTYPES
+from lodcheck.conformance.checks import EXTREMES, LAYOUT, NUMERIC_GRADIENT, OUTPUT, PURITY, SCALE, Check
 from lodcheck.conformance.execution.verdict import WRONG_VALUES
+from lodcheck.conformance.explain.trials import CLEAR_SHARE
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.search.precedents import found_in
 from lodcheck.reports.model.causes import Cause, causes
@@ -57,7 +59,7 @@ def _entries_of(
         entry = replace(_from_finding(result, finding, cause.finding, flaw), tensors=tensors)
         if is_loose and flaw.symptom == finding.symptom:
             wide = replace(entry, dtypes=(), when=(), non_finite=True)
-            yield replace(wide, checks=(EXTREMES.name,), tensors=()) if _needs_extremes(cause) else wide
+            yield replace(wide, checks=(EXTREMES.name,), tensors=()) if _needs(cause, EXTREMES) else wide
             # An overflow may also end in a 0.
             if any(_is_magnitude(finding, each) for each in entry.when):
                 yield entry
@@ -67,10 +69,20 @@ def _entries_of(
         elif OTHER_WRONG_VALUES in finding.hints and entry.when:
             # In a larger case, the foreign memory that it reads may not be mapped.
             yield replace(entry, kinds=("fail", "crash"), symptoms=(flaw.symptom, *_BAD_ACCESS), tensors=())
+        elif _needs(cause, SCALE) and _is_marginal(finding):
+            # Rounding that piles up gets past the allowance in whichever large case and tensor it happens to.
+            alike = tuple(each for each in DTYPES if DTYPES[each].itemsize == DTYPES[result.dtype].itemsize)
+            yield replace(entry, checks=(SCALE.name,), dtypes=alike, when=(), tensors=())
+            if entry.when:
+                yield replace(entry, dtypes=alike)
         elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
             yield replace(entry, when=())  # too rare to test them; the other dtypes stay checked
         else:
             yield entry
+
+
+def _is_marginal(finding: Finding) -> bool:
+    return finding.mismatch is not None and finding.mismatch.error < CLEAR_SHARE * finding.mismatch.allowance
 
 
 def _may_go_unnoticed(finding: Finding, flaw: Flaw) -> bool:
@@ -94,8 +106,8 @@ def _is_non_finite(finding: Finding) -> bool:
     return finding.mismatch is not None and finding.mismatch.is_non_finite
 
 
-def _needs_extremes(cause: Cause) -> bool:
-    return list(cause.seen_in) == [EXTREMES.name]
+def _needs(cause: Cause, check: Check) -> bool:
+    return list(cause.seen_in) == [check.name]
 
 
 def _is_seldom(cause: Cause) -> bool:
@@ -105,7 +117,7 @@ def _is_seldom(cause: Cause) -> bool:
 def _has_loose_conditions(cause: Cause, is_one_of_several: bool) -> bool:
     """Where a NaN goes depends on where it starts, which no feature says. Each seed then finds other conditions."""
     return cause.finding.shows_by_chance or (
-        _needs_extremes(cause) and (_is_seldom(cause) or is_one_of_several)
+        _needs(cause, EXTREMES) and (_is_seldom(cause) or is_one_of_several)
     )
 
 

@@ -78,6 +78,16 @@ def test_a_misread_that_does_not_repeat_is_known_in_any_dtype_and_pass():
     assert (entry.checks, entry.dtypes, entry.phases, entry.kinds) == (("layout",), (), (), ())
 
 
+def test_a_marginal_error_of_large_cases_is_known_there_in_both_16_bit_dtypes_and_a_clear_one_is_not():
+    marginal = finding(replace(WRONG, allowance=0.3), 1.0, LONG)
+    assert [(entry.checks, entry.dtypes, entry.when) for entry in entries("scale", marginal)] == [
+        (("scale",), ("float16", "bfloat16"), ()),
+        ((), ("float16", "bfloat16"), (LONG,)),
+    ]
+    assert [entry.when for entry in entries("scale", finding(WRONG, 1.0, LONG))] == [(LONG,)]
+    assert [entry.when for entry in entries("output", marginal)] == [(LONG,)]
+
+
 def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fault():
     two = finding(NAN, 1.0, LONG), finding(NAN, 1.0, Condition("has_empty", (True,)))
     assert [entry.non_finite for entry in entries("extremes", *two)] == [True, True]
