@@ -73,7 +73,12 @@ def saturating_recipes(domain: Domain, dtype: str, tier: int, random: Random) ->
     and odd ones a scale that rounds. In 16 bits, the rounding of the inputs alone would decide the result.
     """
     operator = domain.operator
-    if tier == QUICK or dtype != "float32" or not operator.equal_sizes or "mixed" not in domain.axes["values"]:
+    if (
+        tier == QUICK
+        or dtype != "float32"
+        or not operator.equal_sizes
+        or "mixed" not in domain.axes["values"]
+    ):
         return
     wishes: dict[str, Value] = dict.fromkeys(map(relation_axis, operator.other_lods), "same")
     wishes |= {size: domain.nearest(size, _ODD_SIZE) for pair in operator.equal_sizes for size in pair}

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from lodcheck.conformance.cases.bounds import within_bounds
 from lodcheck.conformance.cases.grouping import Grouping
-from lodcheck.conformance.operators.case import float_arrays, map_floats
+from lodcheck.conformance.operators.case import Case, float_arrays, map_floats
 from lodcheck.conformance.operators.defining.batching import Steps
 from lodcheck.conformance.operators.evaluation import StepNoise
 from lodcheck.conformance.tolerance.allowance import Noisy, Perturbed, absorbing, covering
@@ -144,16 +144,33 @@ class EveryStep(Noisy):
         """
         key, case = ("needs extremes", sequences.tobytes()), expectation.case
         if key not in expectation.memo:
-            quiet = StepNoise(np.random.default_rng(0), 0.0, 0.0, 0.0, np.inf, passes_extremes=False)
-            without = self.mathematics.backward(case.grads, case.arguments, quiet, sequences.tolist()).arrays
-            whole = expectation.values
-            if len(sequences) < len(_lengths(expectation)):
-                whole = self.mathematics.backward(case.grads, case.arguments, None, sequences.tolist()).arrays
-            scales = {n: np.maximum(expectation.magnitude(n), expectation.upstream_scale(n)) for n in without}
-            expectation.memo[key] = any(
-                (np.abs(without[n] - whole[n]) > _UNCHANGED * scales[n]).any() for n in without
+            is_whole = len(sequences) == len(_lengths(expectation))
+            changes = self._changes_without_extremes(
+                case, sequences, expectation.values if is_whole else None
             )
+
+            def exceed(scale: Callable[[str], Array]) -> bool:
+                return any((change > _UNCHANGED * scale(name)).any() for name, change in changes.items())
+
+            needs = exceed(
+                lambda name: np.maximum(expectation.magnitude(name), expectation.upstream_scale(name))
+            )
+            # Where large terms cancel, float64's own rounding changes them too. Mild inputs tell which it is.
+            if needs and not exceed(expectation.scale.cancelling_terms):
+                mild = replace(case, inputs=map_floats(case.inputs, np.arcsinh))
+                changes = self._changes_without_extremes(within_bounds(expectation.operator, mild), sequences)
+                needs = exceed(expectation.upstream_scale)
+            expectation.memo[key] = needs
         return bool(expectation.memo[key])
+
+    def _changes_without_extremes(
+        self, case: Case, sequences: Array, whole: dict[str, Array] | None = None
+    ) -> dict[str, Array]:
+        gradients = partial(self.mathematics.backward, case.grads, case.arguments)
+        quiet = StepNoise(np.random.default_rng(0), 0.0, 0.0, 0.0, np.inf, passes_extremes=False)
+        without = gradients(quiet, sequences.tolist()).arrays
+        whole = whole or gradients(None, sequences.tolist()).arrays
+        return {name: np.abs(without[name] - whole[name]) for name in without}
 
     def _noisy(self, expectation: Expectation, noise: Noise, sequences: Array) -> dict[str, Array]:
         """The results of these sequences with noise, and the expected ones of the others."""

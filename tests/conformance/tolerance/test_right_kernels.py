@@ -8,9 +8,11 @@ import pytest
 from calibration import variants
 from calibration.defined import DEFINITIONS, KERNELS
 from calibration.tiled.variants import VARIANTS
+from lodcheck import reference
 from lodcheck.conformance import Rows, assert_conforms, make_case, operator
 from lodcheck.conformance.assertions import judge_case
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.checks import GRADIENT
 from lodcheck.conformance.execution.session import InProcessSession
 from lodcheck.conformance.execution.verdict import Failure, Passed
 from lodcheck.conformance.explain.trials import Trial
@@ -190,6 +192,30 @@ def test_a_logsumexp_may_make_its_weights_from_a_stored_result():
 
     x = LoDTensor.from_lengths(np.float16([[32.0], [27.75]]), [[2]])
     assert_conforms(torch_kernels.backend, definitions.segment_logsumexp, x)
+
+
+def test_a_softmax_may_lose_a_tiny_weights_gradient_beside_a_sequence_of_large_values():
+    def sequence_attention_grad(grads, q, k, v, *, scale):
+        d_q = []
+        upstream = q.with_data(grads["out"]).sequences()
+        for queries, keys, values, d_out in zip(*(t.sequences() for t in (q, k, v)), upstream, strict=True):
+            queries, keys, values, d_out = (rows[:, 0] for rows in (queries, keys, values, d_out))
+            weights = np.exp((scores := scale * queries @ keys.T) - scores.max(axis=1, keepdims=True))
+            weights /= weights.sum(axis=1, keepdims=True)
+            terms = weights * (d_out @ values.T)
+            d_q.append((terms - weights * terms.sum(axis=1, keepdims=True)) @ keys * scale)
+        return {"q": np.concatenate(d_q)[:, None]}
+
+    backend = SimpleNamespace(
+        sequence_attention=reference.sequence_attention, sequence_attention_grad=sequence_attention_grad
+    )
+    session = InProcessSession(backend, OPERATORS)
+    choices = {"K": 16, "V": 16, "scale": 0.25, "values": "mixed", "upstream": "out"}
+    cases = (
+        make_case("sequence_attention", "float32", [20] * 24, seed=seed, **choices) for seed in range(16)
+    )
+    verdicts = [type(GRADIENT.judge(session, case)) for case in cases]
+    assert Failure not in verdicts and Passed in verdicts  # in the rest, some gradient is all rounding
 
 
 def test_a_product_may_be_stored_before_its_bias_is_added():
