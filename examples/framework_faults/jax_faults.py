@@ -16,6 +16,14 @@ def last_state(x: Any, length: int) -> Any:
     return layer.apply(parameters, x.reshape(1, -1, 1), seq_lengths=jnp.array([length]))[0].sum()
 
 
+def bias_gradient(steps: int, dtype: Any) -> float:
+    """Of a cell whose parameters are all 0, so that each step adds 1."""
+    cell = nn.SimpleCell(1, dtype=dtype, param_dtype=dtype, recurrent_kernel_init=nn.initializers.zeros)
+    layer, x = nn.RNN(cell), jnp.zeros((1, steps, 1), dtype)
+    gradients = jax.grad(lambda p: layer.apply(p, x).sum())(layer.init(jax.random.key(0), x))
+    return float(gradients["params"]["cell"]["i"]["bias"][0])
+
+
 def attention(values: list[float], keys: int, dtype: Any = jnp.float32) -> Any:
     v = jnp.array(values, dtype).reshape(1, -1, 1, 1)
     ones = jnp.ones_like(v)
@@ -32,6 +40,9 @@ if __name__ == "__main__":
         "nn.RNN, gradient of the first row with NaN in the padding",
         lambda: jax.grad(last_state)(jnp.array([1, jnp.nan]), 1)[0],
         jax.grad(last_state)(jnp.ones(2), 1)[0],
+    )
+    show(
+        "nn.RNN, gradient of a bias over 1000 bfloat16 steps", lambda: bias_gradient(1000, jnp.bfloat16), 1000
     )
     ones = jnp.ones(1000, jnp.bfloat16)
     show(

@@ -46,6 +46,13 @@ def show_attention() -> None:
         lambda: attend(query, none, none).tolist(),
         [[[[0, 0]]]],
     )
+    angles = torch.arange(100 * 128.0).view(1, 1, 100, 128)
+    large, ones = (1000 * angles.sin(), 1000 * angles.square().cos()), torch.ones_like(angles)
+    show(
+        "attention of 100 queries and keys of up to 1000, the sum of a column of v's gradient",
+        lambda: torch.tensor(gradient(lambda v: attend(*large, v), ones, 1))[..., 0].sum().item(),
+        100,
+    )
     queries, keys = torch.linspace(1e12, 2e12, 32).view(1, 1, -1, 1), torch.tensor([[[[1.1], [-0.7]]]])
     show(
         "attention of queries near 1e12, the sum of their gradients",
