@@ -27,6 +27,7 @@ DEFAULT_MEMORY = 1.2  # GB
 OVERTIME = 3.0  # seconds that a call may go on past the run's deadline
 _BETWEEN_WEIGHINGS = 0.25  # seconds
 LARGE_CASE = 150_000  # input elements
+MANY_SEQUENCES = 10_000  # are a large case however short, since a right kernel may be quadratic in them
 PATIENCE = 10  # a factor on the timeout, for a large case and for a call that may compile
 _MARGIN = 5  # a factor on what a like call has taken
 LOG_LIMIT = 1500
@@ -67,7 +68,7 @@ class IsolatedSession(Session):
 
     def _run(self, scenario: Callable[..., T], case: Case, route: str | None, *arguments: Any) -> T:
         request, phase = (scenario, case, route, *arguments), scenarios.phase_of(route)
-        large = elements_of(case) > LARGE_CASE or scenario is at_the_end
+        large = elements_of(case) > LARGE_CASE or len(case.lengths) > MANY_SEQUENCES or scenario is at_the_end
         kernel = case.op, case.dtype, route
         limit = self._limit(self._first_calls.get(kernel), large)
         self._replace_if_grown()
@@ -84,7 +85,7 @@ class IsolatedSession(Session):
             self.expense, self._has_hung = self.expense + HANG_EXPENSE, True
             self.restart()
             message = f"no result after {limit:g} s (--timeout sets the limit)"
-            raise Stop(Failure("timeout", phase, "no result", message, log=log, waited=limit)) from None
+            raise Stop(Failure("timeout", phase, "no result", message, log=log)) from None
         except Gone:
             symptom = cause_of_death(self._end_server(grace=2.0))
             raise Stop(

@@ -60,7 +60,6 @@ class Failure:
     tensors: tuple[str, ...] = ()  # those that show the symptom
     also: tuple["Failure", ...] = ()  # what else is wrong in the same case
     raised: bool = False  # the crash is an ordinary exception, and the process lives
-    waited: float = 0.0  # seconds, for a result that never came
     ulps: tuple[Ulps, ...] = ()
     is_steady: bool = False  # every element is inside its allowance, and nearby calls showed the error
     may_be_scatter: bool = False  # only nearby calls could tell, and there were none

@@ -16,13 +16,12 @@ from lodcheck.conformance.execution.compiling import compiles
 from lodcheck.conformance.execution.session import Session
 from lodcheck.conformance.execution.verdict import Declined, Failure, Inconclusive, Passed, Stop, Verdict
 from lodcheck.conformance.explain.faults import Fault
-from lodcheck.conformance.explain.trials import Trial, judged
+from lodcheck.conformance.explain.trials import judged
 from lodcheck.conformance.operators.case import Case
 from lodcheck.conformance.running.fault_list import FaultList
 from lodcheck.conformance.running.options import Options
 from lodcheck.conformance.running.pace import Pace
 from lodcheck.conformance.running.repeats import Repeats
-from lodcheck.conformance.running.slowness import is_merely_slow
 from lodcheck.conformance.running.tally import Tally
 from lodcheck.conformance.search.large import substitutes
 from lodcheck.conformance.search.opening import opening
@@ -44,7 +43,7 @@ DRAWS_PER_CASE, FEWEST_DRAWS = 8, 100
 # Of cases whose forward pass the kernel takes, while it has taken no backward pass at all.
 _MOST_BACKWARD_DECLINES = 24
 _TO_KNOW_THE_PACE = 5  # cases. The first ones may include compiling.
-_TOO_SLOW = Declined("by its pace so far, it would not finish a case of this size within the timeout")
+_TOO_SLOW = "by its pace so far, it would not finish a case of this size within the timeout"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -211,17 +210,11 @@ class Search:
         extents = {"sequences": len(recipe.lengths), "rows": recipe.rows}
         if result.cases >= _TO_KNOW_THE_PACE and self._pace.seconds_for(extents) > self._session.timeout:
             result.declined += 1
-            result.reasons[_TOO_SLOW.reason] = result.reasons.get(_TOO_SLOW.reason, 0) + 1
+            result.reasons[_TOO_SLOW] = result.reasons.get(_TOO_SLOW, 0) + 1
             return None
         if isinstance(verdict := self._try(recipe), Passed):
             self._pace.record(extents, time.monotonic() - started)
-        return None if verdict is _TOO_SLOW else verdict
-
-    def _is_too_slow(self, trial: Trial) -> bool:
-        """Whether a large case's timeout is no hang. Once a hang is established, that is not asked again."""
-        has_timed_out = isinstance(trial.verdict, Failure) and trial.verdict.kind == "timeout"
-        is_open = self._check is checks.SCALE and not self._session.impatient
-        return has_timed_out and is_open and is_merely_slow(self._session, self._domain, trial)
+        return verdict
 
     def _takes_forward(self, case: Case) -> bool:
         try:
@@ -248,8 +241,6 @@ class Search:
         if trial is None:
             self._tally.result.skipped += 1
             return None
-        if self._is_too_slow(trial):
-            trial.verdict = _TOO_SLOW
         trial.rebuilds = case is built or (
             identical(case.inputs, built.inputs) and identical(case.grads, built.grads)
         )

@@ -439,7 +439,7 @@ def sequence_reverse(x):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "status"), [("5 * (count / 66000) ** 2", "pass"), ("99 * (count > 40000)", "timeout")]
+    ("seconds", "status"), [("3 * (count / 66000) ** 2", "pass"), ("99 * (count > 40000)", "timeout")]
 )
 def test_a_quadratic_kernel_is_slow_and_one_that_stops_at_a_size_hangs(
     tmp_path, monkeypatch, seconds, status
@@ -447,8 +447,8 @@ def test_a_quadratic_kernel_is_slow_and_one_that_stops_at_a_size_hangs(
     monkeypatch.setattr(cells, "_TO_KNOW_THE_PACE", np.inf)
     backend = write_backend(tmp_path, TAKES_ITS_TIME.format(seconds))
     options = {"dtypes": "float32", "checks": "scale", "jobs": 1, "cases_dir": None, "explain_seconds": 0}
-    (result,) = run(backend, ops="sequence_reverse", timeout=4, **options).results
-    assert result.status == status and ("by its pace" in str(result.reasons)) == (status == "pass")
+    (result,) = run(backend, ops="sequence_reverse", timeout=1, **options).results
+    assert result.status == status and (status == "timeout" or result.largest["sequences"] > 66000)
 
 
 @SEEDS
