@@ -11,7 +11,7 @@ from lodcheck.reports.model.conditions import BANDS, Condition, is_power_of_two,
 # Ordinary values stay below this, so a smaller threshold would be an accident of the values drawn.
 NOTABLE_MAGNITUDE = 5.0
 CHANCE = 0.02  # of an accident, below which a condition is believed
-_MOST_LISTED = 8
+_MOST_LISTED, _PAST_COINCIDENCE = 8, 5
 _TILES = (2, 4, 8, 16, 32, 64)
 # Among conditions that rule out equally many, the one whose type comes first here is the most to the point.
 _ORDER = (FeatureType.VALUE_FLAG, FeatureType.BAND, None, FeatureType.MAGNITUDE)
@@ -92,7 +92,10 @@ def _met_by_all(name: str, kind: FeatureType, values: list[Any]) -> Iterator[Con
 
 
 def _by_divisibility(name: str, kind: FeatureType, values: Sequence[int]) -> Iterator[Condition]:
-    if (divisor := math.gcd(*values)) > 1:
+    divisor = math.gcd(*values)
+    if kind is FeatureType.COUNT and len(values) < _PAST_COINCIDENCE:
+        divisor &= -divisor  # a few counts often share some odd factor
+    if divisor > 1:
         yield Condition(name, multiple_of=divisor)
     if kind is FeatureType.SIZE:
         if tile := next((tile for tile in _TILES if all(value % tile for value in values)), None):

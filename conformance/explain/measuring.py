@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle, islice
 
+from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.cases.features import FeatureType
+from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.explain.evidence import Evidence, breaking_only
 from lodcheck.conformance.explain.fitting import CHANCE
 from lodcheck.conformance.explain.fresh import Fresh
@@ -91,6 +94,8 @@ def bar_unsupported(evidence: Evidence, conditions: Sequence[Condition], is_meas
     for condition in reversed(conditions):
         outside = breaking_only(condition, conditions, tried)
         outside = [trial for trial in outside if trial not in evidence.set_aside]
+        if condition.feature == "dtype" and _passes_when_finer(evidence, outside):
+            continue
         chance = chance_of(outside)
         if not is_measured:
             variations = [trial for trial in outside if trial.recipe.seed in seeds]
@@ -103,3 +108,14 @@ def bar_unsupported(evidence: Evidence, conditions: Sequence[Condition], is_meas
             evidence.bar(condition)
             return True
     return False
+
+
+def _passes_when_finer(evidence: Evidence, outside: Sequence[Trial]) -> bool:
+    """Whether a failing case passes in a wider dtype. That is no luck: there the same error would stand out more."""
+    return any(
+        replace(passed.recipe, dtype=failed.recipe.dtype) == failed.recipe
+        and DTYPES[passed.recipe.dtype].itemsize > DTYPES[failed.recipe.dtype].itemsize
+        for passed in outside
+        if isinstance(passed.verdict, Passed)
+        for failed in evidence.failing
+    )

@@ -12,6 +12,7 @@ from lodcheck.reports.model.conditions import BANDS, Condition, all_hold
 from lodcheck.reports.model.run import DEPENDABLE_RATE
 
 _ROOM = 3  # units, rows and sequences, which any fault may need merely to show
+_FEW_VALUES = 3
 
 
 def admit(evidence: Evidence, conditions: Sequence[Condition], failure: Trial) -> bool:
@@ -31,6 +32,10 @@ def admit(evidence: Evidence, conditions: Sequence[Condition], failure: Trial) -
         if len(wider) <= len(conditions) and not any(let_in):
             evidence.add(failure)
             return True
+    # A fault that takes several values of an attribute is about none of them, and the rest may have passed by luck.
+    if broken and all(each.is_attribute and len(each.one_of or ()) > _FEW_VALUES for each in broken):
+        evidence.add(failure)
+        return True
     shrunk = shrink_within(
         trials, failure, lambda trial: not any(each.holds(trial.features) for each in broken)
     )

@@ -98,7 +98,10 @@ def judged(session: Session, check: Check, recipe: Recipe, case: Case | None = N
 
 
 class Trials:
-    """Judges recipes near `first`, a failing trial. `is_same_fault` says whether another failure is like it."""
+    """Judges recipes near `first`, a failing trial. `is_same_fault` says whether another failure is like it.
+
+    They get a `portion` of the usual work and of the seconds.
+    """
 
     def __init__(
         self,
@@ -108,12 +111,13 @@ class Trials:
         first: Trial,
         is_same_fault: Callable[[Trial], bool],
         seconds: float,
+        portion: float = 1.0,
     ) -> None:
         self.session, self.check, self.domain, self.operator = session, check, domain, domain.operator
         self.compiles = session.compiling.get(self.operator.name, False)
         self.done: dict[object, Trial] = {}
         self.before_each: Callable[[Recipe], object] = lambda recipe: None
-        self._is_same_fault, self._seconds = is_same_fault, seconds
+        self._is_same_fault, self._seconds, self._budget = is_same_fault, portion * seconds, portion * BUDGET
         self._most_work = max(4 * ORDINARY_WORK, work_of(self.operator, first.recipe))
         self._calls, self._new_shapes, self._elapsed = 0.0, 0, 0.0
         self._share, self._until = 1.0, math.inf
@@ -131,7 +135,7 @@ class Trials:
 
     @property
     def exhausted(self) -> bool:
-        return self._calls >= self._share * BUDGET or time.monotonic() > self._until
+        return self._calls >= self._share * self._budget or time.monotonic() > self._until
 
     def affords(self, recipe: Recipe) -> bool:
         return (

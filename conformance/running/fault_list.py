@@ -30,6 +30,7 @@ from lodcheck.reports.model.identity import is_side_of, may_show_as
 from lodcheck.reports.model.run import FINITE_DIFFERENCES, INTERMITTENT, Counts, Finding, Result
 
 _CONFIRMATIONS, _TWIN_SEEDS = 3, 30
+_LEAST_PORTION = 0.25
 _SHARE_FOR_A_REPEAT = 0.1  # of an explanation's budget, to shrink a fault that another search has explained
 
 
@@ -199,7 +200,17 @@ class FaultList:
 
         left = (self._session.deadline - time.monotonic()) * options.share_to_explain
         seconds = min(options.seconds_to_explain, left)
-        return Trials(self._session, self._check, self._domain, first, is_same_fault, seconds)
+        return Trials(
+            self._session, self._check, self._domain, first, is_same_fault, seconds, self._portion(first)
+        )
+
+    def _portion(self, first: Trial) -> float:
+        """A fault that shows by chance has sides that its conditions miss, and each would take a whole budget again."""
+        own = (
+            fault.finding(self._session.name, self._cell.check, None) for fault in self.found if fault.study
+        )
+        like = (each for each in chain(self._earlier, own) if may_show_as(each, first.failure.signature))
+        return max(0.5 ** len({each.fault for each in like if each.shows_by_chance}), _LEAST_PORTION)
 
     def _announce(self, trial: Trial) -> None:
         told = self._session.memo.setdefault("announced", set())
