@@ -15,8 +15,10 @@ from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.dtypes import DTYPES, finfo
 from lodcheck.conformance.cases.files import check_arguments
 from lodcheck.conformance.cases.recipe import Recipe
+from lodcheck.conformance.checks.sameness import identical
+from lodcheck.conformance.checks.upstream import with_usable_upstream
 from lodcheck.conformance.execution.session import Session
-from lodcheck.conformance.execution.verdict import Failure, Passed
+from lodcheck.conformance.execution.verdict import Failure, Passed, Stop
 from lodcheck.conformance.explain.faults import Fault
 from lodcheck.conformance.explain.severity import Reading, rate_apart, reading_of
 from lodcheck.conformance.explain.shrinking import shrink_within
@@ -253,8 +255,24 @@ class FaultList:
         A worker that was told to stop fails in another way, which shows no race.
         """
         times = _CONFIRMATIONS if trial.failure.kind == "fail" and not trial.is_large else 1
+        if all(self._gives_the_same(trial) for _ in range(times)):
+            return False
         verdicts = (self._check.judge(self._session, trial.case) for _ in range(times))
         return any(isinstance(verdict, Passed) for verdict in verdicts)
+
+    def _gives_the_same(self, trial: Trial) -> bool:
+        """Whether a plain call gives the wrong result again, bit for bit. Then it needs no judging."""
+        session, case, actual = self._session, trial.case, trial.failure.actual
+        if not actual:
+            return False
+        try:
+            again = session.forward(case)
+            if trial.failure.phase == "backward":
+                usable = with_usable_upstream(session, self._operator, case, again)
+                again = session.backward(usable, session.support(case.op).routes[0])
+        except Stop:
+            return False
+        return identical(actual, {name: again[name] for name in actual if name in again})
 
     def _passed_trials(self) -> list[Trial]:
         small = [recipe for recipe in self.passed if recipe.rows < 1000]
