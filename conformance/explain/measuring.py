@@ -111,11 +111,12 @@ def bar_unsupported(evidence: Evidence, conditions: Sequence[Condition], is_meas
 
 
 def _passes_when_finer(evidence: Evidence, outside: Sequence[Trial]) -> bool:
-    """Whether a failing case passes in a wider dtype. That is no luck: there the same error would stand out more."""
+    """Whether a case with a finite error passes in a wider dtype. That is no luck: there it would stand out more."""
     return any(
         replace(passed.recipe, dtype=failed.recipe.dtype) == failed.recipe
         and DTYPES[passed.recipe.dtype].itemsize > DTYPES[failed.recipe.dtype].itemsize
         for passed in outside
         if isinstance(passed.verdict, Passed)
         for failed in evidence.failing
+        if failed.share < math.inf
     )
