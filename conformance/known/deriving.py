@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lodcheck.conformance.cases.dtypes import DTYPES
 from lodcheck.conformance.checks import EXTREMES, LAYOUT, NUMERIC_GRADIENT, OUTPUT, PURITY, SCALE, Check
 from lodcheck.conformance.execution.verdict import WRONG_VALUES
 from lodcheck.conformance.explain.trials import CLEAR_SHARE
@@ -23,6 +22,7 @@ from lodcheck.reports.model.run import (
 )
 
 _SELDOM = 5  # cases of the search that showed a fault
+_NARROW = ("float16", "bfloat16")
 _BAD_ACCESS = ("SIGSEGV", "SIGBUS")
 
 
@@ -34,7 +34,7 @@ def entries_for(run: Run) -> Iterator[KnownFailure]:
         is_one_of_several = any(_is_another_non_finite(cause, other) for other in found)
         for result, finding in cause.members:
             if finding.symptom not in WITHOUT_RESULT:
-                for entry in _entries_of(result, finding, cause, is_one_of_several):
+                for entry in _entries_of(result, finding, cause, is_one_of_several, run):
                     for each in (entry, *_by_differences(entry, result, run)):
                         yield replace(each, backends=(result.backend,) * several)
 
@@ -52,7 +52,7 @@ def _by_differences(entry: KnownFailure, result: Result, run: Run) -> Iterator[K
 
 
 def _entries_of(
-    result: Result, finding: Finding, cause: Cause, is_one_of_several: bool
+    result: Result, finding: Finding, cause: Cause, is_one_of_several: bool, run: Run
 ) -> Iterator[KnownFailure]:
     is_loose = _is_non_finite(finding) and _has_loose_conditions(cause, is_one_of_several)
     for flaw, tensors in _symptoms(finding, cause).items():
@@ -69,12 +69,11 @@ def _entries_of(
         elif OTHER_WRONG_VALUES in finding.hints and entry.when:
             # In a larger case, the foreign memory that it reads may not be mapped.
             yield replace(entry, kinds=("fail", "crash"), symptoms=(flaw.symptom, *_BAD_ACCESS), tensors=())
-        elif _needs(cause, SCALE) and _is_marginal(finding):
+        elif _needs(cause, SCALE) and _is_marginal(finding) and _stays_checked_in_float32(result, run):
             # Rounding that piles up gets past the allowance in whichever large case and tensor it happens to.
-            alike = tuple(each for each in DTYPES if DTYPES[each].itemsize == DTYPES[result.dtype].itemsize)
-            yield replace(entry, checks=(SCALE.name,), dtypes=alike, when=(), tensors=())
+            yield replace(entry, checks=(SCALE.name,), dtypes=_NARROW, when=(), tensors=())
             if entry.when:
-                yield replace(entry, dtypes=alike)
+                yield replace(entry, dtypes=_NARROW)
         elif finding.explained and finding.shows_by_chance and entry.dtypes and _is_seldom(cause):
             yield replace(entry, when=())  # too rare to test them; the other dtypes stay checked
         else:
@@ -83,6 +82,13 @@ def _entries_of(
 
 def _is_marginal(finding: Finding) -> bool:
     return finding.mismatch is not None and finding.mismatch.error < CLEAR_SHARE * finding.mismatch.allowance
+
+
+def _stays_checked_in_float32(result: Result, run: Run) -> bool:
+    """Whether a wide entry in 16 bits leaves the same check to find other faults."""
+    twin = result.backend, result.op, result.check, "float32"
+    judged = ((each.backend, each.op, each.check, each.dtype) for each in run.results if each.judged_a_row)
+    return result.dtype in _NARROW and twin in judged
 
 
 def _may_go_unnoticed(finding: Finding, flaw: Flaw) -> bool:

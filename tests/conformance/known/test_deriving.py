@@ -78,14 +78,20 @@ def test_a_misread_that_does_not_repeat_is_known_in_any_dtype_and_pass():
     assert (entry.checks, entry.dtypes, entry.phases, entry.kinds) == (("layout",), (), (), ())
 
 
-def test_a_marginal_error_of_large_cases_is_known_there_in_both_16_bit_dtypes_and_a_clear_one_is_not():
-    marginal = finding(replace(WRONG, allowance=0.3), 1.0, LONG)
-    assert [(entry.checks, entry.dtypes, entry.when) for entry in entries("scale", marginal)] == [
-        (("scale",), ("float16", "bfloat16"), ()),
-        ((), ("float16", "bfloat16"), (LONG,)),
-    ]
-    assert [entry.when for entry in entries("scale", finding(WRONG, 1.0, LONG))] == [(LONG,)]
-    assert [entry.when for entry in entries("output", marginal)] == [(LONG,)]
+def test_a_marginal_16_bit_error_of_large_cases_is_known_there_if_float32_stays_checked():
+    def written(check, found, other="float32"):
+        results = [
+            Result("b", "tanh", "float16", check, "fail", findings=[found]),
+            Result("b", "tanh", other, check, "pass", cases=9),
+        ]
+        return [(entry.checks, entry.dtypes, entry.when) for entry in entries_for(Run(results))]
+
+    marginal, both = finding(replace(WRONG, allowance=0.3), 1.0, LONG), ("float16", "bfloat16")
+    assert written("scale", marginal) == [(("scale",), both, ()), ((), both, (LONG,))]
+    plain = written("scale", finding(WRONG, 1.0, LONG))
+    assert (
+        plain == written("output", marginal) == written("scale", marginal, "bfloat16") == [((), (), (LONG,))]
+    )
 
 
 def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fault():
