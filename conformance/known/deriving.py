@@ -60,8 +60,7 @@ def _entries_of(
         if is_loose and flaw.symptom == finding.symptom:
             wide = replace(entry, dtypes=(), when=(), non_finite=True)
             yield replace(wide, checks=(EXTREMES.name,), tensors=()) if _needs(cause, EXTREMES) else wide
-            # An overflow may also end in a 0.
-            if any(_is_magnitude(finding, each) for each in entry.when):
+            if entry.when:  # its other cases may have ended in a wrong number
                 yield entry
         elif result.check == LAYOUT.name and _may_go_unnoticed(finding, flaw):
             # What it misreads decides in which dtype, pass and tensor it shows, and whether the process dies.
@@ -95,11 +94,6 @@ def _may_go_unnoticed(finding: Finding, flaw: Flaw) -> bool:
     return follows_memory(finding.hints) or (
         flaw.phase == "forward" and finding.failing_share not in (None, 1)
     )
-
-
-def _is_magnitude(finding: Finding, condition: Condition) -> bool:
-    is_bound = (condition.min is None) != (condition.max is None)
-    return is_bound and isinstance(finding.features.get(condition.feature), float)
 
 
 def _is_another_non_finite(cause: Cause, other: Cause) -> bool:

@@ -56,8 +56,16 @@ def test_a_seldom_fault_keeps_only_its_dtypes_and_else_its_conditions():
     ("check", "checks"), [("output", ()), ("extremes", ("extremes",)), ("purity", ("purity",))]
 )
 def test_a_nan_by_chance_is_known_by_being_one(check, checks):
-    (entry,) = entries(check, finding(NAN, 0.3, LONG))
+    (entry,) = entries(check, finding(NAN, 0.3))
     assert (entry.when, entry.non_finite, entry.checks) == ((), True, checks)
+
+
+def test_a_nan_by_chance_is_known_inside_its_conditions_as_a_wrong_number_too():
+    mixed = Condition("values", ("limit", "mixed"))
+    assert [(e.non_finite, e.when) for e in entries("extremes", finding(NAN, 0.3, mixed))] == [
+        (True, ()),
+        (False, (mixed,)),
+    ]
 
 
 def test_an_overflow_is_known_beyond_its_threshold_whatever_it_ends_in():
@@ -96,7 +104,7 @@ def test_a_marginal_16_bit_error_of_large_cases_is_known_there_if_float32_stays_
 
 def test_several_findings_about_nan_among_extreme_values_may_be_parts_of_one_fault():
     two = finding(NAN, 1.0, LONG), finding(NAN, 1.0, Condition("has_empty", (True,)))
-    assert [entry.non_finite for entry in entries("extremes", *two)] == [True, True]
+    assert [entry.non_finite for entry in entries("extremes", *two)] == [True, False, True, False]
     assert [entry.non_finite for entry in entries("output", *two)] == [False, False]
 
 
