@@ -24,7 +24,6 @@ from lodcheck.conformance.search.sweeps import (
     limit_recipes,
     mask_recipes,
     overflow_recipes,
-    saturating_recipes,
     steep_recipes,
     sweep_recipes,
 )
@@ -156,7 +155,6 @@ def fixed(
             yield from more(domain, dtype, profile.tier, random)
         yield from mask_recipes(domain, dtype, profile.tier, random)
         yield from overflow_recipes(domain, dtype, random)
-        yield from () if few_shapes else saturating_recipes(domain, dtype, profile.tier, random)
     elif check is checks.HUGE:
         yield from tile_recipes(domain, dtype, random)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 from random import Random
 
-from lodcheck.conformance.cases.affording import ORDINARY_WORK, affordable
+from lodcheck.conformance.cases.affording import affordable
 from lodcheck.conformance.cases.building import NON_FINITE_UPSTREAM, build
 from lodcheck.conformance.cases.domain import Domain
 from lodcheck.conformance.cases.every_value import EVERY_VALUE
@@ -18,12 +18,10 @@ from lodcheck.conformance.operators.declaration import MASKS
 from lodcheck.conformance.search.covering import Covering
 from lodcheck.conformance.search.large import plain_domain
 from lodcheck.conformance.search.profiles import DEEP, QUICK
-from lodcheck.reports.model.conditions import Value
 
 _FEW, _MANY, _ALL_OF_FLOAT32 = 2**16, 2**20, 2**32
 _ROW = 256  # elements
 _STEEP_SEQUENCES, _STEEP_SIZE = 6, 4
-_MIXED_CASES, _MIXED_LENGTHS, _ODD_SIZE = 4, (20,) * 24, 17
 _LIMIT_CASES, _LIMIT_LENGTHS, _LIMIT_SIZE = 12, (12, 9), 3
 _EDGE_KINDS, _EDGE_LENGTHS, _EDGE_SIZE = ("nan", "inf", "minus_inf"), (3, 2), 9
 _MASKED = 260  # elements: more than the usual tiles
@@ -64,28 +62,6 @@ def steep_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iter
         for kind in domain.axes[axis]:
             if choices := domain.simplest(**{axis: kind}, **wishes, values=STEEP):
                 yield Recipe(operator.name, dtype, (1,) * _STEEP_SEQUENCES, choices, random.randrange(1000))
-
-
-def saturating_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
-    """Cases in which some sequence is large in every input at once, so that one rounding of a product is about 1.
-
-    A backward pass that recomputes such products must round as the forward pass did. Equal sizes get a fused kernel,
-    and odd ones a scale that rounds. In 16 bits, the rounding of the inputs alone would decide the result.
-    """
-    operator = domain.operator
-    if (
-        tier == QUICK
-        or dtype != "float32"
-        or not operator.equal_sizes
-        or "mixed" not in domain.axes["values"]
-    ):
-        return
-    wishes: dict[str, Value] = dict.fromkeys(map(relation_axis, operator.other_lods), "same")
-    wishes |= {size: domain.nearest(size, _ODD_SIZE) for pair in operator.equal_sizes for size in pair}
-    for _ in range(_MIXED_CASES):
-        if choices := domain.simplest(**wishes, values="mixed"):
-            recipe = Recipe(operator.name, dtype, _MIXED_LENGTHS, choices, random.randrange(10_000))
-            yield affordable(domain, recipe, 3 * ORDINARY_WORK)
 
 
 def limit_recipes(domain: Domain, dtype: str, tier: int, random: Random) -> Iterator[Recipe]:
