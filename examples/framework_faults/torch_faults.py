@@ -38,6 +38,16 @@ def recurrent_gradient(dtype: torch.dtype) -> float:
     return float(layer.weight_hh_l0.grad[-1])
 
 
+def allocated_to_unpad(sequences: int) -> int:
+    """The bytes that pad_sequence's backward pass allocates, in tens of its upstream gradient."""
+    padded = torch.nn.utils.rnn.pad_sequence(list(torch.ones(sequences, 1, requires_grad=True).split(1)))
+    upstream = torch.ones_like(padded)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        padded.backward(upstream)
+    allocated = sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+    return int(allocated // (10 * upstream.nbytes))
+
+
 def show_attention() -> None:
     attend = functional.scaled_dot_product_attention
     query, none = torch.full((1, 1, 1, 2), 40000, dtype=torch.float16), torch.zeros(1, 1, 0, 2).half()
@@ -94,6 +104,7 @@ def show_activations() -> None:
 
 if __name__ == "__main__":
     print("PyTorch", torch.__version__)
+    show("pad_sequence of 100 sequences, tens of gradients allocated", lambda: allocated_to_unpad(100), 0)
     show(
         "segment_reduce max of [1, 1], sum of the gradient for an upstream of -1",
         lambda: sum(gradient(lambda x: reduce(x, "max"), torch.ones(2), -1)),
