@@ -16,11 +16,11 @@ from lodcheck.conformance.explain.hints import can_be_matched, hints
 from lodcheck.conformance.explain.reproducer import passes_in_words
 from lodcheck.conformance.explain.severity import reading_of
 from lodcheck.conformance.explain.study import Explanation
-from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
+from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.reports.compare.columns import grouped
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import WITHOUT_RESULT, Counts, Finding, Phase
+from lodcheck.reports.model.run import CLEAR_SHARE, WITHOUT_RESULT, Counts, Finding, Phase
 
 _WITNESSES, _MOST_NAMES = 3, 20
 _MOST_CHANCE = 0.01

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from lodcheck.conformance.cases.features import FeatureType, feature_types
 from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.explain.fitting import fit, form_of
-from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
+from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.reports.model.conditions import Condition, all_hold
-from lodcheck.reports.model.run import Counts
+from lodcheck.reports.model.run import CLEAR_SHARE, Counts
 
 _MANY_FAILURES = 100
 

@@ -6,10 +6,10 @@ from lodcheck.conformance.cases.features import ABOUT_VALUES, HAS_STATE, REGIMES
 from lodcheck.conformance.explain.evidence import Evidence
 from lodcheck.conformance.explain.severity import reading_of
 from lodcheck.conformance.explain.shrinking import shrink_within
-from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial
+from lodcheck.conformance.explain.trials import Trial
 from lodcheck.conformance.tolerance.rounding import rounding_on
 from lodcheck.reports.model.conditions import BANDS, Condition, all_hold
-from lodcheck.reports.model.run import DEPENDABLE_RATE
+from lodcheck.reports.model.run import CLEAR_SHARE, DEPENDABLE_RATE
 
 _ROOM = 3  # units, rows and sequences, which any fault may need merely to show
 _FEW_VALUES = 3

@@ -13,9 +13,10 @@ from lodcheck.conformance.cases.every_value import EVERY_VALUE
 from lodcheck.conformance.cases.recipe import Lengths, Recipe
 from lodcheck.conformance.execution.verdict import Passed
 from lodcheck.conformance.explain.extents import between, extent, resized
-from lodcheck.conformance.explain.trials import CLEAR_SHARE, Trial, Trials
+from lodcheck.conformance.explain.trials import Trial, Trials
 from lodcheck.conformance.operators.case import elements_of
 from lodcheck.reports.model.conditions import Value
+from lodcheck.reports.model.run import CLEAR_SHARE
 
 _SMALLEST: tuple[Lengths, ...] = ((1,), (0,), (2,), (1, 1), (1, 2), (2, 1), (0, 1), (1, 0), (3,), (2, 2))
 # Where a fault that shows by luck shows best: with nothing in the way, or with errors piled up.

@@ -19,7 +19,7 @@ from lodcheck.conformance.execution.verdict import Failure, Passed, Verdict
 from lodcheck.conformance.operators.case import Case, elements_of
 from lodcheck.conformance.operators.declaration import Operator
 from lodcheck.reports.model.conditions import Features, storable
-from lodcheck.reports.model.run import NAN_IN_THE_PADDING
+from lodcheck.reports.model.run import CLEAR_SHARE, NAN_IN_THE_PADDING
 
 # In small calls. Work is counted as well as time, so that a seed gives the same findings unless the kernel is slow.
 BUDGET = 2000
@@ -27,8 +27,6 @@ _LARGE_COST, _HIGHEST_COST = 10, 100  # of one case; the second leaves even the 
 _ROWS_A_CALL, _ELEMENTS_A_CALL, _WORK_A_CALL = 150, 10_000, ORDINARY_WORK / 5
 _NEW_SHAPES = 16  # that a kernel which compiles is given
 _CALLS_TO_EXPLAIN = 200
-# A failure with less than this error over its allowance is marginal: any change may tip it back into a pass.
-CLEAR_SHARE = 16.0
 
 
 @dataclass(eq=False)

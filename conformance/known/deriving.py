@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from lodcheck.conformance.checks import EXTREMES, LAYOUT, NUMERIC_GRADIENT, OUTPUT, PURITY, SCALE, Check
 from lodcheck.conformance.execution.verdict import WRONG_VALUES
-from lodcheck.conformance.explain.trials import CLEAR_SHARE
 from lodcheck.conformance.known.entries import KnownFailure
 from lodcheck.conformance.search.precedents import found_in
 from lodcheck.reports.model.causes import Cause, causes
 from lodcheck.reports.model.conditions import Condition
 from lodcheck.reports.model.run import (
+    CLEAR_SHARE,
     FINITE_DIFFERENCES,
     OTHER_WRONG_VALUES,
     WITHOUT_RESULT,

@@ -61,6 +61,8 @@ FEW_UNDECIDED = 2  # cases: so many are chance, even in a small check
 DEPENDABLE_RATE = (
     0.75  # a fault that fails a smaller share of the cases inside its conditions shows by chance
 )
+# A failure with less than this error over its allowance is marginal: any change may tip it back into a pass.
+CLEAR_SHARE = 16.0
 # Upper edges of the accuracy histogram, as shares of the allowance. One more bin holds what lies beyond.
 SHARE_EDGES = (0.0, *(2.0**power for power in range(-10, 1)))
 _MAGNITUDES = [
