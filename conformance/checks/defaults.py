@@ -21,8 +21,7 @@ def check_defaults(session: Session, operator: Operator, case: Case, route: str 
     It costs no call where the function's signature shows the operator's own default, or none.
     """
     for name in session.ask(scenarios.own_defaults, case)[route] if operator.attributes else ():
-        required = "required attribute", case.op, route, name
-        if required in session.memo or (usual := _with_default(session, operator, case, name, route)) is None:
+        if (usual := _with_default(session, operator, case, name, route)) is None:
             continue
         sameness = Sameness(session, operator, usual, scenarios.phase_of(route))
         try:
@@ -31,10 +30,7 @@ def check_defaults(session: Session, operator: Operator, case: Case, route: str 
             plain = session.call(scenarios.once, usual, route)
             failure = sameness.difference(plain, left_out) and sameness.failure(left_out)
         except Stop as stop:
-            if not isinstance(stop.verdict, Failure):
-                continue
-            if stop.verdict.raised:
-                session.memo[required] = True  # each error costs a check that the worker still works
+            if not (isinstance(stop.verdict, Failure) and stop.verdict.is_fatal):
                 continue
             raise because(stop.verdict, stop.verdict.symptom, f"With {name} at its default") from None
         if failure:
